@@ -1,0 +1,1 @@
+"""Turns scheduled nodes into GLSL, SPIR-V and the steps of a plan."""

@@ -1,0 +1,1 @@
+"""Lowers ONNX to the IR, with a file for each operator family."""

@@ -1,0 +1,1 @@
+"""Loads plans and runs them. Knows no operator and never imports the compiler."""

@@ -1,0 +1,42 @@
+"""What the compiler knows about a device."""
+
+from dataclasses import dataclass
+
+# Optional abilities, under Vulkan's own names so that an error can be looked up in the specification.
+FLOAT16 = "shaderFloat16"
+FLOAT64 = "shaderFloat64"
+INT64 = "shaderInt64"
+STORAGE_16BIT = "storageBuffer16BitAccess"
+STORAGE_8BIT = "storageBuffer8BitAccess"
+COOPERATIVE_MATRIX = "cooperativeMatrix"  # implies vulkanMemoryModel
+SUBGROUP_CLUSTERED = "subgroupClustered"  # basic, arithmetic and clustered operations in compute shaders
+
+VENDOR_ARM = 0x13B5
+VENDOR_QUALCOMM = 0x5143
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device description. The defaults are the limits that Vulkan 1.1 guarantees."""
+
+    name: str = "portable"
+    kind: str = "unknown"  # "discrete", "integrated", "virtual", "software" or "unknown"
+    vendor_id: int = 0
+    device_id: int = 0
+    driver: str = ""
+    features: tuple[str, ...] = ()
+    subgroup_size: int = 0  # a size that is fixed or can be pinned; 0 if there is none
+    fragments: tuple[tuple[int, int, int], ...] = ()  # M, N, K of subgroup matrices: fp16 factors, fp32 sums
+    cores: int = 16  # multiprocessors or compute units; a guess where the driver does not say
+    max_invocations: int = 128
+    max_workgroups: int = 65535  # along any one axis
+    max_shared_bytes: int = 16384
+    max_binding_bytes: int = 1 << 27
+    max_allocation_bytes: int = 1 << 30
+    max_storage_buffers: int = 4
+    max_storage_images: int = 4
+    max_sampled_images: int = 16
+    max_image_extent: int = 4096
+
+
+PORTABLE = Target()

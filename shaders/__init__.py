@@ -1,0 +1,1 @@
+"""GLSL templates. They reach memory only through the accessors that the compiler generates."""

@@ -1,0 +1,1 @@
+"""Compile ONNX models ahead of time and run them on any Vulkan GPU."""
