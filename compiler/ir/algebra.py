@@ -1,0 +1,246 @@
+"""The normal form of index arithmetic: polynomials over atoms, with what the ranges decide removed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from vkplan.compiler.ir.dtypes import BOOL, INDEX
+from vkplan.compiler.ir.expr import FALSE, TRUE, Expr, lift, make
+
+Terms = list[tuple[Expr, int]]
+
+
+def terms_of(x: Expr) -> tuple[Terms, int]:
+    """The monomials of `x` with their coefficients, and its constant."""
+    if x.op == "sum":
+        return list(zip(x.args, x.value[0], strict=True)), x.value[1]
+    return ([], x.value) if x.op == "const" else ([(x, 1)], 0)
+
+
+def factors_of(monomial: Expr) -> tuple[Expr, ...]:
+    return monomial.args if monomial.op == "product" else (monomial,)
+
+
+def divisor_of(x: Expr) -> int:
+    """The largest number known to divide `x`; 0 for zero itself."""
+    terms, constant = terms_of(x)
+    return math.gcd(constant, *[coefficient for _, coefficient in terms])
+
+
+def linear(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
+    """The weighted sum of any index expressions."""
+    collected: dict[Expr, int] = {}
+    for part, weight in parts:
+        if part.op == "sum":
+            constant += weight * part.value[1]
+            for monomial, coefficient in zip(part.args, part.value[0], strict=True):
+                collected[monomial] = collected.get(monomial, 0) + weight * coefficient
+        elif part.low == part.high and part.op != "checked":
+            constant += weight * part.low
+        else:
+            collected[part] = collected.get(part, 0) + weight
+    terms = sorted([term for term in collected.items() if term[1]], key=lambda term: (-abs(term[1]), term[0].rank))
+    if not terms:
+        return lift(constant)
+    if len(terms) == 1 and terms[0][1] == 1 and constant == 0:
+        return terms[0][0]
+    monomials, coefficients = zip(*terms, strict=True)
+    return make("sum", INDEX, monomials, (coefficients, constant), _span(terms, constant))
+
+
+def _span(terms: Terms, constant: int) -> tuple[int, int]:
+    low = high = constant
+    for monomial, coefficient in terms:
+        low += coefficient * (monomial.low if coefficient > 0 else monomial.high)
+        high += coefficient * (monomial.high if coefficient > 0 else monomial.low)
+    return low, high
+
+
+def _monomial(factors: Sequence[Expr]) -> Expr:
+    if len(factors) < 2:
+        return factors[0] if factors else lift(1)
+    low = high = 1
+    for factor in factors:
+        corners = [low * factor.low, low * factor.high, high * factor.low, high * factor.high]
+        low, high = min(corners), max(corners)
+    return make("product", INDEX, tuple(sorted(factors, key=lambda factor: factor.rank)), span=(low, high))
+
+
+def multiply(a: Expr, b: Expr) -> Expr:
+    if b.op == "const":
+        return linear([(a, b.value)])
+    (a_terms, a_constant), (b_terms, b_constant) = terms_of(a), terms_of(b)
+    crossed = [(_monomial(factors_of(x) + factors_of(y)), i * j) for x, i in a_terms for y, j in b_terms]
+    return linear([*crossed, (a, b_constant), (b, a_constant)], -a_constant * b_constant)
+
+
+def product(factors: Iterable[Expr]) -> Expr:
+    total = lift(1)
+    for factor in factors:
+        total = multiply(total, factor)
+    return total
+
+
+def long_divide(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+    """A quotient and what remains, by division of polynomials: x = quotient * divisor + remainder."""
+    terms, constant = terms_of(x)
+    if divisor.op == "const":
+        whole = [(monomial, weight // divisor.value) for monomial, weight in terms if weight % divisor.value == 0]
+        rest = [(monomial, weight) for monomial, weight in terms if weight % divisor.value]
+        return linear(whole, constant // divisor.value), linear(rest, constant % divisor.value)
+    leading, scale = max(terms_of(divisor)[0], key=lambda term: len(factors_of(term[0])))
+    whole = []
+    for monomial, weight in terms:
+        left = list(factors_of(monomial))
+        if weight % scale == 0 and all(left.count(f) >= factors_of(leading).count(f) for f in factors_of(leading)):
+            for factor in factors_of(leading):
+                left.remove(factor)
+            whole.append((_monomial(left), weight // scale))
+    quotient = linear(whole)
+    return quotient, x - quotient * divisor
+
+
+def _split_digit(x: Expr, base: int = 0) -> tuple[int, Expr, Expr] | None:
+    """Write x as step * upper + lower with 0 <= lower < step, for a step above 1 that divides `base`."""
+    terms, constant = terms_of(x)
+    found, step = None, base
+    for count, (_, coefficient) in enumerate(terms, 1):
+        if (step := math.gcd(step, coefficient)) == 1:
+            break
+        low, high = _span(terms[count:], constant)
+        if low // step == high // step:
+            found = step, count, low // step
+            break
+    if found is None:
+        return None
+    step, count, carry = found
+    upper = linear([(monomial, weight // step) for monomial, weight in terms[:count]], carry)
+    return step, upper, linear(terms[count:], constant - carry * step)
+
+
+def divide(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+    """Floor division and its remainder. The divisor is positive wherever the result is used."""
+    if divisor.op == "const" and divisor.value <= 0:
+        if divisor.value == 0:  # only an empty tensor has such an extent, and nothing reads it
+            return lift(0), lift(0)
+        quotient, remainder = divide(-x, -divisor)
+        return quotient, -remainder
+    whole, rest = long_divide(x, divisor)
+    if divisor.op == "const":
+        quotient, remainder = _divide_by_number(rest, divisor.value)
+        return whole + quotient, remainder
+    if is_nonnegative(rest) and is_nonnegative(divisor - 1 - rest):
+        return whole, rest
+    if rest.low < 0 <= x.low:
+        whole, rest = lift(0), x
+    if (common := divisor_of(divisor)) > 1 and (digit := _split_digit(rest, common)):
+        step, upper, lower = digit
+        quotient, remainder = divide(upper, divisor // step)
+        return whole + quotient, remainder * step + lower
+    return whole + _quotient(rest, divisor), _remainder(rest, divisor)
+
+
+def _divide_by_number(x: Expr, divisor: int) -> tuple[Expr, Expr]:
+    if x.low // divisor == x.high // divisor:
+        return lift(x.low // divisor), x - x.low // divisor * divisor
+    if digit := _split_digit(x, divisor):
+        step, upper, lower = digit
+        quotient, remainder = divide(upper, lift(divisor // step))
+        return quotient, remainder * step + lower
+    if x.op == "mod" and x.args[1].op == "const" and x.args[1].value % divisor == 0:
+        quotient, remainder = divide(x.args[0], lift(divisor))
+        return quotient % (x.args[1].value // divisor), remainder
+    return _quotient(x, lift(divisor)), _remainder(x, lift(divisor))
+
+
+def _quotient(x: Expr, divisor: Expr) -> Expr:
+    terms, constant = terms_of(x)
+    if len(terms) == 1 and terms[0][1] == 1 and terms[0][0].op == "floordiv":
+        inner, first = terms[0][0].args
+        return (inner + first * constant) // (first * divisor)
+    corners = [end // max(size, 1) for end in (x.low, x.high) for size in (divisor.low, divisor.high)]
+    low, high = min(corners), max(corners)
+    return lift(low) if low == high else make("floordiv", INDEX, (x, divisor), span=(low, high))
+
+
+def _remainder(x: Expr, divisor: Expr) -> Expr:
+    high = max(divisor.high - 1, 0)
+    return make("mod", INDEX, (x, divisor), span=(0, min(high, x.high) if x.low >= 0 else high))
+
+
+def _bound(x: Expr, upper: bool) -> Expr:
+    """A bound on `x` in terms of symbols, which is tighter than its range where extents are symbolic."""
+    if x.is_size:
+        return x
+    match x.op, x.args:
+        case "sum", _:
+            terms, constant = terms_of(x)
+            return linear([(_bound(part, upper == (weight > 0)), weight) for part, weight in terms], constant)
+        case "product", factors if all(factor.low >= 0 for factor in factors):
+            return product(_bound(factor, upper) for factor in factors)
+        case "var", _ if upper:
+            return lift(x.value[1] - 1)
+        case "checked", (_, inner):
+            return _bound(inner, upper)
+        case "mod", (_, divisor) if upper and divisor.is_size:
+            return divisor - 1
+        case "min", sides if upper:
+            return _bound(max(sides, key=lambda side: (side.is_size, -side.high)), upper)
+        case "floordiv", (inner, divisor) if upper and divisor.is_size:
+            whole, rest = long_divide(_bound(inner, upper) + 1, divisor)
+            return whole - 1 if rest == 0 else _bound(inner, upper) // divisor
+    return lift(x.high if upper else x.low)
+
+
+def is_nonnegative(x: Expr) -> bool:
+    """Whether `x >= 0` can be proved."""
+    if x.low >= 0 or x.high < 0:
+        return x.low >= 0
+    return any(variable.op == "symbol" for variable in x.variables) and _bound(x, upper=False).low >= 0
+
+
+def _is_negative(x: Expr) -> Expr:
+    if is_nonnegative(x):
+        return FALSE
+    if is_nonnegative(-1 - x):
+        return TRUE
+    while digit := _split_digit(x):  # so that every lane of an aligned vector gets the same guard
+        x = digit[1]
+    terms, constant = terms_of(x)
+    return make("lt", BOOL, (linear(terms), lift(-constant)))
+
+
+def _equal(a: Expr, b: Expr) -> Expr:
+    difference = a - b
+    terms, constant = terms_of(difference)
+    if not terms:
+        return TRUE if constant == 0 else FALSE
+    if not difference.low <= 0 <= difference.high or constant % divisor_of(difference - constant):
+        return FALSE
+    sign = 1 if terms[0][1] > 0 else -1
+    return make("eq", BOOL, ((difference - constant) * sign, lift(-constant * sign)))
+
+
+def _extreme(op: str, a: Expr, b: Expr) -> Expr:
+    for small, large in ((a, b), (b, a)):
+        if is_nonnegative(large - small):
+            return small if op == "min" else large
+    pick = min if op == "min" else max
+    return make(op, INDEX, (a, b) if a.rank < b.rank else (b, a), span=(pick(a.low, b.low), pick(a.high, b.high)))
+
+
+RULES: dict[str, Callable[..., Expr]] = {
+    "add": lambda a, b: linear([(a, 1), (b, 1)]),
+    "sub": lambda a, b: linear([(a, 1), (b, -1)]),
+    "neg": lambda a: linear([(a, -1)]),
+    "abs": lambda a: _extreme("max", _extreme("max", a, -a), lift(0)),
+    "mul": multiply,
+    "floordiv": lambda a, b: divide(a, b)[0],
+    "mod": lambda a, b: divide(a, b)[1],
+    "min": lambda a, b: _extreme("min", a, b),
+    "max": lambda a, b: _extreme("max", a, b),
+    "lt": lambda a, b: _is_negative(a - b),
+    "le": lambda a, b: _is_negative(linear([(a, 1), (b, -1)], -1)),
+    "eq": _equal,
+}

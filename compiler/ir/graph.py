@@ -1,0 +1,152 @@
+"""The graph, which owns all mutation."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import networkx as nx
+
+from vkplan.compiler.ir.expr import Expr
+from vkplan.compiler.ir.nodes import Bind, Node, Primitive, Reduce, Require
+from vkplan.compiler.ir.values import Value
+
+Position = tuple[int, ...]
+
+
+class Graph:
+    """A DAG whose edges are derived from what each node reads and writes.
+
+    Every node has a position, and positions always form a valid order of execution. A region may read the
+    values of the graphs around it. Each output is computed by one of the graph's own nodes.
+    """
+
+    def __init__(self, inputs: Sequence[Value] = ()) -> None:
+        self.inputs = list(inputs)
+        self._outputs: dict[Value, None] = {}
+        self._dag: nx.DiGraph[Node] = nx.DiGraph()
+        self._positions: dict[Node, Position] = {}
+        self._producers: dict[Value | Expr, Node] = {}  # a Bind produces its symbol
+        self._readers: defaultdict[Value | Expr, dict[Node, None]] = defaultdict(dict)
+        self._appended = 0
+
+    def __iter__(self) -> Iterator[Node]:
+        """The nodes in order, skipping those removed meanwhile."""
+        return (node for node in sorted(self._positions, key=self.position) if node in self._positions)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    @property
+    def outputs(self) -> list[Value]:
+        return list(self._outputs)
+
+    @outputs.setter
+    def outputs(self, values: Iterable[Value]) -> None:
+        self._outputs = dict.fromkeys(values)
+
+    def is_output(self, value: Value) -> bool:
+        return value in self._outputs
+
+    def position(self, node: Node) -> Position:
+        return self._positions[node]
+
+    def producer(self, value: Value) -> Node | None:
+        return self._producers.get(value)
+
+    def readers(self, value: Value) -> list[Node]:
+        return list(self._readers.get(value, ()))
+
+    def sole_reader(self, value: Value) -> Node | None:
+        """The one node that needs this value, if nothing else does."""
+        readers = self._readers.get(value, {})
+        return next(iter(readers)) if len(readers) == 1 and not self.is_output(value) else None
+
+    def predecessors(self, node: Node) -> list[Node]:
+        return sorted(self._dag.predecessors(node), key=self.position)
+
+    def successors(self, node: Node) -> list[Node]:
+        return sorted(self._dag.successors(node), key=self.position)
+
+    def captures(self) -> list[Value]:
+        """The values read here that come from outside."""
+        read = dict.fromkeys(value for node in self for value in node.inputs)
+        return [value for value in read if value not in self._producers and value not in self.inputs]
+
+    def nested(self) -> Iterator[Graph]:
+        """This graph and every region within it."""
+        yield self
+        for node in self:
+            for region in node.regions:
+                yield from region.nested()
+
+    def append(self, node: Node) -> None:
+        self._appended += 1
+        self._insert(node, (self._appended,))
+
+    def replace(self, old: Sequence[Node], new: Sequence[Node]) -> None:
+        """Put the new nodes, in order, where the first of the old ones was."""
+        start = self._positions[old[0]]
+        for node in old:
+            self._remove(node)
+        for offset, node in enumerate(new):
+            self._insert(node, (*start, offset) if len(new) > 1 else start)
+
+    def meeting_place(self, early: Node, late: Node) -> list[Node] | None:
+        """The pair, led by one at whose position both can run; None if other nodes must come between."""
+        if all(other is early or self.position(other) < self.position(early) for other in self._dag.pred[late]):
+            return [early, late]
+        if all(other is late or self.position(other) > self.position(late) for other in self._dag.succ[early]):
+            return [late, early]
+        return None
+
+    def is_needed(self, value: Value) -> bool:
+        return self.is_output(value) or bool(self._readers.get(value))
+
+    def prune(self) -> None:
+        """Drop the nodes and stores that nothing needs, and read the regions' captures anew."""
+        for node in reversed(list(self)):
+            if node.regions:
+                self.replace([node], [node := replace(node)])
+            if isinstance(node, Bind | Require):
+                continue
+            needed = [self.is_needed(value) for value in node.outputs]
+            if not any(needed):
+                self._remove(node)
+            elif not all(needed) and isinstance(node, Primitive):
+                self.replace([node], [self.without_dead_stores(node)])
+
+    def without_dead_stores(self, node: Primitive) -> Primitive:
+        if isinstance(node, Reduce):
+            node = replace(node, row_stores=tuple(store for store in node.row_stores if self.is_needed(store.target)))
+        return replace(node, stores=tuple(store for store in node.stores if self.is_needed(store.target)))
+
+    def _insert(self, node: Node, position: Position) -> None:
+        self._dag.add_node(node)
+        self._positions[node] = position
+        for needed in _needs(node):
+            self._readers[needed][node] = None
+            if needed in self._producers:
+                self._dag.add_edge(self._producers[needed], node)
+        for given in _gives(node):
+            self._producers[given] = node
+            self._dag.add_edges_from((node, reader) for reader in self._readers.get(given, ()))
+
+    def _remove(self, node: Node) -> None:
+        self._dag.remove_node(node)
+        del self._positions[node]
+        for needed in _needs(node):
+            del self._readers[needed][node]
+            if not self._readers[needed]:
+                del self._readers[needed]
+        for given in _gives(node):
+            del self._producers[given]
+
+
+def _needs(node: Node) -> tuple[Value | Expr, ...]:
+    return node.inputs + node.symbols
+
+
+def _gives(node: Node) -> tuple[Value | Expr, ...]:
+    return (node.symbol,) if isinstance(node, Bind) else node.outputs

@@ -1,0 +1,386 @@
+"""The kinds of node: primitives that become kernels, control flow, and composites awaiting an algorithm."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, Self, TypeAlias
+
+from vkplan.compiler.ir.dtypes import DType
+from vkplan.compiler.ir.expr import TRUE, Dim, Expr, const, lift, result, walk
+from vkplan.compiler.ir.indexing import Index, Shape, axes_for, variables_in
+from vkplan.compiler.ir.values import Value
+
+if TYPE_CHECKING:
+    from vkplan.compiler.codegen.schedule import Variant
+    from vkplan.compiler.ir.graph import Graph
+
+Combiner: TypeAlias = Literal["add", "mul", "min", "max"]  # on truth values, min is "all" and max is "any"
+Rewrite: TypeAlias = Callable[[Expr], Expr]
+
+
+def identity_of(combiner: Combiner, dtype: DType) -> Expr:
+    return const({"add": 0, "mul": 1, "min": dtype.limits[1], "max": dtype.limits[0]}[combiner], dtype)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Node:
+    origin: tuple[str, ...] = ()  # the ONNX nodes whose work this does
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        raise NotImplementedError
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        raise NotImplementedError
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return ()
+
+    def expressions(self) -> Iterator[Expr]:
+        yield from ()
+
+    @cached_property
+    def symbols(self) -> tuple[Expr, ...]:
+        """The run-time sizes that this node needs, in its regions too."""
+        parts = [lift(size) for value in self.inputs + self.outputs for size in value.shape if isinstance(size, Expr)]
+        found = {variable for part in [*parts, *self.expressions()] for variable in part.variables}
+        found.update(symbol for region in self.regions for node in region for symbol in node.symbols)
+        return tuple(sorted((each for each in found if each.op == "symbol"), key=lambda each: each.value.name))
+
+
+@dataclass(frozen=True)
+class Store:
+    """Where the guard holds, `target[index] = body`. Over a node's axes it writes each element once."""
+
+    target: Value
+    index: Index
+    body: Expr
+    guard: Expr = TRUE
+
+    def rewritten(self, rewrite: Rewrite) -> Store:
+        return Store(self.target, tuple(map(rewrite, self.index)), rewrite(self.body), rewrite(self.guard))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Primitive(Node):
+    """Work done at every point of `axes`. Its inputs are whatever its expressions load."""
+
+    axes: Index
+    stores: tuple[Store, ...]
+    algorithm: str = ""  # how a composite was expanded to this
+    variants: tuple[Variant, ...] = ()  # its schedules, once chosen
+
+    @property
+    def all_stores(self) -> tuple[Store, ...]:
+        return self.stores
+
+    def operands(self) -> Iterator[Expr]:
+        """The expressions that are computed before the stores."""
+        yield from ()
+
+    def expressions(self) -> Iterator[Expr]:
+        yield from self.operands()
+        for store in self.all_stores:
+            yield from (*store.index, store.body, store.guard)
+        yield from self.axes + self.inner_axes
+
+    @property
+    def inner_axes(self) -> Index:
+        """The axes that are summed, or otherwise run through, for each point of `axes`."""
+        return ()
+
+    @cached_property
+    def loads(self) -> tuple[Expr, ...]:
+        return tuple(part for part in walk(self.expressions()) if part.op == "load")
+
+    @cached_property
+    def inputs(self) -> tuple[Value, ...]:
+        return tuple(dict.fromkeys(load.value for load in self.loads))
+
+    @cached_property
+    def outputs(self) -> tuple[Value, ...]:
+        return tuple(dict.fromkeys(store.target for store in self.all_stores))
+
+    def rewritten(self, rewrite: Rewrite) -> Self:
+        """A copy with every expression passed through `rewrite`; the axes stay."""
+        return replace(self, stores=tuple(store.rewritten(rewrite) for store in self.stores))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Map(Primitive):
+    @staticmethod
+    def filling(target: Value, body: Callable[[Index], Expr], origin: tuple[str, ...] = ()) -> Map:
+        index = axes_for(target.shape)
+        return Map(axes=variables_in(index), stores=(Store(target, index, body(index)),), origin=origin)
+
+
+@dataclass(frozen=True)
+class Stage:
+    combiner: Combiner
+    body: Expr
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Reduce(Primitive):
+    """Each stage combines its body over the row, and later ones see its `result`.
+
+    Stages take the place of tuple state: a variance is a mean and then a sum, an ArgMax a maximum and then
+    the least position that attains it.
+    """
+
+    row: Index
+    stages: tuple[Stage, ...]
+    row_stores: tuple[Store, ...] = ()  # done at every point of the row, after the last stage
+
+    @property
+    def all_stores(self) -> tuple[Store, ...]:
+        return self.stores + self.row_stores
+
+    @property
+    def inner_axes(self) -> Index:
+        return self.row
+
+    def operands(self) -> Iterator[Expr]:
+        return (stage.body for stage in self.stages)
+
+    def rewritten(self, rewrite: Rewrite) -> Self:
+        return replace(
+            super().rewritten(rewrite),
+            stages=tuple(Stage(stage.combiner, rewrite(stage.body)) for stage in self.stages),
+            row_stores=tuple(store.rewritten(rewrite) for store in self.row_stores),
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Contract(Primitive):
+    """`result` 0 is the sum over `k` of `left * right`. Left is free of `n` and right of `m`; other axes are batch."""
+
+    m: Index
+    n: Index
+    k: Index
+    left: Expr
+    right: Expr
+
+    @property
+    def batch(self) -> Index:
+        return tuple(axis for axis in self.axes if axis not in self.m + self.n)
+
+    @property
+    def inner_axes(self) -> Index:
+        return self.k
+
+    def operands(self) -> Iterator[Expr]:
+        yield from (self.left, self.right)
+
+    def rewritten(self, rewrite: Rewrite) -> Self:
+        return replace(super().rewritten(rewrite), left=rewrite(self.left), right=rewrite(self.right))
+
+    def as_reduce(self) -> Reduce:
+        """The same work, for a kernel that does not tile."""
+        stage = Stage("add", self.left * self.right)
+        return Reduce(axes=self.axes, row=self.k, stages=(stage,), stores=self.stores, origin=self.origin)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Attention(Primitive):
+    """`result` 0 is the sum over `key` of softmax(score) * values. Axes other than `query` and `column` are batch.
+
+    Within `score`, `result` 0 is the sum over `depth` of `queries * keys`.
+    """
+
+    query: Expr
+    column: Expr
+    key: Expr
+    depth: Expr
+    queries: Expr
+    keys: Expr
+    score: Expr
+    values: Expr
+
+    @property
+    def batch(self) -> Index:
+        return tuple(axis for axis in self.axes if axis not in (self.query, self.column))
+
+    @property
+    def inner_axes(self) -> Index:
+        return (self.key, self.depth)
+
+    def operands(self) -> Iterator[Expr]:
+        yield from (self.queries, self.keys, self.score, self.values)
+
+    def rewritten(self, rewrite: Rewrite) -> Self:
+        queries, keys, score, values = map(rewrite, self.operands())
+        return replace(super().rewritten(rewrite), queries=queries, keys=keys, score=score, values=values)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Prefix(Primitive):
+    """`result` 0 combines the stage's body from the start of `along`, one of the axes, up to and with here."""
+
+    along: Expr
+    stage: Stage
+
+    def operands(self) -> Iterator[Expr]:
+        yield self.stage.body
+
+    def rewritten(self, rewrite: Rewrite) -> Self:
+        return replace(super().rewritten(rewrite), stage=Stage(self.stage.combiner, rewrite(self.stage.body)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Scatter(Primitive):
+    """Start from `initial`, then do the one store, which may hit an element often or never.
+
+    Without a combiner, any one of the writes to an element wins. A write out of range is dropped.
+    """
+
+    initial: Expr  # over `axes_for(shape, "j")` of the target
+    combiner: Combiner | None
+
+    def operands(self) -> Iterator[Expr]:
+        yield self.initial
+
+    def rewritten(self, rewrite: Rewrite) -> Self:
+        return replace(super().rewritten(rewrite), initial=rewrite(self.initial))
+
+    def initialiser(self) -> Map:
+        target = self.stores[0].target
+        index = axes_for(target.shape, "j")
+        return Map(axes=variables_in(index), stores=(Store(target, index, self.initial),), origin=self.origin)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Bind(Node):
+    """An int32 scalar computed on the device becomes the value of a symbol."""
+
+    source: Value
+    symbol: Expr
+    message: str  # for a value outside the symbol's range
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return (self.source,)
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Require(Node):
+    """A fact about sizes that could not be proved, and so is checked at the run."""
+
+    condition: Expr
+    message: str
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return ()
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return ()
+
+    def expressions(self) -> Iterator[Expr]:
+        yield self.condition
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class If(Node):
+    """Run one of two regions. They have no inputs of their own, and their outputs have the results' shapes."""
+
+    condition: Value | Expr  # one truth value on the device, or a fact about sizes
+    then: Graph
+    otherwise: Graph
+    results: tuple[Value, ...]
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return (self.then, self.otherwise)
+
+    @cached_property
+    def inputs(self) -> tuple[Value, ...]:
+        own = [self.condition] if isinstance(self.condition, Value) else []
+        return tuple(dict.fromkeys([*own, *self.then.captures(), *self.otherwise.captures()]))
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self.results
+
+    def expressions(self) -> Iterator[Expr]:
+        if isinstance(self.condition, Expr):
+            yield self.condition
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Loop(Node):
+    """Run a region from (int32 iteration, *state) to (*state, *slices). The results are (*state, *stacked slices).
+
+    If `conditional`, the first state is one truth value, and the loop also ends once that is false; the rest of
+    each stack is then garbage. Only such a loop, with no slices, can do without a count.
+    """
+
+    count: Dim | None
+    conditional: bool
+    initial: tuple[Value, ...]
+    body: Graph
+    results: tuple[Value, ...]
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return (self.body,)
+
+    @cached_property
+    def inputs(self) -> tuple[Value, ...]:
+        return tuple(dict.fromkeys([*self.initial, *self.body.captures()]))
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self.results
+
+    def expressions(self) -> Iterator[Expr]:
+        if self.count is not None:
+            yield lift(self.count)
+
+
+# Which end takes the odd element when the total padding follows from the output's size.
+AutoPad: TypeAlias = Literal["SAME_UPPER", "SAME_LOWER"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Composite(Node):
+    """A convolution over [batch, channels, *space], without its bias. The output's shape fixes the far ends."""
+
+    source: Value
+    weights: Value
+    output: Value
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    groups: int
+    padding: Shape | AutoPad | None = None  # as ONNX gives it: at the start of each axis; None once folded
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return tuple(dict.fromkeys([self.source, self.weights]))
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return (self.output,)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conv(Composite):
+    guard: Shape = ()  # how far before the source the first window starts
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ConvTranspose(Composite):
+    crop: Shape = ()  # where in the uncropped result the output starts
+
+
+def result_of(node: Reduce, stage: int) -> Expr:
+    return result(stage, node.stages[stage].body.dtype)

@@ -1,0 +1,82 @@
+"""Tensors, and how one is held in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from vkplan.compiler.ir.dtypes import INDEX, Array, DType, from_numpy
+from vkplan.compiler.ir.expr import Dim, Expr, dim, lift, make
+from vkplan.compiler.ir.indexing import Shape, capacity, flatten, round_up, size_of
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Row-major, but with one axis moved innermost and padded to a whole number of `elempack` vectors."""
+
+    format: DType
+    bits: int  # that an element takes up
+    inner: int
+    elempack: int = 1
+    storage: Literal["buffer", "image"] = "buffer"
+    reason: str = ""
+
+    def order(self, rank: int) -> list[int]:
+        return sorted(range(rank), key=lambda axis: axis == self.inner)
+
+    def padded(self, shape: Shape) -> Shape:
+        return tuple(round_up(size, self.elempack) if axis == self.inner else size for axis, size in enumerate(shape))
+
+    def stored_shape(self, shape: Shape) -> Shape:
+        padded = self.padded(shape)
+        return tuple(padded[axis] for axis in self.order(len(shape)))
+
+    def address(self, index: Sequence[Expr], shape: Shape) -> Expr:
+        """In elements."""
+        return flatten([index[axis] for axis in self.order(len(shape))], self.stored_shape(shape))
+
+    def nbytes(self, shape: Shape) -> int:
+        """At the largest size, in whole 16-byte vectors."""
+        return max(-(-capacity(*self.padded(shape)) * self.bits // 128), 1) * 16
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """A tensor: a graph's input, a constant (it has `data`), or a node's output."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    data: Array | None = None
+    layout: Layout | None = None  # chosen after fusion, for the tensors that reach memory
+
+    def __post_init__(self) -> None:
+        self.shape = tuple(dim(size) for size in self.shape)
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.dtype}{list(self.shape)}"
+
+    @staticmethod
+    def constant(name: str, data: Array) -> Value:
+        return Value(name, data.shape, from_numpy(data.dtype), data)
+
+    @property
+    def size(self) -> Dim:
+        return size_of(self.shape)
+
+    @property
+    def capacity(self) -> int:
+        return capacity(*self.shape)
+
+    @property
+    def stored(self) -> Layout:
+        assert self.layout is not None, f"{self.name} has no layout yet"
+        return self.layout
+
+    def __getitem__(self, index: Dim | Sequence[Dim]) -> Expr:
+        """The element at these coordinates. Out of range it is garbage, never a fault."""
+        args = tuple(lift(at) for at in (index if isinstance(index, Sequence) else [index]))
+        if len(args) != len(self.shape) or any(arg.dtype is not INDEX for arg in args):
+            raise TypeError(f"{list(args)} does not index {self}")
+        return make("load", self.dtype, args, self)
