@@ -1,0 +1,103 @@
+"""`compile` and `load`. The compiler is imported at first use, so that running a plan does not pay for it."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+
+from vkplan.runtime.errors import PlanError
+from vkplan.runtime.plan import Plan
+from vkplan.runtime.session import Session
+from vkplan.runtime.target import Target
+
+if TYPE_CHECKING:
+    import onnx
+
+FilePath: TypeAlias = str | os.PathLike[str]
+ModelSource: TypeAlias = "FilePath | bytes | onnx.ModelProto"
+Size: TypeAlias = int | tuple[int, int] | tuple[int, int, int]  # a range is (min, max) or (min, max, multiple)
+Progress: TypeAlias = Callable[[str, int, int], None]  # the stage, the steps done and the steps in all
+
+
+def compile(
+    model: ModelSource,
+    *,
+    shapes: Mapping[str, Sequence[Size]] | None = None,
+    dims: Mapping[str, Size] | None = None,
+    constants: Mapping[str, Any] | None = None,
+    precision: Literal["fp32", "fp16"] = "fp32",
+    keep_fp32: str | Collection[str] = (),
+    target: FilePath | Target = "auto",
+    storage: Literal["auto", "buffer", "image"] = "auto",
+    elempack: Literal["auto", 1, 4, 8] = "auto",
+    algorithm: str | Collection[str] = (),
+    tune: bool = False,
+    tune_for: Mapping[str, int] | None = None,
+    tune_seconds: float | None = None,
+    records: FilePath | None = None,
+    export_records: FilePath | None = None,
+    dump_ir: FilePath | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Plan:
+    """Compile an ONNX model, given as a path, bytes or a ModelProto. Only tuning needs a GPU.
+
+    Args:
+        shapes: the shape of each input. An axis is a size, (min, max) or (min, max, multiple).
+        dims: the same by dimension name. Under a tensor's name, a bound on a size that depends on the data.
+        constants: inputs to pin to a value. They are not inputs of the plan.
+        precision: "fp16" stores tensors as halves and uses tensor cores. Sums stay fp32.
+        keep_fp32: ONNX nodes that "fp16" must leave alone; `verify` finds them.
+        target: "auto" (the best device here), "portable", a Target, or a file that `vkplan devices --json` printed.
+        storage, elempack, algorithm: force a choice wherever it is legal.
+        tune: time the candidate kernels on the device, and keep the records in the user's cache.
+        tune_for: the usual value of each ranged dimension, by name.
+        tune_seconds: the time that tuning may take.
+        records: exported tuning records to apply.
+        export_records: where to write the tuning records.
+        dump_ir: a folder for the IR after each pass.
+        seed: for random operators that have none of their own.
+        progress: called with a stage's name, the steps done and the steps in all.
+    """
+    from vkplan.request import Request
+
+    request = Request.checked(
+        shapes=shapes,
+        dims=dims,
+        constants=constants,
+        precision=precision,
+        keep_fp32=keep_fp32,
+        target=target,
+        storage=storage,
+        elempack=elempack,
+        algorithm=algorithm,
+        tune=tune,
+        tune_for=tune_for,
+        tune_seconds=tune_seconds,
+        records=records,
+        export_records=export_records,
+        dump_ir=dump_ir,
+        seed=seed,
+        progress=progress,
+    )
+    return request.compile(model)
+
+
+def load(plan: FilePath | Plan, device: int | str | None = None) -> Session:
+    """Make a plan, or a plan file, ready to run.
+
+    `device` is an index into `devices()` or a part of a device's name. The default is VKPLAN_DEVICE, or the best.
+    """
+    if isinstance(plan, str | os.PathLike):
+        from vkplan.runtime.plan_file import read_plan
+
+        plan = read_plan(plan)
+    if not isinstance(plan, Plan):
+        raise PlanError(f"load takes a Plan or the path of one, not {type(plan).__name__}; compile a model first")
+    if any(port.dtype not in np.sctypeDict for port in plan.inputs + plan.outputs):
+        importlib.import_module("ml_dtypes")  # teaches NumPy the names of bfloat16, float8 and the like
+    return Session(plan, device)
