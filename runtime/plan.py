@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -26,6 +27,13 @@ class Symbol:
     low: int
     high: int
     multiple: int = 1
+
+    def allows(self, value: int) -> bool:
+        return self.low <= value <= self.high and value % self.multiple == 0
+
+    @property
+    def range_text(self) -> str:
+        return f"from {self.low} to {self.high}" + (f" and a multiple of {self.multiple}" if self.multiple > 1 else "")
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,11 @@ class Port:
     itemsize: int
     shape: tuple[Formula, ...]
     span: Span
+
+    def holds(self, shape: Sequence[int]) -> bool:
+        # NumPy refuses even an empty array if its other axes multiply to more than it can address.
+        possible = min(shape, default=0) >= 0 and math.prod(filter(None, shape)) * self.itemsize < 1 << 63
+        return possible and math.prod(shape) * self.itemsize <= self.span.nbytes
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,189 @@
+"""Asking a physical device what it can do."""
+
+from typing import Any
+
+from vkplan.runtime import target, vk
+from vkplan.runtime.target import Target
+
+_VENDOR_AMD = 0x1002
+_VENDOR_INTEL = 0x8086
+_KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}  # by VkPhysicalDeviceType
+_NEVER = (99, 0)
+
+# By struct: the extension that offers it, the version that absorbed that, and the features to enable.
+_FEATURES = {
+    "16BitStorage": ("VK_KHR_16bit_storage", (1, 1), [target.STORAGE_16BIT]),
+    "8BitStorage": ("VK_KHR_8bit_storage", (1, 2), [target.STORAGE_8BIT]),
+    "ShaderFloat16Int8": ("VK_KHR_shader_float16_int8", (1, 2), [target.FLOAT16, "shaderInt8"]),
+    "ShaderSubgroupExtendedTypes": ("VK_KHR_shader_subgroup_extended_types", (1, 2), ["shaderSubgroupExtendedTypes"]),
+    "VulkanMemoryModel": ("VK_KHR_vulkan_memory_model", (1, 2), ["vulkanMemoryModel", "vulkanMemoryModelDeviceScope"]),
+    "SubgroupSizeControl": ("VK_EXT_subgroup_size_control", (1, 3), ["subgroupSizeControl", "computeFullSubgroups"]),
+    "Maintenance4": ("VK_KHR_maintenance4", (1, 3), ["maintenance4"]),
+    "CooperativeMatrix": ("VK_KHR_cooperative_matrix", _NEVER, [target.COOPERATIVE_MATRIX]),
+}
+_CORE_FEATURES = (target.FLOAT64, target.INT64, "shaderInt16")
+
+
+def text(characters: vk.Struct) -> str:
+    return str(vk.ffi.string(characters), "utf-8", "replace")
+
+
+def enumerate_all(function: Any, ctype: str, *arguments: Any, blank: dict[str, int] | None = None) -> vk.Struct:
+    """Call a function that gives a count first and the items second. They are valid while the result lives."""
+    count = vk.ffi.new("uint32_t*")
+    function(*arguments, count, vk.ffi.NULL)
+    items = vk.ffi.new(f"{ctype}[]", [blank] * count[0] if blank else count[0])
+    function(*arguments, count, items)
+    return items
+
+
+class Adapter:
+    """A physical device of Vulkan 1.1 or later: its description, and what a logical device on it enables."""
+
+    def __init__(self, instance: vk.Handle, handle: vk.Handle) -> None:
+        self.handle = handle
+        self.properties = vk.vkGetPhysicalDeviceProperties(handle)
+        self.version = min(divmod(self.properties.apiVersion >> 12, 1024), (1, 3))
+        self.memory = vk.vkGetPhysicalDeviceMemoryProperties(handle)
+        offered = enumerate_all(
+            vk.lib.vkEnumerateDeviceExtensionProperties, "VkExtensionProperties", handle, vk.ffi.NULL
+        )
+        self._offered = {text(extension.extensionName) for extension in offered}
+        self._choose_queue()
+        self._choose_features()
+        self._find_subgroup_sizes()
+        self.target = self._describe(instance)
+
+    def _has(self, extension: str, core_since: tuple[int, int] = _NEVER) -> bool:
+        return extension in self._offered or self.version >= core_since
+
+    def _query(self, properties: vk.Struct) -> vk.Struct:
+        chain = vk.VkPhysicalDeviceProperties2(pNext=properties)
+        vk.lib.vkGetPhysicalDeviceProperties2(self.handle, vk.ffi.addressof(chain))
+        return properties
+
+    def _choose_queue(self) -> None:
+        families = enumerate_all(
+            vk.lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", self.handle
+        )
+        self.queue_family = next((n for n, f in enumerate(families) if f.queueFlags & vk.VK_QUEUE_COMPUTE_BIT), None)
+        self.timestamp_bits = 0 if self.queue_family is None else families[self.queue_family].timestampValidBits
+
+    def _choose_features(self) -> None:
+        """Chain the structs that ask for just the features we use: others, such as robust access, cost time."""
+        core = vk.vkGetPhysicalDeviceFeatures(self.handle)
+        self.enabled = {name for name in _CORE_FEATURES if getattr(core, name)}
+        self.core_features = vk.VkPhysicalDeviceFeatures(**dict.fromkeys(self.enabled, 1))
+        self.extensions = sorted(self._offered & {"VK_KHR_portability_subset"})
+        self.feature_chain = None
+        for stem, (extension, core_since, names) in _FEATURES.items():
+            if not self._has(extension, core_since):
+                continue
+            make = getattr(vk, f"VkPhysicalDevice{stem}Features{'KHR' if core_since == _NEVER else ''}")
+            supported = make()
+            query = vk.VkPhysicalDeviceFeatures2(pNext=supported)
+            vk.lib.vkGetPhysicalDeviceFeatures2(self.handle, vk.ffi.addressof(query))
+            wanted = {name: 1 for name in names if getattr(supported, name)}
+            self.enabled.update(wanted)
+            self.feature_chain = make(pNext=self.feature_chain, **wanted)
+            if self.version < core_since:
+                self.extensions.append(extension)
+
+    def _find_subgroup_sizes(self) -> None:
+        """Find the sizes that a shader can rely on, and how many subgroups a workgroup has room for if pinned."""
+        self._subgroups = self._query(vk.VkPhysicalDeviceSubgroupProperties())
+        self.subgroup_sizes: list[int] = [self._subgroups.subgroupSize]
+        self.max_pinned_subgroups = 0
+        if "subgroupSizeControl" in self.enabled:
+            control = self._query(vk.VkPhysicalDeviceSubgroupSizeControlProperties())
+            if control.minSubgroupSize == control.maxSubgroupSize:
+                return
+            self.subgroup_sizes = []
+            if control.requiredSubgroupSizeStages & vk.VK_SHADER_STAGE_COMPUTE_BIT:
+                sizes = (1 << power for power in range(8))
+                self.subgroup_sizes = [n for n in sizes if control.minSubgroupSize <= n <= control.maxSubgroupSize]
+                self.max_pinned_subgroups = control.maxComputeWorkgroupSubgroups
+        elif self.properties.vendorID == _VENDOR_INTEL:  # picks a width for each shader, whatever it reports
+            self.subgroup_sizes = []
+
+    def _describe(self, instance: vk.Handle) -> Target:
+        limits = self.properties.limits
+        subgroup_size = next((n for n in (32, self._subgroups.subgroupSize) if n in self.subgroup_sizes), 0)
+        fragments = self._fragments(instance) if subgroup_size else ()
+        features = self.enabled & {
+            target.FLOAT16,
+            target.FLOAT64,
+            target.INT64,
+            target.STORAGE_16BIT,
+            target.STORAGE_8BIT,
+        }
+        if fragments:
+            features.add(target.COOPERATIVE_MATRIX)
+        operations = (
+            vk.VK_SUBGROUP_FEATURE_BASIC_BIT
+            | vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT
+            | vk.VK_SUBGROUP_FEATURE_CLUSTERED_BIT
+        )
+        in_compute = self._subgroups.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
+        if in_compute and self._subgroups.supportedOperations & operations == operations:
+            features.add(target.SUBGROUP_CLUSTERED)
+        max_allocation = self._query(vk.VkPhysicalDeviceMaintenance3Properties()).maxMemoryAllocationSize
+        return Target(
+            name=self.properties.deviceName,
+            kind=_KINDS.get(self.properties.deviceType, "unknown"),
+            vendor_id=self.properties.vendorID,
+            device_id=self.properties.deviceID,
+            driver=self._driver(),
+            features=tuple(sorted(features)),
+            subgroup_size=subgroup_size,
+            fragments=fragments,
+            cores=self._cores(),
+            max_invocations=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
+            max_workgroups=min(limits.maxComputeWorkGroupCount),
+            max_shared_bytes=limits.maxComputeSharedMemorySize,
+            max_binding_bytes=min(limits.maxStorageBufferRange, 1 << 31),
+            max_allocation_bytes=min(max_allocation, 1 << 32),  # larger buffers need more than the allocation limit
+            max_storage_buffers=limits.maxPerStageDescriptorStorageBuffers,
+            max_storage_images=limits.maxPerStageDescriptorStorageImages,
+            max_sampled_images=limits.maxPerStageDescriptorSampledImages,
+            max_image_extent=limits.maxImageDimension2D,
+        )
+
+    def _driver(self) -> str:
+        if not self._has("VK_KHR_driver_properties", (1, 2)):
+            return f"{self.properties.driverVersion:#x}"
+        driver = self._query(vk.VkPhysicalDeviceDriverProperties())
+        return f"{text(driver.driverName)} {text(driver.driverInfo)}".strip()
+
+    def _cores(self) -> int:
+        if self._has("VK_NV_shader_sm_builtins"):
+            return int(self._query(vk.VkPhysicalDeviceShaderSMBuiltinsPropertiesNV()).shaderSMCount)
+        if self._has("VK_AMD_shader_core_properties"):
+            amd = self._query(vk.VkPhysicalDeviceShaderCorePropertiesAMD())
+            return int(amd.shaderEngineCount * amd.shaderArraysPerEngineCount * amd.computeUnitsPerShaderArray)
+        return Target.cores
+
+    def _fragments(self, instance: vk.Handle) -> tuple[tuple[int, int, int], ...]:
+        needed = {target.COOPERATIVE_MATRIX, target.FLOAT16, "vulkanMemoryModel"}
+        if not needed <= self.enabled or not self._has_sound_matrices():
+            return ()
+        name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
+        function = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(instance, name.encode()))
+        blank = {"sType": vk.VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR}
+        forms = enumerate_all(function, "VkCooperativeMatrixPropertiesKHR", self.handle, blank=blank)
+        half, single = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+        wanted = (half, half, single, single, vk.VK_SCOPE_SUBGROUP_KHR)
+        shapes = {
+            (f.MSize, f.NSize, f.KSize) for f in forms if (f.AType, f.BType, f.CType, f.ResultType, f.scope) == wanted
+        }
+        return tuple(sorted(shapes, reverse=True))
+
+    def _has_sound_matrices(self) -> bool:
+        """Adreno, Intel before Xe2 and AMD before RDNA3 advertise matrices that are slow or wrong."""
+        vendor = self.properties.vendorID
+        if vendor == _VENDOR_INTEL:
+            return min(self.subgroup_sizes) >= 16  # Xe2 dropped subgroups of 8
+        if vendor == _VENDOR_AMD and self._has("VK_KHR_shader_integer_dot_product", (1, 3)):
+            dot = self._query(vk.VkPhysicalDeviceShaderIntegerDotProductProperties())
+            return bool(dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated)  # new in RDNA3
+        return vendor not in (_VENDOR_AMD, target.VENDOR_QUALCOMM)

@@ -1,0 +1,150 @@
+"""Recording commands and submitting them.
+
+Every command buffer ends with a full barrier. So any of them can follow any other, in this submit or a later one,
+and the host can read what they wrote once the fence is signalled.
+"""
+
+from functools import cache
+from time import perf_counter
+from typing import TypeAlias
+
+from vkplan.runtime import vk
+from vkplan.runtime.device import Scope
+from vkplan.runtime.memory import Buffer
+
+POLL_SECONDS = 0.002  # waking from a blocking wait adds about 30 µs, which only a short run would notice
+SUBMIT_SECONDS = 0.5  # by a cautious estimate; Windows resets a device that spends 2 s on one submit
+_BLOCK_NANOSECONDS = 50_000_000  # Python sees Ctrl-C only between calls
+_MAX_COMMAND_BUFFERS = 1024
+
+Transfer: TypeAlias = tuple[Buffer, int, Buffer, int, int]  # source and offset, destination and offset, bytes
+
+
+@cache
+def _barrier_arguments(transfers: bool, last: bool) -> tuple[object, ...]:
+    before = after = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT
+    writes, reads = vk.VK_ACCESS_SHADER_WRITE_BIT, vk.VK_ACCESS_SHADER_READ_BIT
+    if transfers:
+        before = after = before | vk.VK_PIPELINE_STAGE_TRANSFER_BIT
+        writes |= vk.VK_ACCESS_TRANSFER_WRITE_BIT
+        reads |= vk.VK_ACCESS_TRANSFER_READ_BIT
+    if last:
+        after |= vk.VK_PIPELINE_STAGE_HOST_BIT
+        reads |= vk.VK_ACCESS_HOST_READ_BIT
+    null = vk.ffi.NULL
+    memory = vk.ffi.new("VkMemoryBarrier*", [vk.VK_STRUCTURE_TYPE_MEMORY_BARRIER, null, writes, reads | writes])
+    return before, after, 0, 1, memory, 0, null, 0, null
+
+
+class Commands:
+    """A command buffer that can be recorded again whenever it is not running."""
+
+    def __init__(self, batch: "Batch", *, repeated: bool = False) -> None:
+        self._device = batch.device
+        info = vk.VkCommandBufferAllocateInfo(commandPool=batch.pool, commandBufferCount=1)
+        handle = vk.ffi.new("VkCommandBuffer*")
+        result = vk.lib.vkAllocateCommandBuffers(self._device.handle, vk.ffi.addressof(info), handle)
+        self._device.check(result, "recording")
+        self.handle = handle[0]
+        flags = vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT if repeated else 0
+        self._begin = vk.ffi.new(
+            "VkCommandBufferBeginInfo*", {"sType": vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, "flags": flags}
+        )
+
+    def begin(self) -> None:
+        self._device.check(vk.lib.vkBeginCommandBuffer(self.handle, self._begin), "recording")
+
+    def barrier(self, *, transfers: bool = True) -> None:
+        """Order shaders and, unless there are none to order, transfers."""
+        vk.lib.vkCmdPipelineBarrier(self.handle, *_barrier_arguments(transfers, False))
+
+    def copy(self, source: Buffer, source_offset: int, destination: Buffer, offset: int, nbytes: int) -> None:
+        vk.lib.vkCmdCopyBuffer(self.handle, source.handle, destination.handle, 1, [(source_offset, offset, nbytes)])
+
+    def fill(self, buffer: Buffer, offset: int, nbytes: int, word: int) -> None:
+        vk.lib.vkCmdFillBuffer(self.handle, buffer.handle, offset, nbytes, word & 0xFFFFFFFF)
+
+    def end(self) -> None:
+        vk.lib.vkCmdPipelineBarrier(self.handle, *_barrier_arguments(True, True))
+        self._device.check(vk.lib.vkEndCommandBuffer(self.handle), "recording")
+
+    def record_transfers(self, transfers: list[Transfer]) -> "Commands":
+        self.begin()
+        for transfer in transfers:
+            self.copy(*transfer)
+        self.end()
+        return self
+
+
+class Batch:
+    """Gathers command buffers into as few submits as is safe, with one in flight at most. For one thread at a time."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.device = scope.device
+        pool = vk.VkCommandPoolCreateInfo(
+            flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, queueFamilyIndex=self.device.adapter.queue_family
+        )
+        self.pool = scope.create("CommandPool", pool)
+        self._fence = scope.create("Fence", vk.VkFenceCreateInfo())
+        self._fences = vk.ffi.new("VkFence[]", [self._fence])
+        self._handles = vk.ffi.new("VkCommandBuffer[]", _MAX_COMMAND_BUFFERS)
+        self._info = vk.ffi.new(
+            "VkSubmitInfo*", {"sType": vk.VK_STRUCTURE_TYPE_SUBMIT_INFO, "pCommandBuffers": self._handles}
+        )
+        self._polls = self.device.target.kind != "software"  # there, polling would take a core from the work
+        self._count = 0
+        self._seconds = 0.0
+        self._in_flight = False
+
+    @staticmethod
+    def fits(seconds: float) -> bool:
+        """Whether work that is estimated to take this long can be one submit."""
+        return seconds <= SUBMIT_SECONDS
+
+    def add(self, commands: Commands, seconds: float = 0.0) -> None:
+        """Append commands that are estimated to take this long."""
+        if self._count == _MAX_COMMAND_BUFFERS or (
+            seconds and self._seconds and self._seconds + seconds > SUBMIT_SECONDS
+        ):
+            self.flush()
+        self._handles[self._count] = commands.handle
+        self._count += 1
+        self._seconds += seconds
+
+    def submit(self) -> None:
+        if not self._count:
+            return
+        device, lib = self.device, vk.lib
+        self._info.commandBufferCount = self._count
+        self._count, self._seconds = 0, 0.0
+        with device.queue_lock:
+            result = lib.vkResetFences(device.handle, 1, self._fences) or lib.vkQueueSubmit(
+                device.queue, 1, self._info, self._fence
+            )
+        if result:
+            device.check(result, "submitting work")
+        self._in_flight = True
+
+    def wait(self) -> None:
+        if not self._in_flight:
+            return
+        handle, fence, status = self.device.handle, self._fence, vk.lib.vkGetFenceStatus
+        result = status(handle, fence)  # positive while the work is not done
+        if self._polls:
+            deadline = perf_counter() + POLL_SECONDS
+            while result > 0 and perf_counter() < deadline:
+                result = status(handle, fence)
+        while result > 0:
+            result = vk.lib.vkWaitForFences(handle, 1, self._fences, 1, _BLOCK_NANOSECONDS)
+        if result:
+            self.device.check(result, "running")
+        self._in_flight = False
+
+    def flush(self) -> None:
+        self.submit()
+        self.wait()
+
+    def abandon(self) -> None:
+        """After a failure or an interrupt, forget what was gathered and let what was submitted end."""
+        self.device.drain()
+        self._count, self._seconds, self._in_flight = 0, 0.0, False

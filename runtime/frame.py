@@ -1,0 +1,137 @@
+"""Taking one run through the device: copy in, submit, wait, copy out."""
+
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from vkplan.runtime.commands import Batch, Commands, Transfer
+from vkplan.runtime.device import Scope
+from vkplan.runtime.errors import InputError
+from vkplan.runtime.formulas import Sizes
+from vkplan.runtime.memory import Array, Buffer, copy_flat
+from vkplan.runtime.plan import Port, Step
+from vkplan.runtime.program import Program
+from vkplan.runtime.resources import Resources, Shared
+from vkplan.runtime.signature import Shape, Signature, Tensor
+from vkplan.runtime.tensors import DeviceTensor, Lease, Pool, locate
+
+FETCHED_INPUT_BYTES = 128 << 10  # from this size, the device fetches a reusable array faster than the host writes it
+# From this size, an output is handed over in the memory that the device copied it to. That memory is pinned and
+# scarce, so a caller who keeps many outputs gets ordinary copies of the rest.
+LENT_OUTPUT_BYTES = 64 << 10
+MAX_LENT_OUTPUTS = 64
+MAX_LENT_BYTES = 1 << 30
+
+
+class Frame:
+    """All that one run in flight needs to itself. It is used again by later runs."""
+
+    def __init__(
+        self, scope: Scope, shared: Shared, steps: tuple[Step, ...], signature: Signature, host: Pool, device: Pool
+    ) -> None:
+        self.scope = scope
+        self.batch = Batch(scope)
+        resources = Resources(scope, shared)
+        self.program = Program(resources, self.batch, steps)
+        self._signature, self._host_pool, self._device_pool = signature, host, device
+
+        def find(port: Port, dtype: np.dtype[Any]) -> tuple[str, np.dtype[Any], Buffer, int, Array]:
+            buffer, offset = resources.blocks[port.span.block], port.span.offset
+            return port.name, dtype, buffer, offset, buffer.mapped[offset : offset + port.span.nbytes].view(dtype)
+
+        self._inputs = [find(port, signature.input_dtypes[port.name]) for port in shared.plan.inputs]
+        self._outputs = [find(port, signature.output_dtypes[port.name]) for port in shared.plan.outputs]
+        self._uploads, self._downloads = Commands(self.batch), Commands(self.batch)
+        self._poison = Commands(self.batch) if os.environ.get("VKPLAN_POISON", "0") not in ("", "0") else None
+        if self._poison:
+            resources.record_poison(self._poison)
+        self._held: list[Lease] = []  # what the device is using
+        self._results: dict[str, Any] = {}
+        self._to_copy: list[tuple[str, Array, Array | None]] = []  # output, where it arrives, where the caller wants it
+
+    def copy_in(self, tensors: list[Tensor]) -> None:
+        if self._poison:
+            self.batch.add(self._poison)
+        transfers: list[Transfer] = []
+        for tensor, (name, dtype, buffer, offset, flat) in zip(tensors, self._inputs, strict=True):
+            nbytes, start = tensor.nbytes, 0
+            if not nbytes:
+                continue
+            if isinstance(tensor, DeviceTensor):
+                lease = tensor._lease
+                if lease.buffer.scope.device is not self.batch.device:
+                    raise InputError(f"input '{name}' is on another device, or on one that was lost")
+            elif nbytes >= FETCHED_INPUT_BYTES and (found := locate(tensor, self.batch.device)):
+                lease, start = found
+            elif buffer.place == "upload":
+                copy_flat(flat[: tensor.size], tensor.ravel())
+                continue
+            else:
+                lease = self._host_pool.lease(nbytes)
+                copy_flat(lease.buffer.mapped[:nbytes].view(dtype), tensor.ravel())
+            self._held.append(lease)
+            transfers.append((lease.buffer, start, buffer, offset, nbytes))
+        if transfers:
+            self.batch.add(self._uploads.record_transfers(transfers))
+
+    def submit(self, sizes: Sizes, on_device: Collection[str], out: Mapping[str, Array] | None) -> None:
+        shapes = self._signature.output_shapes(self.program.run(sizes))
+        transfers: list[Transfer] = []
+        for (shape, nbytes), (name, dtype, buffer, offset, flat) in zip(shapes, self._outputs, strict=True):
+            given = _checked(out[name], name, shape, dtype) if out and name in out else None
+            self._results[name], start = given, 0
+            if name in on_device:
+                lease = self._device_pool.lease(nbytes)
+                self._results[name] = DeviceTensor(shape, dtype, nbytes, lease)
+            elif buffer.place == "host" or not nbytes:
+                self._to_copy.append((name, np.ndarray(shape, dtype, flat), given))
+                continue
+            elif given is not None and (found := locate(given, self.batch.device)):
+                lease, start = found
+            else:
+                lease = self._host_pool.lease(nbytes)
+                if given is None and nbytes >= LENT_OUTPUT_BYTES and self._can_lend():
+                    self._results[name] = lease.array(shape, dtype)
+                else:
+                    self._to_copy.append((name, np.ndarray(shape, dtype, lease.buffer.mapped), given))
+            self._held.append(lease)
+            if nbytes:
+                transfers.append((buffer, offset, lease.buffer, start, nbytes))
+        if transfers:
+            self.batch.add(self._downloads.record_transfers(transfers))
+        self.batch.submit()
+
+    def copy_out(self) -> dict[str, Any]:
+        """Collect the outputs, once the batch has been waited for."""
+        self.program.raise_fault()
+        results = self._results
+        for name, arrived, given in self._to_copy:
+            if given is None and arrived.nbytes <= LENT_OUTPUT_BYTES:
+                results[name] = arrived.copy()
+            elif given is None or given.flags.c_contiguous:
+                results[name] = np.empty_like(arrived) if given is None else given
+                copy_flat(results[name].ravel(), arrived.ravel())
+            else:
+                given[...] = arrived
+        self.release()
+        return results
+
+    def release(self) -> None:
+        self._held, self._results, self._to_copy = [], {}, []
+
+    def abandon(self) -> None:
+        """Make the frame usable again after a failure or an interrupt at any point."""
+        self.batch.abandon()
+        self.release()
+
+    def _can_lend(self) -> bool:
+        leased = list(self._host_pool.leased.values())
+        return len(leased) <= MAX_LENT_OUTPUTS and sum(leased) <= MAX_LENT_BYTES
+
+
+def _checked(array: object, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    if type(array) is not np.ndarray or array.shape != shape or array.dtype != dtype or not array.flags.writeable:
+        raise InputError(f"out['{name}'] must be a writable {dtype} array of shape {list(shape)}")
+    return array

@@ -1,0 +1,120 @@
+"""Building a plan's pipelines."""
+
+import hashlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from vkplan.runtime import vk
+from vkplan.runtime.cache import Cache
+from vkplan.runtime.device import Device, Scope
+from vkplan.runtime.plan import Binding, Dispatch, Plan, Shader, Span
+
+PIPELINE_CACHE = Cache("pipelines", max_bytes=1 << 30, max_entries=256)
+
+_Slots: TypeAlias = tuple[int, ...]  # descriptor types
+_Key: TypeAlias = tuple[int, tuple[int, ...], _Slots]  # shader, specialisation constants, slots
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    handle: vk.Handle
+    layout: vk.Handle
+    set_layout: vk.Handle
+
+
+def descriptor_type(binding: Binding) -> int:
+    if isinstance(binding.resource, Span):
+        return int(vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER)
+    if isinstance(binding.resource, int):
+        return int(vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE if binding.written else vk.VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE)
+    return int(vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER)
+
+
+def build_pipelines(scope: Scope, plan: Plan) -> list[Pipeline]:
+    """Return the pipeline for each of the plan's dispatches, building each distinct one once."""
+    keys = [_key(dispatch) for dispatch in plan.dispatches]
+    distinct = list(dict.fromkeys(keys))
+    if not distinct:
+        return []
+    layouts = {slots: _layouts(scope, slots) for slots in {slots for _, _, slots in distinct}}
+    cache_key = _cache_key(scope.device, plan, distinct)
+    stored = PIPELINE_CACHE.read(cache_key)
+    with Scope(scope.device) as scratch:
+        initial = vk.ffi.from_buffer(stored) if stored else None
+        cache_info = vk.VkPipelineCacheCreateInfo(initialDataSize=len(stored or b""), pInitialData=initial)
+        cache = scratch.create("PipelineCache", cache_info)
+        modules = {index: _module(scratch, plan.shaders[index]) for index in {index for index, _, _ in distinct}}
+
+        def build(key: _Key) -> Pipeline:
+            index, constants, slots = key
+            layout, set_layout = layouts[slots]
+            handle = _compile(scope, cache, layout, modules[index], plan.shaders[index], constants)
+            return Pipeline(handle, layout, set_layout)
+
+        threads = ThreadPoolExecutor(os.cpu_count(), "vkplan-pipeline")
+        try:
+            pipelines = dict(zip(distinct, threads.map(build, distinct), strict=True))
+        finally:
+            threads.shutdown(cancel_futures=True)
+        if stored is None and (data := _cache_data(scope.device, cache)):
+            PIPELINE_CACHE.write(cache_key, data)
+    return [pipelines[key] for key in keys]
+
+
+def _key(dispatch: Dispatch) -> _Key:
+    return dispatch.shader, dispatch.constants, tuple(map(descriptor_type, dispatch.bindings))
+
+
+def _cache_key(device: Device, plan: Plan, keys: list[_Key]) -> str:
+    driver = (device.target, list(device.adapter.properties.pipelineCacheUUID))
+    digest = hashlib.sha256(repr((driver, keys, [shader.subgroup_size for shader in plan.shaders])).encode())
+    for shader in plan.shaders:
+        digest.update(shader.spirv)
+    return digest.hexdigest()
+
+
+def _cache_data(device: Device, cache: vk.Handle) -> bytes | None:
+    size = vk.ffi.new("size_t*")
+    vk.lib.vkGetPipelineCacheData(device.handle, cache, size, vk.ffi.NULL)
+    data = vk.ffi.new("char[]", size[0])
+    failed = vk.lib.vkGetPipelineCacheData(device.handle, cache, size, data)
+    return None if failed else bytes(vk.ffi.buffer(data, size[0]))
+
+
+def _layouts(scope: Scope, slots: _Slots) -> tuple[vk.Handle, vk.Handle]:
+    bindings = [[slot, kind, 1, vk.VK_SHADER_STAGE_COMPUTE_BIT] for slot, kind in enumerate(slots)]
+    set_layout = scope.create("DescriptorSetLayout", vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings))
+    return scope.create("PipelineLayout", vk.VkPipelineLayoutCreateInfo(pSetLayouts=[set_layout])), set_layout
+
+
+def _module(scope: Scope, shader: Shader) -> vk.Handle:
+    return scope.create("ShaderModule", vk.VkShaderModuleCreateInfo(codeSize=len(shader.spirv), pCode=shader.spirv))
+
+
+def _compile(
+    scope: Scope, cache: vk.Handle, layout: vk.Handle, module: vk.Handle, shader: Shader, constants: tuple[int, ...]
+) -> vk.Handle:
+    device, adapter = scope.device, scope.device.adapter
+    words = vk.ffi.new("uint32_t[]", [constant & 0xFFFFFFFF for constant in constants])
+    specialisation = vk.VkSpecializationInfo(
+        pMapEntries=[[n, 4 * n, 4] for n in range(len(constants))], dataSize=4 * len(constants), pData=words
+    )
+    pinned = shader.subgroup_size and adapter.max_pinned_subgroups
+    full = shader.subgroup_size and "computeFullSubgroups" in adapter.enabled
+    pin = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=shader.subgroup_size)
+    # In a variable of its own: nested by value, it would not keep what it points to alive.
+    stage = vk.VkPipelineShaderStageCreateInfo(
+        pNext=pin if pinned else None,
+        flags=vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT if full else 0,
+        stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
+        module=module,
+        pName="main",
+        pSpecializationInfo=specialisation if constants else None,
+    )
+    info = vk.VkComputePipelineCreateInfo(stage=stage, layout=layout)
+    handle = vk.ffi.new("VkPipeline*")
+    result = vk.lib.vkCreateComputePipelines(device.handle, cache, 1, vk.ffi.addressof(info), vk.ffi.NULL, handle)
+    device.check(result, "building a pipeline")
+    return scope.own(handle[0], vk.lib.vkDestroyPipeline)

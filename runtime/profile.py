@@ -1,0 +1,167 @@
+"""Timing a plan on the device and on the host."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from vkplan.runtime import vk
+from vkplan.runtime.commands import Batch, Commands
+from vkplan.runtime.device import Scope
+from vkplan.runtime.errors import DeviceError
+from vkplan.runtime.formulas import Sizes
+from vkplan.runtime.frame import Frame
+from vkplan.runtime.memory import Array
+from vkplan.runtime.signature import Signature
+from vkplan.runtime.stretch import Stretch
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Seconds, each the median over several runs."""
+
+    dispatches: tuple[float, ...]  # each of the plan's dispatches run alone, summed over loops; 0 if it did not run
+    device: float  # the plan's steps as they really run, without the transfer of inputs and outputs
+    copy_in: float
+    submit: float  # includes the waits for a condition or a size that the device computes
+    wait: float
+    copy_out: float
+
+    @property
+    def total(self) -> float:
+        """A run as the caller sees it."""
+        return self.copy_in + self.submit + self.wait + self.copy_out
+
+
+def measure(
+    frame: Frame, signature: Signature, dispatches: int, inputs: Mapping[str, Any], runs: int, warm_up: float
+) -> Profile:
+    def host_phases() -> list[float]:
+        marks = [perf_counter()]
+        tensors, sizes = signature.accept(inputs)
+        frame.copy_in(tensors)
+        marks.append(perf_counter())
+        frame.submit(sizes, (), None)
+        marks.append(perf_counter())
+        frame.batch.wait()
+        marks.append(perf_counter())
+        frame.copy_out()
+        marks.append(perf_counter())
+        return [end - start for start, end in pairwise(marks)]
+
+    def on_device(timer: _Timer) -> Array:
+        tensors, sizes = signature.accept(inputs)
+        frame.copy_in(tensors)
+        frame.batch.flush()
+        timer.seconds = np.zeros(dispatches + 1)
+        frame.program.run(sizes, timer.run)
+        frame.release()
+        return timer.seconds
+
+    with Scope(frame.batch.device) as scope:
+        try:
+            each, whole = _DispatchTimer(scope, dispatches), _StretchTimer(scope, frame.batch)
+            warm = perf_counter() + warm_up
+            host_phases()
+            while perf_counter() < warm:
+                host_phases()
+            host = np.median([host_phases() for _ in range(runs)], axis=0)
+            device = np.median([on_device(whole)[-1] for _ in range(runs)])
+            alone = np.median([on_device(each)[:-1] for _ in range(runs)], axis=0)
+        finally:
+            scope.device.drain()
+    return Profile(tuple(alone.tolist()), float(device), *host.tolist())
+
+
+class _Timer:
+    """Runs each stretch to its end, between timestamps."""
+
+    def __init__(self, scope: Scope, queries: int) -> None:
+        self._device = scope.device
+        if not self._device.adapter.timestamp_bits:
+            raise DeviceError(f"{self._device.target.name} has no timestamps, so it cannot be profiled")
+        info = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=queries)
+        self._queries = scope.create("QueryPool", info)
+        self._batch = Batch(scope)
+        self.seconds: Array = np.zeros(0)  # for each dispatch, and last for the whole
+
+    def run(self, stretch: Stretch, sizes: Sizes) -> None:
+        raise NotImplementedError
+
+    def _stamp(self, commands: Commands, query: int) -> None:
+        vk.lib.vkCmdWriteTimestamp(commands.handle, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, self._queries, query)
+
+    def _resetting(self, count: int) -> Commands:
+        commands = Commands(self._batch)
+        commands.begin()
+        vk.lib.vkCmdResetQueryPool(commands.handle, self._queries, 0, count)
+        return commands
+
+    def _intervals(self, count: int) -> Array:
+        """The seconds between the timestamps of each of the first `count` pairs."""
+        adapter, ticks = self._device.adapter, np.zeros((count, 2), np.uint64)
+        flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
+        result = vk.lib.vkGetQueryPoolResults(
+            self._device.handle, self._queries, 0, ticks.size, ticks.nbytes, vk.ffi.from_buffer(ticks), 8, flags
+        )
+        self._device.check(result, "reading timestamps")
+        elapsed = (ticks[:, 1] - ticks[:, 0]) & np.uint64((1 << adapter.timestamp_bits) - 1)
+        return np.asarray(elapsed * (adapter.properties.limits.timestampPeriod * 1e-9))
+
+
+class _StretchTimer(_Timer):
+    """Times the very recordings that a run uses."""
+
+    def __init__(self, scope: Scope, batch: Batch) -> None:
+        super().__init__(scope, 2)
+        self._frame_batch = batch
+        self._before, self._after = self._resetting(2), Commands(self._batch)
+        self._after.begin()
+        for query, commands in enumerate((self._before, self._after)):
+            self._stamp(commands, query)
+            commands.end()
+
+    def run(self, stretch: Stretch, sizes: Sizes) -> None:
+        self._frame_batch.add(self._before)
+        stretch.run(sizes)
+        self._frame_batch.add(self._after)
+        self._frame_batch.flush()
+        self.seconds[-1] += self._intervals(1)[0]
+
+
+class _DispatchTimer(_Timer):
+    """Times recordings of its own, in which no two dispatches overlap."""
+
+    def __init__(self, scope: Scope, dispatches: int) -> None:
+        super().__init__(scope, 2 * dispatches + 1)
+        self._reset = self._resetting(2 * dispatches + 1)
+        self._reset.end()
+        self._recordings: dict[tuple[Stretch, tuple[int, ...]], tuple[Commands, list[int]]] = {}
+
+    def run(self, stretch: Stretch, sizes: Sizes) -> None:
+        numbers = stretch.numbers(sizes)
+        if (stretch, numbers) not in self._recordings:
+            self._recordings[stretch, numbers] = self._record(stretch, numbers)
+        commands, timed = self._recordings[stretch, numbers]
+        for _ in range(numbers[-1]):
+            self._batch.add(self._reset)
+            self._batch.add(commands)
+            self._batch.flush()
+            if timed:
+                self.seconds[timed] += self._intervals(len(timed))
+
+    def _record(self, stretch: Stretch, numbers: tuple[int, ...]) -> tuple[Commands, list[int]]:
+        commands = Commands(self._batch)
+        stamped: list[int] = []
+
+        def stamp(dispatch: int) -> None:
+            self._stamp(commands, len(stamped))
+            if len(stamped) % 2 == 0:  # a timestamp waits for earlier work, and this holds later work back
+                commands.barrier()
+            stamped.append(dispatch)
+
+        stretch.record(commands, numbers, 1, stamp)
+        return commands, stamped[::2]

@@ -1,0 +1,159 @@
+"""Following a plan's control flow on the host, which waits only for what the device must decide."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from vkplan.runtime.commands import Batch
+from vkplan.runtime.errors import InputError
+from vkplan.runtime.formulas import Sizes, evaluate, symbols_in
+from vkplan.runtime.plan import Barrier, Bind, Branch, Check, Dispatch, Formula, Plan, Repeat, Span, Step, While, walk
+from vkplan.runtime.resources import Resources
+from vkplan.runtime.stretch import Straight, Stretch, estimate_seconds
+
+
+def hoist_checks(plan: Plan) -> tuple[tuple[Step, ...], list[Check]]:
+    """Split a plan's steps from the checks that the sizes of its inputs decide, which need not wait for any work."""
+    bound_later = {step.symbol for step in walk(plan.steps) if isinstance(step, Bind)}
+    hoisted: list[Check] = []
+
+    def known(condition: Span | Formula) -> bool:
+        return not isinstance(condition, Span) and not symbols_in(condition) & bound_later
+
+    def strip(steps: tuple[Step, ...], skipped: Formula) -> Iterator[Step]:
+        for step in steps:
+            match step:
+                case Check(condition, message) if known(condition):
+                    hoisted.append(Check(("or", skipped, condition), message))
+                case Repeat(count, body) if known(count):
+                    yield Repeat(count, tuple(strip(body, ("or", skipped, ("lt", count, 1)))))
+                case Branch(int() | str() | tuple() as condition, then, otherwise) if known(condition):
+                    then = tuple(strip(then, ("or", skipped, ("not", condition))))
+                    yield Branch(condition, then, tuple(strip(otherwise, ("or", skipped, condition))))
+                case _:
+                    yield step
+
+    return tuple(strip(plan.steps, 0)), hoisted
+
+
+@dataclass(frozen=True)
+class _Nested:
+    step: Repeat | Branch | While
+    body: list[_Node]
+    otherwise: list[_Node]
+
+
+_Node: TypeAlias = Stretch | _Nested | Bind | Check
+
+
+class Program:
+    """A plan's steps, with the straight stretches recorded."""
+
+    def __init__(self, resources: Resources, batch: Batch, steps: tuple[Step, ...]) -> None:
+        self._resources, self._batch = resources, batch
+        plan = resources.plan
+        self._symbols = {symbol.name: symbol for symbol in plan.symbols}
+        self._words = resources.parameters.mapped[: 4 * len(plan.symbols)].view(np.int32)
+        self._status = resources.word(plan.status) if plan.status else None
+        self._sizes: Sizes = {}
+        self._dispatches = 0
+        self._nodes = list(self._build(steps, repeated=False))
+
+    def run(self, sizes: Sizes, run_stretch: Callable[[Stretch, Sizes], None] = Stretch.run) -> Sizes:
+        """Gather the work in the batch, leaving the last of it unsubmitted, and return the sizes at the end."""
+        if self._status is not None:
+            self._status[0] = 0
+        if self._symbols and sizes is not self._sizes:
+            self._set(sizes)
+        return self._run(self._nodes, sizes, run_stretch)
+
+    def raise_fault(self) -> None:
+        """Raise what a shader reported in work that has ended, if anything."""
+        if self._status is not None and (number := int(self._status[0])):
+            faults = self._resources.plan.faults
+            raise InputError(faults[number - 1] if 0 < number <= len(faults) else f"a shader reported fault {number}")
+
+    def _build(self, steps: Iterable[Step], repeated: bool) -> Iterator[_Node]:
+        straight: list[Straight] = []
+        for step in steps:
+            if isinstance(step, Straight):
+                straight.append(step)
+                continue
+            yield from self._stretches(self._cut(straight), 1, repeated)
+            straight = []
+            match step:
+                case Repeat(count, body):
+                    parts = self._cut([inner for inner in body if isinstance(inner, Straight)])
+                    if len(parts) == 1 and all(isinstance(inner, Straight) for inner in body):
+                        yield from self._stretches(parts, count, repeated=True)
+                    else:
+                        yield _Nested(step, list(self._build(body, repeated=True)), [])
+                case Branch(_, then, otherwise):
+                    yield _Nested(step, list(self._build(then, repeated)), list(self._build(otherwise, repeated)))
+                case While(_, body):
+                    yield _Nested(step, list(self._build(body, repeated)), [])
+                case _:
+                    yield step
+        yield from self._stretches(self._cut(straight), 1, repeated)
+
+    def _cut(self, steps: list[Straight]) -> list[list[Straight]]:
+        """Cut steps into parts that each fit one submit."""
+        parts: list[list[Straight]] = []
+        total = 0.0
+        for step in steps:
+            seconds = estimate_seconds(step, self._batch.device.target.kind)
+            if not parts or not self._batch.fits(total + seconds):
+                if isinstance(step, Barrier):  # each part ends with one anyway
+                    continue
+                parts.append([])
+                total = 0.0
+            parts[-1].append(step)
+            total += seconds
+        return parts
+
+    def _stretches(self, parts: list[list[Straight]], count: Formula, repeated: bool) -> Iterator[Stretch]:
+        for part in parts:
+            yield Stretch(self._resources, self._batch, part, self._dispatches, count, repeated)
+            self._dispatches += sum(isinstance(step, Dispatch) for step in part)
+
+    def _run(self, nodes: list[_Node], sizes: Sizes, run_stretch: Callable[[Stretch, Sizes], None]) -> Sizes:
+        for node in nodes:
+            if isinstance(node, Stretch):
+                run_stretch(node, sizes)
+                continue
+            match node:
+                case _Nested(Repeat(count), body):
+                    for _ in range(evaluate(count, sizes)):
+                        sizes = self._run(body, sizes, run_stretch)
+                case _Nested(Branch(condition), then, otherwise):
+                    holds = self._read(condition) if isinstance(condition, Span) else evaluate(condition, sizes)
+                    sizes = self._run(then if holds else otherwise, sizes, run_stretch)
+                case _Nested(While(flag), body):
+                    while self._read(flag):
+                        sizes = self._run(body, sizes, run_stretch)
+                case Bind():
+                    sizes = {**sizes, node.symbol: self._bound_value(node)}
+                    self._set(sizes)
+                case Check(condition, message) if not evaluate(condition, sizes):
+                    raise InputError(message)
+        return sizes
+
+    def _read(self, span: Span) -> int:
+        self._batch.flush()
+        self.raise_fault()
+        return int(self._resources.word(span)[0])
+
+    def _bound_value(self, bind: Bind) -> int:
+        value, symbol = self._read(bind.source), self._symbols[bind.symbol]
+        if not symbol.allows(value):
+            raise InputError(f"{bind.message} (it is {value}, and the plan allows {symbol.range_text})")
+        return value
+
+    def _set(self, sizes: Sizes) -> None:
+        self._sizes = {}  # so that an interrupt cannot leave it disagreeing with the words
+        self._words[:] = [sizes[name] for name in self._symbols]
+        self._sizes = sizes

@@ -1,0 +1,144 @@
+"""What a plan's steps refer to, on the device."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from vkplan.runtime import vk
+from vkplan.runtime.commands import Commands
+from vkplan.runtime.device import Scope
+from vkplan.runtime.memory import Array, Buffer, Place, Texture
+from vkplan.runtime.pipelines import build_pipelines, descriptor_type
+from vkplan.runtime.plan import ALIGNMENT, Binding, Plan, Span
+from vkplan.runtime.upload import bytes_of, uploading
+
+DIRECT_OUTPUT_BYTES = 64 << 10  # shaders write an output block up to this size across the bus, which saves a copy
+DIRECT_INPUT_BYTES = 1 << 30  # the host writes an input block up to this size across the bus, if it is mappable
+GRID_BYTES = 12
+
+
+class Shared:
+    """What all of a session's runs use: pipelines, weights, and the arena, in which runs take turns."""
+
+    def __init__(self, scope: Scope, plan: Plan) -> None:
+        self.blocks = {
+            index: Buffer(scope, block.nbytes, "device")
+            for index, block in enumerate(plan.blocks)
+            if block.role in ("weights", "arena")
+        }
+        self.textures = [Texture(scope, image) for image in plan.images]
+        with uploading(scope.device) as uploader:
+            for index, buffer in self.blocks.items():
+                if plan.blocks[index].role == "weights":
+                    uploader.zero(buffer)
+            for constant in plan.constants:
+                if constant.span.block in self.blocks:
+                    uploader.write(self.blocks[constant.span.block], constant.span.offset, bytes_of(constant.data))
+            for texture, image in zip(self.textures, plan.images, strict=True):
+                uploader.initialise(texture, image)
+        self.pipelines = build_pipelines(scope, plan)
+        # The host has no more use for the weights. Slices are copied because each keeps a whole plan file alive.
+        constants = (replace(c, data=b"" if c.span.block in self.blocks else bytes(c.data)) for c in plan.constants)
+        self.plan = replace(plan, constants=tuple(constants), images=())
+
+
+class Resources:
+    """The shared resources, and those that each run in flight needs for itself."""
+
+    def __init__(self, scope: Scope, shared: Shared) -> None:
+        self.plan = plan = shared.plan
+        self.pipelines = shared.pipelines
+        self.textures = shared.textures
+        read = {
+            binding.resource.block
+            for dispatch in plan.dispatches
+            for binding in dispatch.bindings
+            if isinstance(binding.resource, Span) and not binding.written
+        }
+        self.blocks = [
+            shared.blocks.get(index) or Buffer(scope, block.nbytes, _place(block.role, block.nbytes, index in read))
+            for index, block in enumerate(plan.blocks)
+        ]
+        for block, buffer in zip(plan.blocks, self.blocks, strict=True):
+            if block.role == "control":
+                buffer.mapped[:] = 0
+        if constants := [constant for constant in plan.constants if constant.data]:
+            with uploading(scope.device) as uploader:
+                for constant in constants:
+                    uploader.write(self.blocks[constant.span.block], constant.span.offset, bytes_of(constant.data))
+        # The symbols come first, and then room for the grid of each dispatch.
+        self.grids_offset = (4 * len(plan.symbols) // ALIGNMENT + 1) * ALIGNMENT
+        self.parameters = Buffer(scope, self.grids_offset + GRID_BYTES * len(self.pipelines), "upload", "host")
+        self.descriptor_sets = self._describe(scope)
+
+    def word(self, span: Span) -> Array:
+        """The first int32 of a control span."""
+        return self.blocks[span.block].mapped[span.offset : span.offset + 4].view(np.int32)
+
+    def record_poison(self, commands: Commands) -> None:
+        """Fill with NaN all that a run should write before it reads."""
+        commands.begin()
+        for index, block in enumerate(self.plan.blocks):
+            if block.role not in ("arena", "output"):
+                continue
+            kept = sorted((c.span.offset, c.span.nbytes) for c in self.plan.constants if c.span.block == index)
+            start = 0
+            for offset, nbytes in [*kept, (block.nbytes // 4 * 4, 0)]:
+                if start < offset:
+                    commands.fill(self.blocks[index], start, offset - start, 0xFFFFFFFF)
+                start = max(start, offset + nbytes)
+        colour = vk.ffi.new("VkClearColorValue*", {"uint32": [0xFFFFFFFF] * 4})
+        for texture in self.textures:
+            if not texture.constant:
+                layout = vk.VK_IMAGE_LAYOUT_GENERAL
+                vk.vkCmdClearColorImage(commands.handle, texture.handle, layout, colour, 1, [texture.whole])
+        commands.end()
+
+    def _describe(self, scope: Scope) -> vk.Struct:
+        """Make a descriptor set for each dispatch."""
+        device, dispatches = scope.device, self.plan.dispatches
+        sets = vk.ffi.new("VkDescriptorSet[]", len(dispatches))
+        if not dispatches:
+            return sets
+        counts = Counter(descriptor_type(binding) for dispatch in dispatches for binding in dispatch.bindings)
+        pool = vk.VkDescriptorPoolCreateInfo(maxSets=len(dispatches), pPoolSizes=list(counts.items()))
+        info = vk.VkDescriptorSetAllocateInfo(
+            descriptorPool=scope.create("DescriptorPool", pool),
+            pSetLayouts=[pipeline.set_layout for pipeline in self.pipelines],
+        )
+        device.check(vk.lib.vkAllocateDescriptorSets(device.handle, vk.ffi.addressof(info), sets), "loading the plan")
+        writes = [
+            {
+                "sType": vk.VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
+                "dstSet": descriptor_set,
+                "dstBinding": slot,
+                "descriptorCount": 1,
+                "descriptorType": descriptor_type(binding),
+                **self._descriptor(binding),
+            }
+            for descriptor_set, dispatch in zip(sets, dispatches, strict=True)
+            for slot, binding in enumerate(dispatch.bindings)
+        ]
+        array = vk.ffi.new("VkWriteDescriptorSet[]", writes)
+        vk.lib.vkUpdateDescriptorSets(device.handle, len(writes), array, 0, vk.ffi.NULL)
+        return sets
+
+    def _descriptor(self, binding: Binding) -> dict[str, vk.Struct]:
+        resource = binding.resource
+        if isinstance(resource, int):
+            image = {"imageView": self.textures[resource].view, "imageLayout": vk.VK_IMAGE_LAYOUT_GENERAL}
+            return {"pImageInfo": vk.ffi.new("VkDescriptorImageInfo*", image)}
+        if isinstance(resource, Span):
+            extent = [self.blocks[resource.block].handle, resource.offset, resource.nbytes]
+        else:
+            extent = [self.parameters.handle, 0, self.grids_offset]
+        return {"pBufferInfo": vk.ffi.new("VkDescriptorBufferInfo*", extent)}
+
+
+def _place(role: str, nbytes: int, read_by_shaders: bool) -> Place:
+    if role == "input":
+        return "upload" if nbytes <= DIRECT_INPUT_BYTES else "device"
+    if role == "output":
+        return "host" if nbytes <= DIRECT_OUTPUT_BYTES and not read_by_shaders else "device"
+    return "host"

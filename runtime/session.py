@@ -1,0 +1,235 @@
+"""A plan, loaded on a device."""
+
+import math
+import threading
+import weakref
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from vkplan.runtime.device import Device, Scope, open_device
+from vkplan.runtime.errors import DeviceError, Error, InputError
+from vkplan.runtime.frame import Frame
+from vkplan.runtime.memory import Array
+from vkplan.runtime.plan import Plan
+from vkplan.runtime.profile import Profile, measure
+from vkplan.runtime.program import hoist_checks
+from vkplan.runtime.requirements import check_requirements
+from vkplan.runtime.resources import Shared
+from vkplan.runtime.signature import Signature, as_array, quoted
+from vkplan.runtime.tensors import DeviceTensor, Pool
+from vkplan.runtime.upload import uploading
+from vkplan.runtime.validate import validate
+
+MAX_IN_FLIGHT = 3  # one being filled, one running and one being read
+
+
+class Session:
+    """A plan that is ready to run. Threads may share it; their runs take turns.
+
+    `device` is an index into `devices()` or a part of a device's name. The default is VKPLAN_DEVICE, or the best.
+    """
+
+    def __init__(self, plan: Plan, device: int | str | None = None) -> None:
+        validate(plan)
+        self._steps, checks = hoist_checks(plan)
+        self._signature = Signature(plan, checks)
+        self._device = open_device(device)
+        check_requirements(plan, self._device.adapter)
+        self.inputs, self.outputs, self.target = plan.inputs, plan.outputs, self._device.target
+        self._lock = threading.RLock()
+        self._host_pool, self._device_pool = Pool(self._device, "host"), Pool(self._device, "device")
+        self._scope = Scope(self._device)
+        self._frames: list[Frame] = []
+        self._in_flight: deque[Run] = deque()
+        self._closed = ""  # why, once it is
+        pools = (self._host_pool, self._device_pool)
+        self._release = weakref.finalize(self, _release, self._device, self._scope, self._frames, pools)
+        self._release.atexit = False
+        try:
+            self._shared = Shared(self._scope, plan)
+            self._add_frame()
+        except BaseException:
+            self._release()
+            raise
+
+    def run(
+        self, inputs: Mapping[str, Any], *, on_device: Collection[str] = (), out: Mapping[str, Array] | None = None
+    ) -> dict[str, Any]:
+        """Run the plan and return its outputs by name, in the model's order. They belong to the caller.
+
+        Outputs named in `on_device` come back as DeviceTensors. Those named in `out` are written to its arrays.
+        """
+        with self._lock:
+            frame = self._start(inputs, on_device, out)
+            try:
+                frame.batch.wait()
+                return frame.copy_out()
+            except BaseException:
+                self._recover(frame)
+                raise
+
+    def submit(
+        self, inputs: Mapping[str, Any], *, on_device: Collection[str] = (), out: Mapping[str, Array] | None = None
+    ) -> "Run":
+        """Start a run, as `run` does, without waiting for its end. If too many are in flight, wait for the oldest."""
+        with self._lock:
+            run = Run(self, self._start(inputs, on_device, out))
+            self._in_flight.append(run)
+            return run
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
+        """Make an array that the device reads in place as an input, and writes in place when it is given in `out`."""
+        shape, dtype = np.broadcast_shapes(shape), np.dtype(dtype)
+        if dtype.hasobject:
+            raise InputError("an array that the device uses must hold numbers, not objects")
+        with self._lock:
+            self._check_open()
+            pool = Pool(self._device, "host")  # its own, so that it takes nothing from the allowance for outputs
+            lease = pool.lease(math.prod(shape) * dtype.itemsize)
+        lease.reusable = True
+        return lease.array(shape, dtype)
+
+    def to_device(self, value: Any) -> DeviceTensor:
+        """Copy an array to the device, keeping its type."""
+        array = as_array(value, "the value")
+        with self._lock:
+            self._check_open()
+            lease = self._device_pool.lease(array.nbytes)
+            with uploading(self._device) as uploader:
+                uploader.write(lease.buffer, 0, array.ravel().view(np.uint8))
+        return DeviceTensor(array.shape, array.dtype, array.nbytes, lease)
+
+    def profile(self, inputs: Mapping[str, Any], runs: int = 10, warm_up: float = 0.3) -> Profile:
+        """Time the plan: medians of `runs` runs, after running it for `warm_up` seconds to raise the device's clock."""
+        if runs < 1:
+            raise InputError(f"a profile needs at least one run, not {runs}")
+        with self._lock, self._idle_frame() as frame:
+            return measure(frame, self._signature, len(self._shared.pipelines), inputs, runs, warm_up)
+
+    def close(self) -> None:
+        """Let the runs in flight end, and free the plan's memory. Outputs and DeviceTensors stay valid."""
+        with self._lock:
+            self._close("the session is closed; load the plan again")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _start(self, inputs: Mapping[str, Any], on_device: Collection[str], out: Mapping[str, Array] | None) -> Frame:
+        if self._closed or self._device.lost:
+            self._check_open()
+        tensors, sizes = self._signature.accept(inputs)
+        if on_device or out:
+            on_device = self._check_outputs(on_device, out or {})
+        frame = self._free_frame() if self._in_flight else self._frames[0]
+        try:
+            frame.copy_in(tensors)
+            frame.submit(sizes, on_device, out)
+        except BaseException:
+            self._recover(frame)
+            raise
+        return frame
+
+    def _check_open(self) -> None:
+        if self._device.lost:
+            self._close(f"{self.target.name} was lost; load the plan again")
+            raise DeviceError(self._closed)
+        if self._closed:
+            raise Error(self._closed)
+
+    def _check_outputs(self, on_device: Collection[str], out: Mapping[str, Array]) -> set[str]:
+        kept = {on_device} if isinstance(on_device, str) else set(on_device)
+        names = self._signature.output_dtypes
+        if unknown := [name for name in (*kept, *out) if name not in names]:
+            raise InputError(f"unknown output {quoted(unknown)}; the plan's outputs are {quoted(names)}")
+        if both := kept.intersection(out):
+            raise InputError(f"output {quoted(sorted(both))} is in both on_device and out; choose one")
+        return kept
+
+    def _add_frame(self) -> Frame:
+        scope = Scope(self._device)
+        try:
+            frame = Frame(scope, self._shared, self._steps, self._signature, self._host_pool, self._device_pool)
+        except BaseException:
+            scope.close()
+            raise
+        self._frames.append(frame)
+        return frame
+
+    def _free_frame(self) -> Frame:
+        if len(self._in_flight) >= MAX_IN_FLIGHT:
+            self._in_flight[0]._finish()
+            self._check_open()
+        busy = [run._frame for run in self._in_flight]
+        return next((frame for frame in self._frames if frame not in busy), None) or self._add_frame()
+
+    @contextmanager
+    def _idle_frame(self) -> Iterator[Frame]:
+        self._finish_all()
+        self._check_open()
+        try:
+            yield self._frames[0]
+        except BaseException:
+            self._recover(self._frames[0])
+            raise
+
+    def _finish_all(self) -> None:
+        while self._in_flight:
+            self._in_flight[0]._finish()
+
+    def _recover(self, frame: Frame) -> None:
+        frame.abandon()
+        if self._device.lost:
+            self._close(f"{self.target.name} was lost; load the plan again")
+
+    def _close(self, why: str) -> None:
+        self._finish_all()
+        self._closed = self._closed or why
+        self._release()
+
+
+def _release(device: Device, scope: Scope, frames: list[Frame], pools: tuple[Pool, Pool]) -> None:
+    device.drain()
+    for frame in frames:
+        frame.release()
+        frame.scope.close()
+    frames.clear()
+    for pool in pools:
+        pool.close()
+    scope.close()
+
+
+class Run:
+    """A run that `Session.submit` started."""
+
+    def __init__(self, session: Session, frame: Frame) -> None:
+        self._session, self._frame = session, frame
+        self._outcome: dict[str, Any] | Error | None = None
+
+    def result(self) -> dict[str, Any]:
+        """Wait for the run, and return its outputs or raise its error."""
+        with self._session._lock:
+            outcome = self._finish() if self._outcome is None else self._outcome
+        if isinstance(outcome, Error):
+            raise outcome
+        return outcome
+
+    def _finish(self) -> dict[str, Any] | Error:
+        """An interrupt leaves the run in flight, so that it can be waited for again."""
+        session = self._session
+        try:
+            self._frame.batch.wait()
+            self._outcome = self._frame.copy_out()
+        except Error as error:
+            self._outcome = error
+        session._in_flight.remove(self)
+        if isinstance(self._outcome, Error):
+            session._recover(self._frame)
+        return self._outcome

@@ -1,0 +1,147 @@
+"""Fitting a caller's values to a plan's inputs, and finding the shapes of its outputs."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from vkplan.runtime.errors import InputError, PlanError
+from vkplan.runtime.formulas import Formulas, Sizes, evaluate, show
+from vkplan.runtime.memory import Array
+from vkplan.runtime.plan import Check, Formula, Plan, Port
+from vkplan.runtime.tensors import DeviceTensor
+
+Shape: TypeAlias = tuple[int, ...]
+Tensor: TypeAlias = Array | DeviceTensor
+
+_REMEMBERED_SHAPES = 256
+_NUMERIC = re.compile(r"bool|u?int\d+|b?float\d\w*")  # by name, since the kind of ml_dtypes' types says nothing
+
+
+def as_array(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> Array:
+    """Make a dense array of the type. Floats may round; nothing else may change."""
+    try:
+        foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+        array: Array = np.from_dlpack(value) if foreign else np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{what} cannot be read as an array in host memory: {error}") from error
+    dtype = array.dtype.newbyteorder("=") if dtype is None else dtype
+    if not _NUMERIC.fullmatch(array.dtype.name) and (array.dtype.kind, dtype.kind) != ("c", "c"):
+        raise InputError(f"{what} has type {array.dtype.name}; give real numbers")
+    if array.dtype.name == dtype.name:
+        return np.asarray(array, dtype, order="C")
+    with np.errstate(all="ignore"):
+        wide = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64)
+        cast = (array if array.dtype.kind in "biuf" else wide).astype(dtype, order="C")
+        if dtype.kind == "c" or ("float" in dtype.name and "float" in array.dtype.name):
+            changed = np.isfinite(wide) & ~np.isfinite(cast)
+        else:  # the first comparison misses the low bits of large integers, and the second a wrapped sign
+            changed = cast.astype(np.float64) != wide
+            if array.dtype.kind in "iu":
+                changed |= cast.astype(array.dtype) != array
+    if changed.any():
+        raise InputError(f"{what} must be {dtype.name}, which cannot hold its value {array[changed].flat[0]}")
+    return cast
+
+
+def _dtype(port: Port) -> np.dtype[Any]:
+    try:
+        dtype = np.dtype(port.dtype)
+    except TypeError as error:
+        raise PlanError(f"'{port.name}' has type {port.dtype}, which NumPy does not know; import ml_dtypes") from error
+    if dtype.itemsize != port.itemsize:
+        raise PlanError(f"the plan is damaged: '{port.name}' has type {port.dtype} and {port.itemsize}-byte items")
+    return dtype
+
+
+def _list(shape: Iterable[Formula]) -> str:
+    return f"[{', '.join(map(show, shape))}]"
+
+
+def quoted(names: Iterable[object]) -> str:
+    return ", ".join(map(repr, names)) or "none"
+
+
+class Signature:
+    def __init__(self, plan: Plan, checks: list[Check]) -> None:
+        self._inputs, self._outputs, self._checks = plan.inputs, plan.outputs, checks
+        self._symbols = {symbol.name: symbol for symbol in plan.symbols}
+        self.input_dtypes = {port.name: _dtype(port) for port in plan.inputs}
+        self.output_dtypes = {port.name: _dtype(port) for port in plan.outputs}
+        self._conditions = Formulas(check.condition for check in checks)
+        self._output_axes = Formulas(axis for port in plan.outputs for axis in port.shape)
+        self._known: dict[tuple[Shape, ...], Sizes] = {}
+        self._last_outputs: tuple[Sizes | None, list[tuple[Shape, int]]] = (None, [])
+
+    def accept(self, inputs: Mapping[str, Any]) -> tuple[list[Tensor], Sizes]:
+        """Return the inputs in the plan's order, dense and of its types, and the sizes that their shapes give."""
+        if (type(inputs) is not dict and not isinstance(inputs, Mapping)) or inputs.keys() != self.input_dtypes.keys():
+            raise self._wrong_names(inputs)
+        tensors = []
+        for name, dtype in self.input_dtypes.items():
+            value = inputs[name]
+            if type(value) is DeviceTensor:
+                if value.dtype != dtype:
+                    raise InputError(f"input '{name}' must be {dtype}, but is a DeviceTensor of {value.dtype}")
+            elif type(value) is not np.ndarray or value.dtype != dtype or not value.flags.c_contiguous:
+                value = as_array(value, f"input '{name}'", dtype)
+            tensors.append(value)
+        shapes = tuple([tensor.shape for tensor in tensors])
+        sizes = self._known.get(shapes)
+        if sizes is None:
+            if len(self._known) == _REMEMBERED_SHAPES:
+                self._known.clear()
+            sizes = self._known[shapes] = self._bind(shapes)
+        return tensors, sizes
+
+    def output_shapes(self, sizes: Sizes) -> list[tuple[Shape, int]]:
+        """The shape and the bytes of each output."""
+        if sizes is not self._last_outputs[0]:
+            axes = iter(self._output_axes(sizes))
+            shapes = [tuple(islice(axes, len(port.shape))) for port in self._outputs]
+            self._last_outputs = (sizes, [(s, _nbytes(port, s)) for port, s in zip(self._outputs, shapes, strict=True)])
+        return self._last_outputs[1]
+
+    def _wrong_names(self, inputs: object) -> InputError:
+        expected = f"the plan's inputs are {quoted(self.input_dtypes)}"
+        if not isinstance(inputs, Mapping):
+            return InputError(f"give the inputs as a dictionary by name, not as {type(inputs).__name__}; {expected}")
+        if unknown := [name for name in inputs if name not in self.input_dtypes]:
+            return InputError(f"unknown input {quoted(unknown)}; {expected}")
+        return InputError(f"missing input {quoted(n for n in self.input_dtypes if n not in inputs)}; {expected}")
+
+    def _bind(self, shapes: tuple[Shape, ...]) -> Sizes:
+        def refuse(port: Port, shape: Shape, why: str = "") -> InputError:
+            return InputError(
+                f"input '{port.name}' has shape {_list(shape)}, but the plan takes {_list(port.shape)}{why}"
+            )
+
+        sizes = {name: symbol.low for name, symbol in self._symbols.items()}
+        given_by: dict[str, str] = {}
+        for port, shape in zip(self._inputs, shapes, strict=True):
+            if len(shape) != len(port.shape):
+                raise refuse(port, shape)
+            for axis, size in zip(port.shape, shape, strict=True):
+                if isinstance(axis, str) and axis not in given_by:
+                    if not self._symbols[axis].allows(size):
+                        raise refuse(port, shape, f", where {axis} is {self._symbols[axis].range_text}")
+                    sizes[axis], given_by[axis] = size, port.name
+        for port, shape in zip(self._inputs, shapes, strict=True):
+            for axis, size in zip(port.shape, shape, strict=True):
+                if size != (expected := evaluate(axis, sizes)):
+                    source = f" as in '{given_by[axis]}'" if isinstance(axis, str) else ""
+                    raise refuse(port, shape, "" if axis == expected else f", where {show(axis)} is {expected}{source}")
+            _nbytes(port, shape)
+        for check, holds in zip(self._checks, self._conditions(sizes), strict=True):
+            if not holds:
+                raise InputError(check.message)
+        return sizes
+
+
+def _nbytes(port: Port, shape: Shape) -> int:
+    if not port.holds(shape):
+        raise InputError(f"with these inputs '{port.name}' has shape {_list(shape)}, which the plan cannot hold")
+    return math.prod(shape) * port.itemsize

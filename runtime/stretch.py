@@ -1,0 +1,163 @@
+"""Recording steps that the device can run without the host."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from vkplan.runtime import vk
+from vkplan.runtime.commands import Batch, Commands
+from vkplan.runtime.errors import DeviceError
+from vkplan.runtime.formulas import Formulas, Sizes, evaluate, symbols_in
+from vkplan.runtime.plan import Barrier, Copy, Dispatch, Fill, Formula
+from vkplan.runtime.resources import GRID_BYTES, Resources
+
+Straight: TypeAlias = Dispatch | Barrier | Copy | Fill
+Grid: TypeAlias = tuple[int, ...]
+
+DIRECT_RECORDINGS = 8  # how many sets of sizes each stretch remembers
+MAX_UNROLLED_STEPS = 16384
+# FLOP/s and bytes/s of a slow device of each kind. They decide only where long work is cut into submits.
+SLOW_RATES = {"discrete": (1e12, 5e10), "software": (5e10, 1e10)}
+SLOWEST_RATES = (5e10, 5e9)
+_SECONDS_PER_STEP = 1e-5
+
+
+def estimate_seconds(step: Straight, kind: str) -> float:
+    flops, nbytes = 0, 0
+    match step:
+        case Dispatch():
+            flops, nbytes = step.flops, step.nbytes
+        case Copy(destination=span) | Fill(span=span):
+            nbytes = span.nbytes
+    flop_rate, byte_rate = SLOW_RATES.get(kind, SLOWEST_RATES)
+    return _SECONDS_PER_STEP + max(flops / flop_rate, nbytes / byte_rate)
+
+
+class Stretch:
+    """Straight steps, run `count` times.
+
+    Sizes met for the first time are served by a recording whose dispatches are indirect. Those are slower, so sizes
+    that come again get a recording of their own, with direct dispatches and the repeats unrolled.
+    """
+
+    def __init__(
+        self, resources: Resources, batch: Batch, steps: list[Straight], first: int, count: Formula, repeated: bool
+    ) -> None:
+        """`first` numbers the first dispatch among the plan's; `repeated` says that a submit may hold this twice."""
+        self.steps = steps
+        self.first = first
+        self._resources, self._batch, self._repeated = resources, batch, repeated
+        self._seconds = sum(estimate_seconds(step, batch.device.target.kind) for step in steps)
+        self._has_transfers = any(isinstance(step, Copy | Fill) for step in steps)
+        # Each dispatch has a fixed grid, or the index of one among those that vary.
+        varying: dict[tuple[Formula, ...], int] = {}
+        self._grids: list[Grid | int] = []
+        for step in steps:
+            if isinstance(step, Dispatch):
+                axes = tuple(a if step.when == 1 else ("where", step.when, a, 0) for a in step.grid)
+                if any(map(symbols_in, axes)):
+                    self._grids.append(varying.setdefault(axes, len(varying)))
+                else:
+                    self._grids.append(tuple(evaluate(axis, {}) for axis in axes))
+        self.numbers = Formulas([*(axis for axes in varying for axis in axes), count])  # three a grid, then the count
+        self._offset = resources.grids_offset + GRID_BYTES * first
+        self._arguments = resources.parameters.mapped[self._offset :][: GRID_BYTES * len(varying)].view(np.uint32)
+        self._recent: dict[tuple[int, ...], Commands | None] = {}  # oldest first; None if met only once
+        self._spare: list[Commands] = []
+        self._indirect: Commands | None = None
+        if varying or symbols_in(count):
+            self._indirect = self.record(Commands(batch, repeated=repeated), None, 1)
+        else:
+            self._recent[self.numbers({})] = self._record_direct(self.numbers({}))
+
+    def run(self, sizes: Sizes) -> None:
+        numbers = self.numbers(sizes)
+        count = numbers[-1]
+        if count <= 0:
+            return
+        commands = self._recent[numbers] if self._indirect is None else self._direct(numbers)
+        if commands is not None and (count == 1 or self._unrolls(count)):
+            self._batch.add(commands, self._seconds * count)
+            return
+        commands = commands or self._indirect
+        assert commands is not None
+        for _ in range(count):
+            self._batch.add(commands, self._seconds)
+
+    def _direct(self, numbers: tuple[int, ...]) -> Commands | None:
+        """Return the recording for numbers that were met before. For new ones, prepare the indirect recording."""
+        recent = self._recent
+        if numbers in recent:
+            commands = recent[numbers] = recent.pop(numbers) or self._record_direct(numbers)
+            return commands
+        grids = [max(number, 0) for number in numbers[:-1]] if min(numbers) < 0 else numbers[:-1]
+        target = self._batch.device.target
+        if (largest := max(grids, default=0)) > target.max_workgroups:
+            raise DeviceError(
+                f"these sizes need {largest} workgroups along an axis, and {target.name} allows "
+                f"{target.max_workgroups}; compile the model for this device"
+            )
+        self._arguments[:] = grids
+        if len(recent) == DIRECT_RECORDINGS and (evicted := recent.pop(next(iter(recent)))):
+            self._spare.append(evicted)
+        recent[numbers] = None
+        return None
+
+    def _unrolls(self, count: int) -> bool:
+        return count * len(self.steps) <= MAX_UNROLLED_STEPS and self._batch.fits(self._seconds * count)
+
+    def _record_direct(self, numbers: tuple[int, ...]) -> Commands:
+        commands = self._spare.pop() if self._spare else Commands(self._batch, repeated=self._repeated)
+        return self.record(commands, numbers, numbers[-1] if self._unrolls(numbers[-1]) else 1)
+
+    def record(
+        self,
+        commands: Commands,
+        numbers: tuple[int, ...] | None,
+        times: int,
+        stamp: Callable[[int], None] | None = None,
+    ) -> Commands:
+        """Without numbers, varying grids are indirect. `stamp` is called with a dispatch's number on both its sides."""
+        blocks = self._resources.blocks
+        commands.begin()
+        for iteration in range(times):
+            grids = enumerate(self._grids, self.first)
+            busy = owed = iteration > 0  # a barrier is recorded only between commands that really run
+            for step in self.steps:
+                if isinstance(step, Barrier):
+                    owed = busy
+                    continue
+                if isinstance(step, Dispatch):
+                    number, grid = next(grids)
+                    if isinstance(grid, int) and numbers is not None:
+                        grid = numbers[3 * grid : 3 * grid + 3]
+                    if not isinstance(grid, int) and min(grid) <= 0:
+                        continue
+                if owed:
+                    commands.barrier(transfers=self._has_transfers)
+                busy, owed = True, False
+                if isinstance(step, Copy):
+                    source, to = step.source, step.destination
+                    nbytes = min(source.nbytes, to.nbytes)
+                    commands.copy(blocks[source.block], source.offset, blocks[to.block], to.offset, nbytes)
+                elif isinstance(step, Fill):
+                    commands.fill(blocks[step.span.block], step.span.offset, step.span.nbytes, step.word)
+                elif stamp:
+                    stamp(number)
+                    self._dispatch(commands.handle, number, grid)
+                    stamp(number)
+                else:
+                    self._dispatch(commands.handle, number, grid)
+        commands.end()
+        return commands
+
+    def _dispatch(self, handle: vk.Handle, number: int, grid: Grid | int) -> None:
+        lib, resources, compute = vk.lib, self._resources, vk.VK_PIPELINE_BIND_POINT_COMPUTE
+        pipeline, descriptor_set = resources.pipelines[number], resources.descriptor_sets + number
+        lib.vkCmdBindPipeline(handle, compute, pipeline.handle)
+        lib.vkCmdBindDescriptorSets(handle, compute, pipeline.layout, 0, 1, descriptor_set, 0, vk.ffi.NULL)
+        if isinstance(grid, int):
+            lib.vkCmdDispatchIndirect(handle, resources.parameters.handle, self._offset + GRID_BYTES * grid)
+        else:
+            lib.vkCmdDispatch(handle, *grid)

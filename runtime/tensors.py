@@ -1,0 +1,112 @@
+"""Tensors that callers hold in memory that the device can reach."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+
+from vkplan.runtime.commands import Batch, Commands, Transfer
+from vkplan.runtime.device import Device, Scope
+from vkplan.runtime.errors import InputError
+from vkplan.runtime.memory import Array, Buffer, Place
+
+MAX_IDLE_BYTES = 256 << 20
+_MAX_IDLE_PER_SIZE = 256
+
+
+class Lease:
+    """The use of a pooled buffer, for as long as anything refers to this."""
+
+    reusable = False  # the caller asked for it, and so knows that the device uses it in place
+
+    def __init__(self, pool: "Pool", buffer: Buffer) -> None:
+        self.buffer = buffer
+        self._pool = pool
+        pool.leased[id(self)] = buffer.nbytes
+
+    def __del__(self) -> None:
+        self._pool.leased.pop(id(self), None)
+        if not self._pool.closed:
+            self._pool.idle[self.buffer.nbytes].append(self.buffer)
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return self.buffer.mapped.__array_interface__
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """The start of a host buffer, as an array that keeps the lease alive."""
+        return np.ndarray(shape, dtype, np.asarray(self))
+
+
+class Pool:
+    """Reuses buffers: a fresh one costs a call to the kernel, and a fault for each page that the host touches."""
+
+    def __init__(self, device: Device, place: Place) -> None:
+        self._device, self._place = device, place
+        self.idle: dict[int, deque[Buffer]] = defaultdict(lambda: deque(maxlen=_MAX_IDLE_PER_SIZE))
+        self.leased: dict[int, int] = {}  # the bytes of each lease
+        self.closed = False
+
+    def lease(self, nbytes: int) -> Lease:
+        step = 1 << max(12, nbytes.bit_length() - 3)  # four sizes an octave, so that a growing tensor finds a fit
+        size = max(1, -(-nbytes // step)) * step
+        if idle := self.idle[size]:
+            return Lease(self, idle.pop())
+        if sum(size * len(buffers) for size, buffers in list(self.idle.items())) > MAX_IDLE_BYTES:
+            self.idle.clear()
+        scope = Scope(self._device)
+        try:
+            return Lease(self, Buffer(scope, size, self._place))
+        except BaseException:
+            scope.close()
+            raise
+
+    def close(self) -> None:
+        """Free the idle buffers now, and each of the others when its lease ends."""
+        self.closed = True
+        self.idle.clear()
+
+
+def locate(array: Array, device: Device) -> tuple[Lease, int] | None:
+    """The lease and offset of a dense array in memory that `Session.empty` gave out on this device."""
+    base: object = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    if isinstance(base, Lease) and base.reusable and base.buffer.scope.device is device and array.flags.c_contiguous:
+        return base, array.ctypes.data - base.buffer.mapped.ctypes.data
+    return None
+
+
+def transfer_now(device: Device, transfer: Transfer) -> None:
+    with Scope(device) as scope:
+        batch = Batch(scope)
+        batch.add(Commands(batch).record_transfers([transfer]))
+        try:
+            batch.flush()
+        except BaseException:
+            batch.abandon()
+            raise
+
+
+@dataclass(frozen=True, eq=False)
+class DeviceTensor:
+    """An immutable tensor in device memory. Any session on the same device takes it as an input."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    nbytes: int = field(repr=False)
+    _lease: Lease = field(repr=False)
+
+    def numpy(self) -> Array:
+        """Copy the tensor to the host."""
+        if not self.nbytes:
+            return np.empty(self.shape, self.dtype)
+        source = self._lease.buffer
+        with Scope(source.scope.device) as scope:
+            staging = Buffer(scope, self.nbytes, "host")
+            transfer_now(scope.device, (source, 0, staging, 0, self.nbytes))
+            return np.ndarray(self.shape, self.dtype, staging.mapped).copy()
+
+    def __reduce__(self) -> NoReturn:
+        raise InputError("a DeviceTensor cannot be pickled or copied; call its numpy() first")

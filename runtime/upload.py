@@ -1,0 +1,106 @@
+"""Putting a plan's constants on the device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from vkplan.runtime import vk
+from vkplan.runtime.commands import Batch, Commands
+from vkplan.runtime.device import Device, Scope
+from vkplan.runtime.memory import Array, Buffer, Texture, copy_flat
+from vkplan.runtime.plan import ALIGNMENT, Image
+
+STAGING_BYTES = 16 << 20  # holds a row of the widest image
+
+
+def bytes_of(data: bytes | memoryview) -> Array:
+    return np.frombuffer(data, np.uint8)
+
+
+@contextmanager
+def uploading(device: Device) -> Iterator["Uploader"]:
+    """Everything given to the uploader is on the device when the block ends."""
+    with Scope(device) as scope:
+        uploader = Uploader(scope)
+        try:
+            yield uploader
+            uploader.flush()
+        except BaseException:
+            device.drain()
+            raise
+
+
+class Uploader:
+    """Streams data of any size through one small staging buffer."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._batch = Batch(scope)
+        self._commands = Commands(self._batch)
+        self._recording = False
+        self._staging: Buffer | None = None
+        self._used = 0
+
+    def zero(self, buffer: Buffer) -> None:
+        self._record().fill(buffer, 0, buffer.nbytes // 4 * 4, 0)
+        self._record().barrier()
+
+    def write(self, buffer: Buffer, offset: int, data: Array) -> None:
+        for start in range(0, data.size, STAGING_BYTES):
+            part = data[start : start + STAGING_BYTES]
+            staging, staged_at = self._stage(part)
+            self._record().copy(staging, staged_at, buffer, offset + start, part.size)
+
+    def initialise(self, texture: Texture, image: Image) -> None:
+        """Give an image the layout that it keeps, and its data if it has any."""
+        transition = vk.VkImageMemoryBarrier(
+            dstAccessMask=vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT,
+            newLayout=vk.VK_IMAGE_LAYOUT_GENERAL,
+            srcQueueFamilyIndex=vk.VK_QUEUE_FAMILY_IGNORED,
+            dstQueueFamilyIndex=vk.VK_QUEUE_FAMILY_IGNORED,
+            image=texture.handle,
+            subresourceRange=texture.whole,
+        )
+        stages = (vk.VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT, vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT)
+        vk.vkCmdPipelineBarrier(self._record().handle, *stages, 0, 0, None, 0, None, 1, [transition])
+        if image.data is None:
+            return
+        rows = bytes_of(image.data).reshape(image.height, -1)
+        step = STAGING_BYTES // rows.shape[1]
+        for top in range(0, image.height, step):
+            part = rows[top : top + step]
+            staging, staged_at = self._stage(part.ravel())
+            region = vk.VkBufferImageCopy(
+                bufferOffset=staged_at,
+                imageSubresource=[vk.VK_IMAGE_ASPECT_COLOR_BIT, 0, 0, 1],
+                imageOffset=[0, top, 0],
+                imageExtent=[image.width, len(part), 1],
+            )
+            layout = vk.VK_IMAGE_LAYOUT_GENERAL
+            vk.vkCmdCopyBufferToImage(self._record().handle, staging.handle, texture.handle, layout, 1, [region])
+
+    def flush(self) -> None:
+        if self._recording:
+            self._commands.end()
+            self._batch.add(self._commands)
+            self._batch.flush()
+        self._recording, self._used = False, 0
+
+    def _record(self) -> Commands:
+        if not self._recording:
+            self._commands.begin()
+            self._recording = True
+        return self._commands
+
+    def _stage(self, data: Array) -> tuple[Buffer, int]:
+        if self._staging is None or self._used + data.size > self._staging.nbytes:
+            self.flush()
+            # Pinning memory is slow, so the buffer grows only as far as the data shows a need.
+            wanted = min(STAGING_BYTES, 8 * max(data.size, self._staging.nbytes if self._staging else 8192))
+            if self._staging is None or self._staging.nbytes < wanted:
+                self._staging = Buffer(self._scope, wanted, "host")
+        start = self._used
+        copy_flat(self._staging.mapped[start : start + data.size], data)
+        self._used += -(-data.size // ALIGNMENT) * ALIGNMENT
+        return self._staging, start

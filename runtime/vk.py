@@ -1,0 +1,21 @@
+"""The `vulkan` package, imported at first use: importing it fails where no loader is installed."""
+
+from typing import Any, TypeAlias
+
+from vkplan.runtime.errors import DeviceError
+
+Handle: TypeAlias = Any  # cffi's objects have no static types
+Struct: TypeAlias = Any
+
+INSTALL_A_DRIVER = "install your GPU's Vulkan driver or, on Debian and Ubuntu, libvulkan1 and mesa-vulkan-drivers"
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    try:
+        import vulkan
+    except OSError as error:
+        raise DeviceError(f"no Vulkan loader was found; {INSTALL_A_DRIVER}") from error
+    value = globals()[name] = getattr(vulkan, name)
+    return value
