@@ -1,0 +1,423 @@
+// The scalar operations that GLSL lacks, leaves undefined in places, or computes too loosely. A kernel gets only
+// the paragraphs that it calls, so each holds one function and no blank line.
+
+float vk_nan() { return uintBitsToFloat(0x7fc00000u); }
+
+float vk_infinity() { return uintBitsToFloat(0x7f800000u); }
+
+// A driver may turn a comparison and a choice into a max that drops NaN, but it has to honour isnan, which costs
+// nothing on a constant.
+float vk_max(float a, float b) { return mix(mix(max(a, b), a, isnan(a)), b, isnan(b)); }
+
+float vk_min(float a, float b) { return mix(mix(min(a, b), a, isnan(a)), b, isnan(b)); }
+
+float vk_copy_sign(float magnitude, float source) {
+    return uintBitsToFloat(floatBitsToUint(magnitude) & 0x7fffffffu | floatBitsToUint(source) & 0x80000000u);
+}
+
+// Two parts of 12 bits, whose products are exact whether or not the device fuses a multiply with an add.
+vec2 vk_split(float x) {
+    float high = uintBitsToFloat(floatBitsToUint(x) & 0xfffff000u);
+    precise float low = x - high;
+    return vec2(high, low);
+}
+
+// Corrected by its remainder, a quotient rounds the wrong way only within about 2^-20 ULP of a midpoint.
+float vk_exact_div(float a, float b) {
+    precise float rough = a / b;
+    vec2 q = vk_split(rough), d = vk_split(b);
+    precise float corrected = rough + (a - q.x * d.x - q.x * d.y - q.y * d.x - q.y * d.y) / b;
+    return isnan(corrected) || isinf(corrected) || rough == 0.0 ? rough : corrected;
+}
+
+// Long division, in which every step is exact.
+float vk_fmod(float a, float b) {
+    if (isnan(a) || isnan(b) || isinf(a) || b == 0.0) return vk_nan();
+    precise float rest = abs(a), part = abs(b);
+    int shifts = 0;
+    for (; shifts < 277 && part * 2.0 <= rest; shifts++) part *= 2.0;
+    for (; shifts >= 0; shifts--, part *= 0.5) if (rest >= part) rest -= part;
+    return vk_copy_sign(rest, a);
+}
+
+float vk_floor_mod(float a, float b) {
+    float rest = vk_fmod(a, b);
+    return vk_copy_sign(rest != 0.0 && (rest < 0.0) != (b < 0.0) ? rest + b : rest, b);
+}
+
+float vk_sigmoid(float x) { return 1.0 / (1.0 + exp(-x)); }
+
+// Here and below, the polynomials are minimax fits, and NaN fails the comparison and so passes through them.
+float vk_tanh(float x) {
+    float u = x * x;
+    float near = x + x * u * (-0.33332947 + u * (0.13320723 + u * (-0.0526717 + u * 0.016437361)));
+    float far = 1.0 - 2.0 / (exp2(2.88539008 * abs(x)) + 1.0);
+    return mix(near, vk_copy_sign(far, x), abs(x) > 0.55);
+}
+
+float vk_erf(float x) {
+    float u = x * x, t = min(abs(x), 4.0);
+    float near = x * (1.128379 + u * (-0.37610734 + u * (0.112456225 + u * -0.024389116)));
+    float log_erfc = -0.15070951 + t * (0.03218716 + t * (-0.004341872 + t * 0.0002685987));
+    log_erfc = -3.692134e-5 + t * (-1.6278226 + t * (-0.9179611 + t * log_erfc));
+    return mix(near, vk_copy_sign(1.0 - exp2(log_erfc), x), abs(x) > 0.5);
+}
+
+float vk_expm1(float x) {
+    float tail = 0.041665316 + x * (0.008333072 + x * (0.0013997458 + x * 0.0001999319));
+    return mix(x + x * x * (0.50000006 + x * (0.16666669 + x * tail)), exp(x) - 1.0, abs(x) > 0.5);
+}
+
+// For |s| up to 1/3.
+float vk_small_atanh(float s) {
+    float u = s * s;
+    return s + s * u * (0.33333206 + u * (0.20010851 + u * (0.1399954 + u * 0.14012392)));
+}
+
+// Between 0.5 and 2, the built-in promises only an absolute error.
+float vk_log(float x) {
+    float far = x > 0.0 ? (isinf(x) ? x : log(x)) : (x == 0.0 ? -vk_infinity() : vk_nan());
+    precise float excess = x - 1.0;
+    return mix(far, 2.0 * vk_small_atanh(excess / (x + 1.0)), x >= 0.5 && x <= 2.0);
+}
+
+float vk_log1p(float x) {
+    return mix(vk_log(1.0 + x), 2.0 * vk_small_atanh(x / (2.0 + x)), x >= -0.5 && x <= 1.0);
+}
+
+// For a positive, finite x. The large part of y * log2(x) is exact, so the error does not grow with the result.
+float vk_positive_pow(float x, float y) {
+    int exponent;
+    float mantissa = frexp(x, exponent);
+    if (mantissa < 0.70710678) { mantissa *= 2.0; exponent--; }
+    float fraction = 2.88539008 * vk_small_atanh((mantissa - 1.0) / (mantissa + 1.0));
+    float rough = y * (float(exponent) + fraction);
+    if (abs(rough) > 160.0) return rough > 0.0 ? vk_infinity() : 0.0;
+    vec2 parts = vk_split(y) * float(exponent);
+    float whole = roundEven(rough);
+    precise float rest = parts.x - whole + parts.y + y * fraction;
+    int shift = int(whole);
+    precise float power = ldexp(exp2(rest), shift / 2) * ldexp(1.0, shift - shift / 2);
+    return power;
+}
+
+// Small whole exponents multiply, so that a result that can be exact is.
+float vk_pow(float x, float y) {
+    bool whole = y == floor(y);
+    if (whole && y >= 0.0 && y < 32.0) {
+        float power = 1.0;
+        for (int bits = int(y); bits != 0; bits >>= 1, x *= x) if ((bits & 1) != 0) power *= x;
+        return power;
+    }
+    if (x == 1.0 || x == -1.0 && isinf(y)) return 1.0;
+    if (isnan(x) || isnan(y) || x < 0.0 && !whole && !isinf(x)) return vk_nan();
+    bool extreme = x == 0.0 || isinf(x) || isinf(y);
+    float power = extreme ? ((abs(x) > 1.0) == (y > 0.0) ? vk_infinity() : 0.0) : vk_positive_pow(abs(x), y);
+    return whole && y * 0.5 != floor(y * 0.5) ? vk_copy_sign(power, x) : power;
+}
+
+uint vk_mul_high(uint a, uint b) {
+    uint high, low;
+    umulExtended(a, b, high, low);
+    return high;
+}
+
+// A large, positive x less a whole number of quarter turns: its mantissa times the 96 bits of 2/pi that matter.
+float vk_reduce_large_angle(float x, out int quarters) {
+    const uint two_over_pi[] = uint[](
+        0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u, 0xf534ddc0u, 0xdb629599u, 0x3c439041u, 0xfe5163abu);
+    uint mantissa = floatBitsToUint(x) & 0x7fffffu | 0x800000u, start = (floatBitsToUint(x) >> 23) - 120u;
+    uint window[3], word = start >> 5, shift = start & 31u, carry;
+    for (uint i = 0u; i < 3u; i++) {
+        window[i] = two_over_pi[word + i] << shift | two_over_pi[word + i + 1u] >> 1 >> 31u - shift;
+    }
+    uint low = uaddCarry(mantissa * window[1], vk_mul_high(mantissa, window[2]), carry);
+    uint high = mantissa * window[0] + vk_mul_high(mantissa, window[1]) + carry + (low >> 31);
+    quarters = int(high + 0x20000000u >> 30);
+    return (float(int(high) - (quarters << 30)) + float(int(low)) * 2.32830644e-10) * 1.46291808e-9;
+}
+
+// The built-ins promise only 11 bits, of absolute error, and only within one turn.
+vec2 vk_sin_cos(float x) {
+    float k = roundEven(abs(x) * 0.636619772);
+    precise float r = abs(x) - k * 1.57080078125 + k * 4.4535845518e-6 + k * 8.7061380327e-10 - k * 6.22337217e-14;
+    int quarters = int(k);
+    if (abs(x) > 6000.0) r = isinf(x) ? vk_nan() : vk_reduce_large_angle(abs(x), quarters);
+    float u = r * r;
+    float s = r + r * u * (-0.16666654 + u * (0.00833209 + u * -0.00019505214));
+    float c = 1.0 + u * (-0.5 + u * (0.04166662 + u * (-0.0013886602 + u * 2.4375124e-5)));
+    vec2 turned = ((quarters & 1) != 0 ? vec2(c, -s) : vec2(s, c)) * ((quarters & 2) != 0 ? -1.0 : 1.0);
+    return vec2(x < 0.0 ? -turned.x : turned.x, turned.y);
+}
+
+float vk_sin(float x) { return vk_sin_cos(x).x; }
+
+float vk_cos(float x) { return vk_sin_cos(x).y; }
+
+float vk_tan(float x) {
+    vec2 both = vk_sin_cos(x);
+    return both.x / both.y;
+}
+
+float vk_atan(float x) {
+    float t = abs(x) > 1.0 ? 1.0 / abs(x) : abs(x), u = t * t;
+    float tail = -0.07552198 + u * (0.04321165 + u * (-0.016367784 + u * 0.002920652));
+    float angle = t + t * u * (-0.33333153 + u * (0.19993773 + u * (-0.14211054 + u * (0.10665998 + u * tail))));
+    return vk_copy_sign(abs(x) > 1.0 ? 1.57079633 - angle : angle, x);
+}
+
+float vk_asin(float x) {
+    precise float cosine_squared = (1.0 - x) * (1.0 + x);
+    return abs(x) > 1.0 ? vk_nan() : 2.0 * vk_atan(x / (1.0 + sqrt(cosine_squared)));
+}
+
+float vk_acos(float x) {
+    return abs(x) > 1.0 ? vk_nan() : x == -1.0 ? 3.14159265 : 2.0 * vk_atan(sqrt((1.0 - x) / (1.0 + x)));
+}
+
+// Squaring the root of the exponential overflows no sooner than the result does.
+float vk_cosh(float x) {
+    float root = exp(0.5 * abs(x));
+    precise float larger = 0.5 * root * root;
+    return larger + 0.25 / larger;
+}
+
+float vk_sinh(float x) { return vk_tanh(x) * vk_cosh(x); }
+
+float vk_asinh(float x) {
+    float t = abs(x);
+    return vk_copy_sign(t > 4096.0 ? vk_log(t) + 0.693147181 : vk_log1p(t + t * t / (1.0 + sqrt(1.0 + t * t))), x);
+}
+
+float vk_acosh(float x) {
+    precise float excess = x - 1.0, sinh_squared = excess * (x + 1.0);
+    return x < 1.0 ? vk_nan() : x > 4096.0 ? vk_log(x) + 0.693147181 : vk_log1p(excess + sqrt(sinh_squared));
+}
+
+float vk_atanh(float x) { return 0.5 * (vk_log1p(x) - vk_log1p(-x)); }
+
+uint vk_div(uint a, uint b) { return b == 0u ? b : a / b; }
+
+uint vk_fmod(uint a, uint b) { return b == 0u ? b : a % b; }
+
+uint vk_floor_mod(uint a, uint b) { return vk_fmod(a, b); }
+
+uint vk_pow(uint x, uint y) {
+    uint power = 1u;
+    for (; y != 0u; y >>= 1, x *= x) if ((y & 1u) != 0u) power *= x;
+    return power;
+}
+
+// Dividing the least integer by -1 overflows, and % is undefined for a negative operand.
+int vk_div(int a, int b) { return b == 0 || b == -1 ? a * b : a / b; }
+
+int vk_fmod(int a, int b) { return b == 0 ? b : a - vk_div(a, b) * b; }
+
+int vk_floor_mod(int a, int b) {
+    int rest = vk_fmod(a, b);
+    return rest != 0 && (rest ^ b) < 0 ? rest + b : rest;
+}
+
+int vk_pow(int x, int y) {
+    int power = y < 0 && abs(x) != 1 ? 0 : 1;
+    for (y = y < 0 ? y & 1 : y; y != 0; y >>= 1, x *= x) if ((y & 1) != 0) power *= x;
+    return power;
+}
+
+uint64_t vk_div(uint64_t a, uint64_t b) { return b == 0u ? b : a / b; }
+
+uint64_t vk_fmod(uint64_t a, uint64_t b) { return b == 0u ? b : a % b; }
+
+uint64_t vk_floor_mod(uint64_t a, uint64_t b) { return vk_fmod(a, b); }
+
+uint64_t vk_pow(uint64_t x, uint64_t y) {
+    uint64_t power = 1u;
+    for (; y != 0u; y >>= 1, x *= x) if ((y & 1u) != 0u) power *= x;
+    return power;
+}
+
+int64_t vk_div(int64_t a, int64_t b) { return b == 0 || b == -1 ? a * b : a / b; }
+
+int64_t vk_fmod(int64_t a, int64_t b) { return b == 0 ? b : a - vk_div(a, b) * b; }
+
+int64_t vk_floor_mod(int64_t a, int64_t b) {
+    int64_t rest = vk_fmod(a, b);
+    return rest != 0 && (rest ^ b) < 0 ? rest + b : rest;
+}
+
+int64_t vk_pow(int64_t x, int64_t y) {
+    int64_t power = y < 0 && abs(x) != 1 ? 0 : 1;
+    for (y = y < 0 ? y & 1 : y; y != 0; y >>= 1, x *= x) if ((y & 1) != 0) power *= x;
+    return power;
+}
+
+// GLSL has no transcendental functions of 64 bits. These sum Taylor series: short to write, and seldom run.
+
+double vk_max(double a, double b) { return mix(mix(max(a, b), a, isnan(a)), b, isnan(b)); }
+
+double vk_min(double a, double b) { return mix(mix(min(a, b), a, isnan(a)), b, isnan(b)); }
+
+double vk_copy_sign(double magnitude, double source) {
+    uvec2 words = unpackDouble2x32(magnitude);
+    return packDouble2x32(uvec2(words.x, words.y & 0x7fffffffu | unpackDouble2x32(source).y & 0x80000000u));
+}
+
+// In two steps, as one power of two cannot span the range.
+double vk_scale(double x, int shift) {
+    uvec2 high = uvec2(ivec2(shift / 2, shift - shift / 2) + 1023) << 20;
+    precise double scaled = x * packDouble2x32(uvec2(0u, high.x)) * packDouble2x32(uvec2(0u, high.y));
+    return scaled;
+}
+
+double vk_fmod(double a, double b) {
+    if (isnan(a) || isnan(b) || isinf(a) || b == 0.0) return vk_nan();
+    precise double rest = abs(a), part = abs(b);
+    int shifts = 0;
+    for (; shifts < 2098 && part * 2.0 <= rest; shifts++) part *= 2.0;
+    for (; shifts >= 0; shifts--, part *= 0.5) if (rest >= part) rest -= part;
+    return vk_copy_sign(rest, a);
+}
+
+double vk_floor_mod(double a, double b) {
+    double rest = vk_fmod(a, b);
+    return vk_copy_sign(rest != 0.0 && (rest < 0.0) != (b < 0.0) ? rest + b : rest, b);
+}
+
+// For |x| up to 1/2.
+double vk_small_expm1(double x) {
+    double sum = 0.0;
+    for (int n = 15; n > 0; n--) sum = (1.0 + sum) * (x * (1.0 / double(n)));
+    return sum;
+}
+
+double vk_exp(double x) {
+    if (abs(x) > 750.0) return x > 0.0 ? vk_infinity() : 0.0;
+    double k = roundEven(x * 1.4426950408889634lf);
+    precise double rest = x - k * 0.6931471803691238lf - k * 1.9082149292705877e-10lf;
+    return vk_scale(1.0 + vk_small_expm1(rest), int(k));
+}
+
+double vk_expm1(double x) { return abs(x) > 0.5 ? vk_exp(x) - 1.0 : vk_small_expm1(x); }
+
+double vk_sigmoid(double x) { return 1.0 / (1.0 + vk_exp(-x)); }
+
+double vk_tanh(double x) {
+    double fall = vk_expm1(-2.0 * abs(x));
+    return vk_copy_sign(fall / (2.0 + fall), x);
+}
+
+double vk_erf(double x) {
+    if (abs(x) > 6.0) return sign(x);
+    double sum = 1.0;
+    for (int n = 221; n > 1; n -= 2) sum = 1.0 + sum * 2.0 * x * x / double(n);
+    return 1.1283791670955126lf * x * sum * vk_exp(-x * x);
+}
+
+// For |x| up to 1/3: atanh(x) if `square` is x * x, and atan(x) if it is the negative.
+double vk_arc_series(double x, double square) {
+    double sum = 0.0;
+    for (int n = 33; n > 0; n -= 2) sum = sum * square + 1.0 / double(n);
+    return x * sum;
+}
+
+double vk_log(double x) {
+    if (isnan(x) || x <= 0.0 || isinf(x)) return x == 0.0 ? -vk_infinity() : x < 0.0 ? vk_nan() : x;
+    int exponent = int(unpackDouble2x32(x * (x < 1.0 ? 1.8446744073709552e19lf : 1.0)).y + 0x95f62u >> 20);
+    exponent -= x < 1.0 ? 1087 : 1023;
+    double mantissa = vk_scale(x, -exponent), s = (mantissa - 1.0) / (mantissa + 1.0);
+    return double(exponent) * 0.6931471805599453lf + 2.0 * vk_arc_series(s, s * s);
+}
+
+double vk_log1p(double x) {
+    double s = x / (2.0 + x);
+    return x >= -0.5 && x <= 1.0 ? 2.0 * vk_arc_series(s, s * s) : vk_log(1.0 + x);
+}
+
+double vk_pow(double x, double y) {
+    bool whole = y == floor(y);
+    if (whole && y >= 0.0 && y < 64.0) {
+        double power = 1.0;
+        for (int bits = int(y); bits != 0; bits >>= 1, x *= x) if ((bits & 1) != 0) power *= x;
+        return power;
+    }
+    if (x == 1.0 || x == -1.0 && isinf(y)) return 1.0;
+    if (x < 0.0 && !whole && !isinf(x)) return vk_nan();
+    double power = vk_exp(y * vk_log(abs(x)));
+    return whole && y * 0.5 != floor(y * 0.5) ? vk_copy_sign(power, x) : power;
+}
+
+// Each half of x times each 24-bit digit of 2/pi is exact, and so can shed its whole turns.
+double vk_reduce_large_angle(double x, out int quarters) {
+    const int two_over_pi[] = int[](
+        0xa2f983, 0x6e4e44, 0x1529fc, 0x2757d1, 0xf534dd, 0xc0db62, 0x95993c, 0x439041, 0xfe5163, 0xabdebb,
+        0xc561b7, 0x246e3a, 0x424dd2, 0xe00649, 0x2eea09, 0xd1921c, 0xfe1deb, 0x1cb129, 0xa73ee8, 0x8235f5,
+        0x2ebb44, 0x84e99c, 0x7026b4, 0x5f7e41, 0x3991d6, 0x398353, 0x39f49c, 0x845f8b, 0xbdf928, 0x3b1ff8,
+        0x97ffde, 0x05980f, 0xef2f11, 0x8b5a0a, 0x6d1f6d, 0x367ecf, 0x27cb09, 0xb74f46, 0x3f669e, 0x5fea2d,
+        0x7527ba, 0xc7ebe5, 0xf17b3d, 0x0739f7, 0x8a5292, 0xea6bfb);
+    double high = packDouble2x32(unpackDouble2x32(x) & uvec2(0xf8000000u, 0xffffffffu));
+    precise dvec2 halves = dvec2(high, x - high);
+    precise double total = 0.0;
+    for (int digit = 0; digit < two_over_pi.length(); digit++) {
+        halves /= 16777216.0;
+        precise dvec2 part = halves * double(two_over_pi[digit]);
+        part -= 4.0 * roundEven(0.25 * part);
+        total += part.x + part.y;
+    }
+    quarters = int(roundEven(total));
+    return (total - roundEven(total)) * 1.5707963267948966lf;
+}
+
+dvec2 vk_sin_cos(double x) {
+    double k = roundEven(abs(x) * 0.6366197723675814lf);
+    precise double r = abs(x) - k * 1.5707963705062866lf + k * 4.371138828673793e-8lf
+        + k * 1.7151245100058819e-15lf - k * 1.0562999066987428e-23lf;
+    int quarters = int(k);
+    if (abs(x) > 5e8) r = isinf(x) ? vk_nan() : vk_reduce_large_angle(abs(x), quarters);
+    dvec2 series = dvec2(1.0);
+    for (int n = 18; n > 0; n -= 2) series = 1.0 - series * r * r / dvec2(n * (n + 1), n * (n - 1));
+    series.x *= r;
+    dvec2 turned = ((quarters & 1) != 0 ? dvec2(series.y, -series.x) : series) * ((quarters & 2) != 0 ? -1.0 : 1.0);
+    return dvec2(x < 0.0 ? -turned.x : turned.x, turned.y);
+}
+
+double vk_sin(double x) { return vk_sin_cos(x).x; }
+
+double vk_cos(double x) { return vk_sin_cos(x).y; }
+
+double vk_tan(double x) { return vk_sin(x) / vk_cos(x); }
+
+double vk_atan(double x) {
+    double t = abs(x) > 1.0 ? 1.0 / abs(x) : abs(x);
+    for (int halving = 0; halving < 2; halving++) t /= 1.0 + sqrt(1.0 + t * t);
+    double angle = 4.0 * vk_arc_series(t, -t * t);
+    return vk_copy_sign(abs(x) > 1.0 ? 1.5707963267948966lf - angle : angle, x);
+}
+
+double vk_asin(double x) {
+    precise double cosine_squared = (1.0 - x) * (1.0 + x);
+    return abs(x) > 1.0 ? vk_nan() : 2.0 * vk_atan(x / (1.0 + sqrt(cosine_squared)));
+}
+
+double vk_acos(double x) {
+    return abs(x) > 1.0 ? vk_nan() : x == -1.0 ? 3.141592653589793lf : 2.0 * vk_atan(sqrt((1.0 - x) / (1.0 + x)));
+}
+
+double vk_cosh(double x) {
+    double root = vk_exp(0.5 * abs(x));
+    precise double larger = 0.5 * root * root;
+    return larger + 0.25 / larger;
+}
+
+double vk_sinh(double x) { return vk_tanh(x) * vk_cosh(x); }
+
+double vk_asinh(double x) {
+    double t = abs(x);
+    return vk_copy_sign(t > 1e8 ? vk_log(t) + 0.6931471805599453lf : vk_log1p(t + t * t / (1.0 + sqrt(1.0 + t * t))), x);
+}
+
+double vk_acosh(double x) {
+    precise double excess = x - 1.0, sinh_squared = excess * (x + 1.0);
+    return x < 1.0 ? vk_nan() : x > 1e8 ? vk_log(x) + 0.6931471805599453lf : vk_log1p(excess + sqrt(sinh_squared));
+}
+
+double vk_atanh(double x) { return 0.5 * (vk_log1p(x) - vk_log1p(-x)); }
