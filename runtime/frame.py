@@ -47,11 +47,15 @@ class Frame:
         self._poison = Commands(self.batch) if os.environ.get("VKPLAN_POISON", "0") not in ("", "0") else None
         if self._poison:
             resources.record_poison(self._poison)
+        self._in_use = False
         self._held: list[Lease] = []  # what the device is using
         self._results: dict[str, Any] = {}
         self._to_copy: list[tuple[str, Array, Array | None]] = []  # output, where it arrives, where the caller wants it
 
     def copy_in(self, tensors: list[Tensor]) -> None:
+        if self._in_use:  # an interrupt came between two calls
+            self.abandon()
+        self._in_use = True
         if self._poison:
             self.batch.add(self._poison)
         transfers: list[Transfer] = []
@@ -115,11 +119,11 @@ class Frame:
                 copy_flat(results[name].ravel(), arrived.ravel())
             else:
                 given[...] = arrived
-        self.release()
         return results
 
     def release(self) -> None:
-        self._held, self._results, self._to_copy = [], {}, []
+        """Let go of what the run held, once its outputs are collected."""
+        self._held, self._results, self._to_copy, self._in_use = [], {}, [], False
 
     def abandon(self) -> None:
         """Make the frame usable again after a failure or an interrupt at any point."""

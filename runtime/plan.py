@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -225,6 +226,31 @@ class Plan:
     @property
     def arena_bytes(self) -> int:
         return sum(block.nbytes for block in self.blocks if block.role == "arena")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the plan to a file. If that fails, an earlier file stays whole."""
+        from vkplan.runtime.plan_file import write_plan
+
+        write_plan(self, path)
+
+    def to_bytes(self) -> bytes:
+        """What `save` writes."""
+        from vkplan.runtime.plan_file import plan_to_bytes
+
+        return plan_to_bytes(self)
+
+    @staticmethod
+    def from_bytes(data: bytes) -> Plan:
+        from vkplan.runtime.plan_file import plan_from_bytes
+
+        return plan_from_bytes(data)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Plan.from_bytes, (self.to_bytes(),)
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([port.name for port in ports] for ports in (self.inputs, self.outputs))
+        return f"<Plan {inputs} -> {outputs}: {len(self.dispatches)} dispatches, {self.precision}, {self.target.name}>"
 
 
 def walk(steps: Iterable[Step]) -> Iterator[Step]:

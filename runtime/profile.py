@@ -49,6 +49,7 @@ def measure(
         frame.batch.wait()
         marks.append(perf_counter())
         frame.copy_out()
+        frame.release()
         marks.append(perf_counter())
         return [end - start for start, end in pairwise(marks)]
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from vkplan.runtime.adapter import Adapter
 from vkplan.runtime.errors import DeviceError
+from vkplan.runtime.formulas import evaluate, symbols_in
 from vkplan.runtime.plan import Plan, Shader, Span
 from vkplan.runtime.target import COOPERATIVE_MATRIX
 
@@ -67,7 +68,7 @@ def _exceeded_limits(plan: Plan, adapter: Adapter) -> Iterator[str]:
     needs = {
         "max_invocations": [shader.invocations for shader in plan.shaders],
         "max_shared_bytes": [shader.shared_bytes for shader in plan.shaders],
-        "max_workgroups": [axis for dispatch in dispatches for axis in dispatch.grid if isinstance(axis, int)],
+        "max_workgroups": [evaluate(axis, {}) for d in dispatches for axis in d.grid if not symbols_in(axis)],
         "max_allocation_bytes": [block.nbytes for block in plan.blocks],
         "max_binding_bytes": [r.nbytes for bound in resources for r in bound if isinstance(r, Span)],
         "max_storage_buffers": [sum(isinstance(r, Span) for r in bound) for bound in resources],

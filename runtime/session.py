@@ -68,10 +68,12 @@ class Session:
             frame = self._start(inputs, on_device, out)
             try:
                 frame.batch.wait()
-                return frame.copy_out()
+                outputs = frame.copy_out()
             except BaseException:
                 self._recover(frame)
                 raise
+            frame.release()
+            return outputs
 
     def submit(
         self, inputs: Mapping[str, Any], *, on_device: Collection[str] = (), out: Mapping[str, Array] | None = None
@@ -84,7 +86,10 @@ class Session:
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
         """Make an array that the device reads in place as an input, and writes in place when it is given in `out`."""
-        shape, dtype = np.broadcast_shapes(shape), np.dtype(dtype)
+        try:
+            shape, dtype = np.broadcast_shapes(shape), np.dtype(dtype)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"cannot make an array of shape {shape!r} and type {dtype!r}: {error}") from error
         if dtype.hasobject:
             raise InputError("an array that the device uses must hold numbers, not objects")
         with self._lock:
@@ -232,4 +237,5 @@ class Run:
         session._in_flight.remove(self)
         if isinstance(self._outcome, Error):
             session._recover(self._frame)
+        self._frame.release()
         return self._outcome

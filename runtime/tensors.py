@@ -8,7 +8,7 @@ import numpy as np
 
 from vkplan.runtime.commands import Batch, Commands, Transfer
 from vkplan.runtime.device import Device, Scope
-from vkplan.runtime.errors import InputError
+from vkplan.runtime.errors import DeviceError, InputError
 from vkplan.runtime.memory import Array, Buffer, Place
 
 MAX_IDLE_BYTES = 256 << 20
@@ -50,7 +50,10 @@ class Pool:
 
     def lease(self, nbytes: int) -> Lease:
         step = 1 << max(12, nbytes.bit_length() - 3)  # four sizes an octave, so that a growing tensor finds a fit
-        size = max(1, -(-nbytes // step)) * step
+        target = self._device.target
+        size = min(max(1, -(-nbytes // step)) * step, target.max_allocation_bytes)
+        if size < nbytes:
+            raise DeviceError(f"a tensor of {nbytes:,} bytes is too large: {target.name} allows {size:,}")
         if idle := self.idle[size]:
             return Lease(self, idle.pop())
         if sum(size * len(buffers) for size, buffers in list(self.idle.items())) > MAX_IDLE_BYTES:

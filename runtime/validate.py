@@ -24,7 +24,7 @@ from vkplan.runtime.plan import (
 )
 
 MAX_NESTING = 64  # of steps in steps
-MAX_FORMULA_DEPTH = 128
+MAX_FORMULA_DEPTH = 256
 MAX_SYMBOLS = 4000  # they fit the smallest uniform buffer that Vulkan allows
 MAX_RANK = 64  # NumPy's
 
@@ -102,10 +102,9 @@ class _Validator:
         _require(0 <= span.block < len(self.plan.blocks), f"there is no block {span.block}")
         block = self.plan.blocks[span.block]
         inside = span.offset >= 0 and 0 < span.nbytes <= block.nbytes - span.offset
-        if not inside or span.offset % ALIGNMENT or span.nbytes % 16 or role not in (None, block.role):
-            _require(inside, f"{span} is empty or outside its block")
-            _require(role in (None, block.role), f"{span} should be in a block of role {role}")
-            _require(False, f"{span} is misaligned")
+        _require(inside, "a span is empty or outside its block")
+        _require(span.offset % ALIGNMENT == 0 and span.nbytes % 16 == 0, "a span is misaligned")
+        _require(role in (None, block.role), f"block {span.block} should have the role {role}")
 
     def check_formulas(self, formulas: Iterable[Formula], depth: int = 0, any_symbol: bool = False) -> None:
         _require(depth <= MAX_FORMULA_DEPTH, "a formula is nested too deeply")

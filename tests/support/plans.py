@@ -7,7 +7,27 @@ import numpy as np
 
 from vkplan.compiler.codegen.spirv import compile_glsl
 from vkplan.runtime.formulas import evaluate
-from vkplan.runtime.plan import Binding, Block, Constant, Dispatch, Image, Plan, Port, Shader, Span, Symbol
+from vkplan.runtime.plan import (
+    Barrier,
+    Bind,
+    Binding,
+    Block,
+    Branch,
+    Check,
+    Constant,
+    Copy,
+    Dispatch,
+    Fill,
+    Image,
+    Plan,
+    Port,
+    Repeat,
+    Shader,
+    Span,
+    Symbol,
+    TensorInfo,
+    While,
+)
 from vkplan.runtime.target import PORTABLE
 
 WORKGROUP = 64
@@ -86,3 +106,39 @@ def doubling(size=8, **ranges):
     b = Builder(**ranges)
     x, y = b.port("input", "x", [size]), b.port("output", "y", [size])
     return b.plan(b.dispatch("y[i] = w[0] * x[i] + w[1]", size, x=x, w=b.constant(np.float32([2, 1])), y=y))
+
+
+def every_step():
+    """A plan with every kind of step and resource, for x of 1 to 8 numbers. `every_step_answer` says what it gives."""
+    b = Builder(n=(1, 8), m=(0, 8))
+    x, y = b.port("input", "x", ["n"]), b.port("output", "y", ["m"])
+    work, zeros = b.span("arena", 32), b.span("arena", 32)
+    flag, count, status = b.span("control"), b.span("control"), b.span("control")
+    scale, scratch = b.image(1, 1, "r32f", np.float32(3).tobytes()), b.image(8, 1, "rgba32f")
+    test = b.dispatch("z[0] = int(x[0] < 20.0)", 1, x=work, z=flag, ints="z")
+    return b.plan(
+        Check(("lt", "n", 8), "x is too long"),
+        b.dispatch("imageStore(y, ivec2(i, 0), x[i] * texelFetch(w, ivec2(0), 0).rrrr)", "n", x=x, w=scale, y=scratch),
+        Fill(zeros, 0),
+        Barrier(),
+        Copy(zeros, work),
+        Barrier(),
+        b.dispatch("y[i] += texelFetch(x, ivec2(i, 0), 0).g", "n", x=scratch, y=work),
+        Repeat("n", (b.dispatch("y[i] += w[0]", "n", w=b.constant(np.float32([0.5])), y=work),)),
+        Branch(("mod", "n", 2), (b.dispatch("y[i] += float(K)", "n", y=work, fields={"constants": (-2,)}),), ()),
+        test,
+        While(flag, (b.dispatch("y[i] += 8.0", "n", y=work), Barrier(), test)),
+        b.dispatch("z[0] = n - 1; if (isnan(x[0])) y[0] = 1", 1, x=work, y=status, z=count, ints="yz"),
+        Bind("m", count, "too many results"),
+        b.dispatch("y[i] = x[i + 1]", "m", x=work, y=y),
+        status=status,
+        faults=("x starts with NaN",),
+        tensors=(TensorInfo("x", ("n",), "float32", "input", "buffer", 1, "f32", 0, "an input", 32, x, (0, 0)),),
+    )
+
+
+def every_step_answer(x):
+    work = 3 * np.float32(x) + 0.5 * len(x) - 2 * (len(x) % 2)
+    while work[0] < 20:
+        work += 8
+    return work[1:]

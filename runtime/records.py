@@ -1,0 +1,81 @@
+"""Frozen dataclasses as JSON values, and back again with every type checked against the annotations."""
+
+import dataclasses
+import reprlib
+from collections.abc import Callable, Collection
+from functools import cache
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+
+TAG = "type"  # the key that tells apart the dataclasses of a union
+
+
+class RecordError(ValueError):
+    """A JSON value does not have the expected form."""
+
+
+class _Formula:
+    """Stands for the recursive alias of that name, which annotations cannot resolve."""
+
+
+def encode(value: Any, store: Callable[[bytes | memoryview], str] | None = None, tagged: Collection[type] = ()) -> Any:
+    """`store` keeps bytes elsewhere and names them. The classes in `tagged` are those that share a union."""
+    if isinstance(value, tuple):
+        return [encode(item, store, tagged) for item in value]
+    if store and isinstance(value, bytes | memoryview):
+        return store(value)
+    if not dataclasses.is_dataclass(value):
+        return value
+    record = {TAG: type(value).__name__.lower()} if type(value) in tagged else {}
+    return record | {
+        field.name: encode(getattr(value, field.name), store, tagged) for field in dataclasses.fields(value)
+    }
+
+
+def decode(kind: Any, value: Any, fetch: Callable[[str], bytes] | None = None, where: str = "the top level") -> Any:
+    """`fetch` is the inverse of `store`. A field that has a default may be left out."""
+    kind = next((option for option in _options(kind) if _fits(option, value, kind)), None)
+    if kind is None:
+        raise RecordError(f"{where} cannot be {reprlib.repr(value)}")
+    if kind is bytes and fetch:
+        return fetch(value)
+    if type(value) is list:
+        items = (_Formula, ...) if kind is _Formula else get_args(kind)
+        items = items[:1] * len(value) if items[-1] is ... else items
+        if len(items) != len(value):
+            raise RecordError(f"{where} must have {len(items)} items")
+        return tuple([decode(item, part, fetch, where) for item, part in zip(items, value, strict=True)])
+    if type(value) is not dict:
+        return value
+    hints, required = _fields(kind)
+    if unknown := value.keys() - hints.keys() - {TAG}:
+        raise RecordError(f"{where} has the unknown field {reprlib.repr(min(unknown))}")
+    if missing := required - value.keys():
+        raise RecordError(f"{where} lacks the field '{min(missing)}'")
+    return kind(**{name: decode(hints[name], part, fetch, f"'{name}'") for name, part in value.items() if name != TAG})
+
+
+@cache
+def _fields(kind: Any) -> tuple[dict[str, Any], set[str]]:
+    required = {field.name for field in dataclasses.fields(kind) if field.default is dataclasses.MISSING}
+    return get_type_hints(kind, localns={"Formula": _Formula}), required
+
+
+@cache
+def _options(kind: Any) -> tuple[Any, ...]:
+    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+
+
+def _fits(option: Any, value: Any, union: Any) -> bool:
+    if option in (int, str, bool, NoneType):
+        return type(value) is option
+    if option is _Formula:
+        return type(value) in (int, str, list)
+    if option is bytes:
+        return type(value) is str
+    if type(value) is dict and isinstance(option, type) and dataclasses.is_dataclass(option):
+        alone = sum(map(dataclasses.is_dataclass, _options(union))) == 1
+        return bool(value.get(TAG) == (None if alone else option.__name__.lower()))
+    if get_origin(option) is Literal:
+        return value in get_args(option)
+    return get_origin(option) is tuple and type(value) is list

@@ -1,0 +1,29 @@
+"""The runtime under the Khronos validation layer."""
+
+from pathlib import Path
+
+import numpy as np
+
+from support.plans import Builder
+from support.validation import validate_plans, validate_python
+from vkplan.runtime.plan import Barrier
+
+
+def test_the_runtime_uses_vulkan_correctly():
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in ("steps", "tensors", "survival", "device")]
+    quick = "not (many_runs or people or cast or wrong or threads or no_driver or no_loader or announced or each_point)"
+    assert validate_python("-m", "pytest", "-qs", "-p", "no:cacheprovider", "-k", quick, *files) == []
+
+
+def chain(*between):
+    b = Builder()
+    x, middle, y = b.port("input", "x", [4]), b.span("arena"), b.port("output", "y", [4])
+    first, second = (b.dispatch("y[i] = x[i] + 1.0", 4, x=source, y=to) for source, to in [(x, middle), (middle, y)])
+    return b.plan(first, *between, second), {"x": np.zeros(4)}
+
+
+def test_the_layer_sees_a_missing_barrier():
+    (outputs,), errors = validate_plans(chain(Barrier()))
+    assert (outputs["y"].tolist(), errors) == ([2] * 4, [])
+    _, errors = validate_plans(chain())
+    assert any("SYNC-HAZARD-READ-AFTER-WRITE" in error for error in errors)
