@@ -1,6 +1,5 @@
 // The scalar operations that GLSL lacks, leaves undefined in places, or computes too loosely. A kernel gets only
 // the paragraphs that it calls, so each holds one function and no blank line.
-
 float vk_nan() { return uintBitsToFloat(0x7fc00000u); }
 
 float vk_infinity() { return uintBitsToFloat(0x7f800000u); }
@@ -252,7 +251,6 @@ int64_t vk_pow(int64_t x, int64_t y) {
 }
 
 // GLSL has no transcendental functions of 64 bits. These sum Taylor series: short to write, and seldom run.
-
 double vk_max(double a, double b) { return mix(mix(max(a, b), a, isnan(a)), b, isnan(b)); }
 
 double vk_min(double a, double b) { return mix(mix(min(a, b), a, isnan(a)), b, isnan(b)); }

@@ -46,6 +46,7 @@ class Evaluator:
     def __init__(self, arrays: Mapping[Value, Array] | None = None, sizes: Mapping[str, int] | None = None) -> None:
         self.arrays = dict(arrays or {})
         self.sizes = dict(sizes or {})
+        self.run_number = 0
 
     def __getitem__(self, value: Value) -> Array:
         return self.arrays[value] if value.data is None else value.data
@@ -212,6 +213,8 @@ class _Space:
                 return expr.array()
             case "symbol":
                 return self.evaluator.sizes[expr.value.name] // expr.value.multiple
+            case "run_number":
+                return np.uint32(self.evaluator.run_number)
             case "load":
                 return self._load(expr, args).astype(expr.dtype.register.numpy, copy=False)
             case "sum":

@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from vkplan.compiler.ir import scalar
-from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX, Array, DType
+from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX, U32, Array, DType
 
 Dim: TypeAlias = "int | Expr"  # a fixed size is written as the plain integer
 Operand: TypeAlias = "Expr | int | float"
@@ -30,6 +30,7 @@ class Expr:
     """`op` is a scalar operation's name, or one of these:
 
     const, var, symbol, result   leaves; `value` is the number, (name, extent), the Symbol, or a stage's number
+    run_number                   a leaf: how many runs the session has made, which no pass may take for a constant
     load                         `value` is the tensor and `args` the indices; out of range it gives garbage
     sum, product, floordiv, mod  index arithmetic; a sum's `value` is (coefficients, constant)
     and, or, not, where          both sides of a where are computed
@@ -193,7 +194,7 @@ def make(op: str, dtype: DType, args: tuple[Expr, ...] = (), value: Any = None, 
     new.op, new.dtype, new.args, new.value = op, dtype, args, value
     new.low, new.high = span
     new.variables = _NO_VARIABLES
-    new.is_size = op not in ("var", "result", "load", "read")
+    new.is_size = op not in ("var", "result", "load", "read", "run_number")
     for arg in args:
         new.is_size = new.is_size and arg.is_size
         if not arg.variables <= new.variables:
@@ -226,6 +227,7 @@ def _index_const(value: int) -> Expr:
 
 
 TRUE, FALSE = const(True, BOOL), const(False, BOOL)
+RUN_NUMBER = make("run_number", U32)
 
 
 def lift(operand: Operand, dtype: DType | None = None) -> Expr:
