@@ -43,7 +43,7 @@ class Adapter:
     def __init__(self, instance: vk.Handle, handle: vk.Handle) -> None:
         self.handle = handle
         self.properties = vk.vkGetPhysicalDeviceProperties(handle)
-        self.version = min(divmod(self.properties.apiVersion >> 12, 1024), (1, 3))
+        self.version = min(divmod(self.properties.apiVersion >> 12, 1024), vk.NEWEST_VERSION)
         self.memory = vk.vkGetPhysicalDeviceMemoryProperties(handle)
         offered = enumerate_all(
             vk.lib.vkEnumerateDeviceExtensionProperties, "VkExtensionProperties", handle, vk.ffi.NULL

@@ -73,7 +73,9 @@ def _instance() -> vk.Handle:
     portability = [name for item in offered if (name := text(item.extensionName)) == "VK_KHR_portability_enumeration"]
     info = vk.VkInstanceCreateInfo(
         flags=vk.VK_INSTANCE_CREATE_ENUMERATE_PORTABILITY_BIT_KHR if portability else 0,
-        pApplicationInfo=vk.VkApplicationInfo(pEngineName="vkplan", apiVersion=vk.VK_MAKE_VERSION(1, 3, 0)),
+        pApplicationInfo=vk.VkApplicationInfo(
+            pEngineName="vkplan", apiVersion=vk.VK_MAKE_VERSION(*vk.NEWEST_VERSION, 0)
+        ),
         ppEnabledExtensionNames=portability,
     )
     instance = vk.ffi.new("VkInstance*")

@@ -10,19 +10,15 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 TAG = "type"  # the key that tells apart the dataclasses of a union
 
 
-class RecordError(ValueError):
-    """A JSON value does not have the expected form."""
-
-
 class _Formula:
     """Stands for the recursive alias of that name, which annotations cannot resolve."""
 
 
-def encode(value: Any, store: Callable[[bytes | memoryview], str] | None = None, tagged: Collection[type] = ()) -> Any:
+def encode(value: Any, store: Callable[[bytes | memoryview], str], tagged: Collection[type]) -> Any:
     """`store` keeps bytes elsewhere and names them. The classes in `tagged` are those that share a union."""
     if isinstance(value, tuple):
         return [encode(item, store, tagged) for item in value]
-    if store and isinstance(value, bytes | memoryview):
+    if isinstance(value, bytes | memoryview):
         return store(value)
     if not dataclasses.is_dataclass(value):
         return value
@@ -32,26 +28,26 @@ def encode(value: Any, store: Callable[[bytes | memoryview], str] | None = None,
     }
 
 
-def decode(kind: Any, value: Any, fetch: Callable[[str], bytes] | None = None, where: str = "the top level") -> Any:
-    """`fetch` is the inverse of `store`. A field that has a default may be left out."""
+def decode(kind: Any, value: Any, fetch: Callable[[str], bytes], where: str) -> Any:
+    """`fetch` is the inverse of `store`. A field with a default may be left out. A wrong value raises ValueError."""
     kind = next((option for option in _options(kind) if _fits(option, value, kind)), None)
     if kind is None:
-        raise RecordError(f"{where} cannot be {reprlib.repr(value)}")
-    if kind is bytes and fetch:
+        raise ValueError(f"{where} cannot be {reprlib.repr(value)}")
+    if kind is bytes:
         return fetch(value)
     if type(value) is list:
         items = (_Formula, ...) if kind is _Formula else get_args(kind)
         items = items[:1] * len(value) if items[-1] is ... else items
         if len(items) != len(value):
-            raise RecordError(f"{where} must have {len(items)} items")
+            raise ValueError(f"{where} must have {len(items)} items")
         return tuple([decode(item, part, fetch, where) for item, part in zip(items, value, strict=True)])
     if type(value) is not dict:
         return value
     hints, required = _fields(kind)
     if unknown := value.keys() - hints.keys() - {TAG}:
-        raise RecordError(f"{where} has the unknown field {reprlib.repr(min(unknown))}")
+        raise ValueError(f"{where} has the unknown field {reprlib.repr(min(unknown))}")
     if missing := required - value.keys():
-        raise RecordError(f"{where} lacks the field '{min(missing)}'")
+        raise ValueError(f"{where} lacks the field '{min(missing)}'")
     return kind(**{name: decode(hints[name], part, fetch, f"'{name}'") for name, part in value.items() if name != TAG})
 
 

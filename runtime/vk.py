@@ -7,6 +7,7 @@ from vkplan.runtime.errors import DeviceError
 Handle: TypeAlias = Any  # cffi's objects have no static types
 Struct: TypeAlias = Any
 
+NEWEST_VERSION = (1, 3)  # that is asked for; 1.1 is enough
 INSTALL_A_DRIVER = "install your GPU's Vulkan driver or, on Debian and Ubuntu, libvulkan1 and mesa-vulkan-drivers"
 
 

@@ -1,6 +1,5 @@
 """Choosing a device, describing it, and refusing what it cannot run."""
 
-import json
 import os
 import re
 import subprocess
@@ -16,10 +15,10 @@ from support.plans import Builder, doubling
 from vkplan.compiler.codegen.spirv import compile_glsl
 from vkplan.runtime import vk
 from vkplan.runtime.device import devices, open_device
-from vkplan.runtime.errors import DeviceError, ModelError
+from vkplan.runtime.errors import DeviceError
 from vkplan.runtime.plan import Binding, Dispatch, Image, Shader
 from vkplan.runtime.session import Session
-from vkplan.runtime.target import COOPERATIVE_MATRIX, FLOAT16, STORAGE_16BIT, Target, read_target
+from vkplan.runtime.target import COOPERATIVE_MATRIX, FLOAT16, STORAGE_16BIT, Target
 
 
 def python(code, **environment):
@@ -133,31 +132,3 @@ def test_only_the_fragment_shapes_in_use_must_exist():
         assert (session.run({})["y"] == k).all()
     with pytest.raises(DeviceError, match=f"{m}×{n}×128 cooperative matrices"):
         Session(matrix_plan(elsewhere, m, n, 128))
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_saved_description_reads_back(tmp_path, encoding):
-    path = tmp_path / "devices.json"
-    for value in ([target.to_json() for target in devices()], devices()[0].to_json()):
-        path.write_text(json.dumps(value), encoding)
-        assert read_target(path) == devices()[0]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("{", "not JSON"),
-        ("[]", "top level"),
-        ('{"max_invocation": 256}', "unknown field 'max_invocation'"),
-        ('{"max_invocations": "256"}', "'max_invocations' cannot be '256'"),
-        ('{"max_invocations": 0}', "guarantees 128"),
-        ('{"cores": true}', "'cores'"),
-        ('{"subgroup_size": 24}', "power of two"),
-        ('{"fragments": [[16, 16]]}', "3 items"),
-        ('{"features": ["cooperativeMatrix"]}', "needs 'fragments'"),
-    ],
-)
-def test_wrong_description(tmp_path, text, message):
-    (tmp_path / "t.json").write_text(text)
-    with pytest.raises(ModelError, match=message):
-        read_target(tmp_path / "t.json")

@@ -3,16 +3,21 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from support.plans import Builder
 from support.validation import validate_plans, validate_python
+from vkplan.runtime import vk
 from vkplan.runtime.plan import Barrier
 
 
-def test_the_runtime_uses_vulkan_correctly():
+@pytest.mark.parametrize("version", [(1, 1), vk.NEWEST_VERSION])
+def test_the_runtime_uses_vulkan_correctly(version):
+    """Asked for 1.1, the layer insists that later features come through their extensions."""
+    code = f"import pytest; from vkplan.runtime import vk; vk.NEWEST_VERSION = {version}; exit(pytest.main())"
     files = [Path(__file__).with_name(f"test_{name}.py") for name in ("steps", "tensors", "survival", "device")]
     quick = "not (many_runs or people or cast or wrong or threads or no_driver or no_loader or announced or each_point)"
-    assert validate_python("-m", "pytest", "-qs", "-p", "no:cacheprovider", "-k", quick, *files) == []
+    assert validate_python("-c", code, "-qs", "-p", "no:cacheprovider", "-k", quick, *files) == []
 
 
 def chain(*between):
