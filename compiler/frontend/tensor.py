@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.ir.dtypes import BOOL, Array, DType
-from vkplan.compiler.ir.expr import FALSE, TRUE, Dim, Expr, Operand, apply, dim, equal, lift, result
+from vkplan.compiler.ir.expr import FALSE, TRUE, Dim, Expr, Operand, all_of, apply, dim, equal, lift, result
 from vkplan.compiler.ir.indexing import Index, Shape, axes_for, flatten, size_of, unflatten, variables_in
 from vkplan.compiler.ir.nodes import Combiner, Contract, Map, Prefix, Reduce, Require, Scatter, Stage, Store
 from vkplan.compiler.ir.values import Value
@@ -60,6 +60,10 @@ class Tensor:
         """The only element."""
         require(equal(self.size, 1), f"expected one value, not a tensor of shape {list(self.shape)}")
         return self[[0] * self.rank]
+
+    def require_shape(self, shape: Sequence[Dim], name: str) -> None:
+        same = self.rank == len(shape) and all_of(map(equal, self.shape, shape))
+        require(same, f"{name} must have shape {list(shape)}, not {list(self.shape)}")
 
     def map(self, function: Callable[[Expr], Expr]) -> Tensor:
         return elementwise(function, self)
