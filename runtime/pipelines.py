@@ -12,6 +12,7 @@ from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.plan import Binding, Dispatch, Plan, Shader, Span
 
 PIPELINE_CACHE = Cache("pipelines", max_bytes=1 << 30, max_entries=256)
+_REQUIRE_FULL_SUBGROUPS = 2  # a shader stage flag, which the bindings define as None
 
 _Slots: TypeAlias = tuple[int, ...]  # descriptor types
 _Key: TypeAlias = tuple[int, tuple[int, ...], _Slots]  # shader, specialisation constants, slots
@@ -107,7 +108,7 @@ def _compile(
     # In a variable of its own: nested by value, it would not keep what it points to alive.
     stage = vk.VkPipelineShaderStageCreateInfo(
         pNext=pin if pinned else None,
-        flags=vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT if full else 0,
+        flags=_REQUIRE_FULL_SUBGROUPS if full else 0,
         stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
         module=module,
         pName="main",

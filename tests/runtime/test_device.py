@@ -43,7 +43,7 @@ def test_every_vulkan_name_exists():
     source = "".join(path.read_text("utf-8") for path in Path(vk.__file__).parent.glob("*.py"))
     names = set(re.findall(r"\bvk\.(\w+)", source))
     assert len(names) > 50
-    assert [name for name in names if not hasattr(vk, name)] == []
+    assert [name for name in names if getattr(vk, name, None) is None] == []
 
 
 def test_software_driver_is_announced_once():
