@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from vkplan.compiler.ir.dtypes import DType
-from vkplan.compiler.ir.expr import Dim
+from vkplan.compiler.ir.expr import Dim, Expr
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Map, Node
 from vkplan.compiler.ir.values import Value
@@ -22,6 +23,17 @@ def builder() -> Builder:
     return _active.get()
 
 
+@dataclass
+class Facts:
+    """What has been worked out about tensors so far, so that no question is answered twice."""
+
+    dependence: dict[Value, int] = field(default_factory=dict)
+    elements: dict[Expr, Expr] = field(default_factory=dict)  # by the load of each
+    bound: dict[Expr, Dim] = field(default_factory=dict)  # the elements that have become sizes, in this region
+    symbols: set[str] = field(default_factory=set)  # the names taken
+    folded_bytes: int = 0
+
+
 class Builder:
     def __init__(self, bindings: Bindings) -> None:
         self.bindings = bindings
@@ -29,6 +41,9 @@ class Builder:
         self.producers: dict[Value, Node] = {}  # across all regions
         self.origin: tuple[str, ...] = ()  # the ONNX node being lowered
         self.stem = "t"  # its first output, which names what it makes
+        self.stems: dict[Value, str] = {}  # the ONNX tensor on the way to which each value was made
+        self.inputs: list[Value] = []  # the model's
+        self.facts = Facts()
         self._names: Counter[str] = Counter()
 
     @contextmanager
@@ -43,10 +58,11 @@ class Builder:
     def region(self, inputs: Sequence[Value] = ()) -> Iterator[Graph]:
         """Send new nodes to a fresh region, which the caller ends with `finish`."""
         outer, self.graph = self.graph, Graph(inputs)
+        bound, self.facts.bound = self.facts.bound, dict(self.facts.bound)
         try:
             yield self.graph
         finally:
-            self.graph = outer
+            self.graph, self.facts.bound = outer, bound
 
     def fresh_name(self) -> str:
         self._names[self.stem] += 1
@@ -58,6 +74,7 @@ class Builder:
     def add(self, node: Node) -> None:
         self.graph.append(node)
         self.producers.update(dict.fromkeys(node.outputs, node))
+        self.stems.update(dict.fromkeys(node.outputs, self.stem))
 
     def finish(self, results: Sequence[Value]) -> None:
         """Give the current graph its outputs. Each is a fresh copy, which fusion makes free."""

@@ -1,0 +1,150 @@
+"""Turning tensor arithmetic on sizes into index arithmetic, which the host can do and the algebra can compare."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from vkplan.compiler.ir.dtypes import BOOL, INDEX
+from vkplan.compiler.ir.evaluate import Evaluator
+from vkplan.compiler.ir.expr import Dim, Expr, apply, equal, lift, rebuild, substitution, var, walk, where
+
+_EXACT = 2**23  # float32 holds every integer up to here, and a quotient of two never rounds across a third
+_MOST_TRIED = 2**20  # combinations of sizes over which a formula for rounded arithmetic is checked
+
+
+@dataclass(frozen=True)
+class _Ratio:
+    """A number as a quotient of indices. Truth values keep their own type, over 1."""
+
+    top: Expr
+    bottom: Expr  # positive
+    proved: bool = True  # that the float arithmetic so far gave just this, or this rounded by its last division
+
+    @property
+    def exact(self) -> bool:
+        return self.proved and self.bottom.op == "const" and int(self.bottom).bit_count() == 1
+
+    def floor(self) -> Expr:
+        return self.top // self.bottom
+
+    def ceil(self) -> Expr:
+        return (self.top + self.bottom - 1) // self.bottom
+
+    def trunc(self) -> Expr:
+        return where(self.top < 0, self.ceil(), self.floor())
+
+
+_ONE = lift(1)
+
+
+def as_formula(expr: Expr, bound: Mapping[Expr, Dim] | None = None) -> Expr | None:
+    """An integer as an index, or a truth value as a fact about indices, in only the operations that a plan has.
+
+    `bound` gives the parts that have already become sizes.
+    """
+    done: dict[Expr, _Ratio | None] = {}
+    for part in walk([expr]):
+        args = [ratio for arg in part.args if (ratio := done[arg]) is not None]
+        if bound and part in bound:
+            done[part] = _Ratio(lift(bound[part]), _ONE)
+        else:
+            done[part] = _fitting(part, _convert(part, args)) if len(args) == len(part.args) else None
+    ratio = done[expr]
+    if ratio is None or ratio.bottom != 1:
+        return None
+    return ratio.top if ratio.proved or _agree(expr, ratio.top) else None
+
+
+def _fitting(part: Expr, ratio: _Ratio | None) -> _Ratio | None:
+    """Refuse an integer that may wrap, and doubt a float that may round."""
+    if ratio is None or part.dtype in (BOOL, INDEX):
+        return ratio
+    if part.dtype.is_float:
+        small = max(-ratio.top.low, ratio.top.high, ratio.bottom.high) <= _EXACT and part.dtype.bits >= 32
+        return _Ratio(ratio.top, ratio.bottom, ratio.proved and small)
+    low, high = part.dtype.limits
+    return ratio if low <= ratio.top.low and ratio.top.high <= high else None
+
+
+def _convert(part: Expr, args: list[_Ratio]) -> _Ratio | None:
+    if part.op == "const" and part.dtype.is_float:
+        if not math.isfinite(part.value):
+            return None
+        near = Fraction(part.value).limit_denominator(4096)
+        return _Ratio(lift(near.numerator), lift(near.denominator), near == part.value)
+    if part.op in ("const", "symbol"):
+        return _Ratio(part if part.dtype in (BOOL, INDEX) else lift(part.value), _ONE)
+    if any(each.dtype.is_float for each in (part, *part.args)):
+        return _of_floats(part, args)
+    top = _of_integers(part, [arg.top for arg in args])
+    return None if top is None else _Ratio(top, _ONE, all(arg.proved for arg in args))
+
+
+def _of_integers(part: Expr, args: list[Expr]) -> Expr | None:
+    match part.op, args:
+        case "cast", [x] if x.dtype is BOOL:
+            return where(x, 1, 0)
+        case "cast", [x]:
+            return ~equal(x, 0) if part.dtype is BOOL else x
+        case "eq", [a, b] if a.dtype is BOOL:
+            return (a & b) | (~a & ~b)
+        case "min" | "max", [a, b] if a.dtype is BOOL:
+            return a & b if part.op == "min" else a | b
+        case "div" | "fmod" | "floor_mod", [a, b] if b.low >= 0 or b.high < 0:
+            quotient = _Ratio(a, b) if b.low >= 0 else _Ratio(-a, -b)
+            if part.op == "div":
+                return quotient.trunc()
+            return a - b * quotient.trunc() if part.op == "fmod" else (a % b if b.low >= 0 else -(-a % -b))
+        case "sign", [x]:
+            return where(x < 0, -1, where(x > 0, 1, 0))
+        case "sum" | "product" | "floordiv" | "mod" | "and" | "or" | "not" | "where", _:
+            return rebuild(part, tuple(args))
+        case "add" | "sub" | "mul" | "neg" | "abs" | "min" | "max" | "lt" | "le" | "eq", _ if args[0].dtype is INDEX:
+            return apply(part.op, *args)
+    return None
+
+
+def _of_floats(part: Expr, args: list[_Ratio]) -> _Ratio | None:
+    exact = all(arg.exact for arg in args)
+    match part.op, args:
+        case "cast", [x] if x.top.dtype is BOOL:
+            return _Ratio(where(x.top, 1, 0), _ONE, x.proved)
+        case "cast", [x] if part.dtype is BOOL:
+            return _Ratio(~equal(x.top, 0), _ONE, x.proved)
+        case "cast", [x]:
+            return x if part.dtype.is_float else _Ratio(x.trunc(), _ONE, x.proved)
+        case "floor" | "ceil" | "trunc", [x]:
+            return _Ratio(getattr(x, part.op)(), _ONE, x.proved)
+        case "neg" | "abs", [x]:
+            return _Ratio(apply(part.op, x.top), x.bottom, x.proved)
+        case "mul", [a, b]:
+            return _reduced(a.top * b.top, a.bottom * b.bottom, exact)
+        case "div" | "exact_div", [a, b] if b.top.low > 0:
+            return _reduced(a.top * b.bottom, a.bottom * b.top, exact)
+        case "add" | "sub" | "min" | "max", [a, b]:
+            return _reduced(apply(part.op, a.top * b.bottom, b.top * a.bottom), a.bottom * b.bottom, exact)
+        case "lt" | "le" | "eq", [a, b]:
+            return _Ratio(apply(part.op, a.top * b.bottom, b.top * a.bottom), _ONE, exact)
+        case "where", [test, a, b]:
+            return _reduced(where(test.top, a.top * b.bottom, b.top * a.bottom), a.bottom * b.bottom, exact)
+    return None
+
+
+def _reduced(top: Expr, bottom: Expr, proved: bool) -> _Ratio:
+    return _Ratio(top // bottom, _ONE, proved) if top % bottom == 0 else _Ratio(top, bottom, proved)
+
+
+def _agree(expr: Expr, formula: Expr) -> bool:
+    """Whether the two are equal at every size. Rounding often, but not always, leaves floor(n * 0.3) as 3n // 10."""
+    symbols = sorted(expr.variables, key=lambda symbol: symbol.rank)
+    counts = [symbol.high - symbol.low + 1 for symbol in symbols]
+    if not expr.is_size or math.prod(counts) > _MOST_TRIED:
+        return False
+    axes = tuple(var(f"s{number}", count) for number, count in enumerate(counts))
+    place = substitution({symbol: axis + symbol.low for symbol, axis in zip(symbols, axes, strict=True)})
+    return np.array_equal(*(Evaluator().tabulate(place(side), axes) for side in (expr, formula)))

@@ -1,0 +1,234 @@
+"""Giving a model's inputs their shapes, from what it declares and what the user adds."""
+
+import difflib
+import shlex
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, takewhile
+from numbers import Integral
+from typing import Any
+
+from vkplan.compiler.frontend.builder import builder
+from vkplan.compiler.frontend.description import Declaration, Description, item_name
+from vkplan.compiler.frontend.limits import MAX_ELEMENTS, check_shape
+from vkplan.compiler.frontend.loading import dtype_of
+from vkplan.compiler.frontend.structures import Absent, Item, TensorList
+from vkplan.compiler.frontend.tensor import Tensor
+from vkplan.compiler.ir.dtypes import DType
+from vkplan.compiler.ir.expr import Dim
+from vkplan.compiler.ir.indexing import symbolic
+from vkplan.compiler.ir.values import Value
+from vkplan.compiler.options import Bindings
+from vkplan.runtime.errors import InputError, ModelError
+from vkplan.runtime.plan import Symbol
+from vkplan.runtime.signature import as_array, quoted
+
+
+@dataclass(frozen=True)
+class Range:
+    """The sizes that the user allows. Both ends are multiples."""
+
+    low: int
+    high: int
+    multiple: int = 1
+
+    @staticmethod
+    def of(extent: object, what: str, least: int = 0) -> "Range":
+        parts: Sequence[Any] = extent if isinstance(extent, tuple | list) else (extent, extent)
+        if len(parts) not in (2, 3) or not all(isinstance(n, Integral) and not isinstance(n, bool) for n in parts):
+            raise ModelError(f"{what} is given as {extent!r}; give a size, (low, high) or (low, high, multiple)")
+        low, high, multiple = (*map(int, parts), 1)[:3]
+        if low < least or high > MAX_ELEMENTS:
+            raise ModelError(f"{what} is given as {extent!r}; it must be from {least:,} to {MAX_ELEMENTS:,}")
+        if multiple < 1 or (first := -(-low // multiple) * multiple) > high:
+            raise ModelError(f"{what} is given the range {extent!r}, which holds no size")
+        last = high // multiple * multiple
+        return Range(first, last, multiple if first < last else 1)
+
+    def __str__(self) -> str:
+        return str(self.low) if self.low == self.high else f"{self.low}:{self.high}"
+
+    def symbol(self, name: str) -> Symbol:
+        """A new symbol, called `name` if that is free."""
+        taken = builder().facts.symbols
+        candidates = (f"{name}#{number}" if number > len(taken) else name for number in count(len(taken)))
+        unique = next(candidate for candidate in candidates if candidate not in taken)
+        taken.add(unique)
+        return Symbol(unique, self.low, self.high, self.multiple)
+
+    def size(self, name: str) -> Dim:
+        return self.low if self.low == self.high else symbolic(self.symbol(name))
+
+
+def bind_inputs(model: Description, bindings: Bindings, tensor_names: Collection[str]) -> dict[str, Item]:
+    """What each input stands for. Those that are not pinned become the inputs of the graph being built."""
+    _refuse_unknown("constants", bindings.constants, [each.name for each in model.inputs + model.overridable], "input")
+    # An initializer is a constant unless the user gives it a shape, which makes it an input again.
+    opened = [each for each in model.overridable if each.name in bindings.shapes or each.name in bindings.constants]
+    declared = [*model.inputs, *opened]
+    items = {
+        each.name: _pin(each, bindings.constants[each.name]) for each in declared if each.name in bindings.constants
+    }
+    ports = {each.name: _ports(each, bindings) for each in declared if each.name not in items}
+    every = [port for group in ports.values() for port in group]
+    _refuse_unknown("shapes", bindings.shapes, [*(port.name for port in every), *items], "input")
+
+    axes = [size for each in declared + list(model.outputs) for size in each.shape or () if isinstance(size, str)]
+    axes += [_axis_name(port, axis) for port in every for axis, size in enumerate(port.shape or ()) if size is None]
+    _refuse_unknown("dims", [name for name in bindings.dims if name not in tensor_names], axes, "dimension")
+
+    sizes = _Sizes(every, bindings)
+    if problems := [problem for port in every if (problem := sizes.problem(port))]:
+        raise ModelError("\n".join(problems))
+    for each in declared:
+        if each.name in ports:
+            tensors = tuple(_add_input(port, sizes.shape(port)) for port in ports[each.name])
+            items[each.name] = TensorList(tensors) if each.kind == "sequence" else tensors[0]
+    return items
+
+
+def _refuse_unknown(option: str, given: Iterable[str], names: Sequence[str], kind: str) -> None:
+    known = dict.fromkeys(names)
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, 1)
+            hint = f"did you mean '{close[0]}'?" if close else f"its {kind}s are {quoted(known)}"
+            raise ModelError(f"{option} names {name!r}, but the model has no such {kind}; {hint}")
+
+
+def _dtype(declared: Declaration) -> DType:
+    if declared.kind == "other":
+        raise ModelError(f"input '{declared.name}' is not a tensor or a sequence of tensors, which is not supported")
+    try:
+        return dtype_of(declared.element_type)
+    except (ValueError, NotImplementedError) as error:
+        raise ModelError(f"input '{declared.name}': {error}") from error
+
+
+def _pin(declared: Declaration, value: Any) -> Item:
+    if declared.optional and value is None:
+        return Absent()
+    if declared.kind == "sequence":
+        if not isinstance(value, list | tuple):
+            raise ModelError(f"input '{declared.name}' is a sequence; pin it to a list of arrays")
+        return TensorList(tuple(_constant(replace(declared, shape=None), item) for item in value))
+    return _constant(declared, value)
+
+
+def _constant(declared: Declaration, value: Any) -> Tensor:
+    try:
+        array = as_array(value, f"input '{declared.name}'", _dtype(declared).numpy).copy()
+    except InputError as error:
+        raise ModelError(str(error)) from error
+    if (shape := declared.shape) is not None:
+        if array.size == 1 and array.ndim != len(shape):
+            array = array.reshape([1] * len(shape))
+        if array.ndim != len(shape) or any(
+            isinstance(a, int) and a != b for a, b in zip(shape, array.shape, strict=True)
+        ):
+            raise ModelError(
+                f"input '{declared.name}' has shape {declared.shape_text}, but its constant has {list(array.shape)}"
+            )
+    return Tensor(Value.constant(declared.name, array))
+
+
+def _ports(declared: Declaration, bindings: Bindings) -> list[Declaration]:
+    _dtype(declared)
+    if declared.kind == "tensor":
+        return [declared]
+    names = list(takewhile(bindings.shapes.__contains__, (item_name(declared.name, n) for n in count())))
+    if not names:
+        raise ModelError(
+            f"input '{declared.name}' is a sequence; give the shape of each tensor in it with "
+            f"--shape '{item_name(declared.name, 0)}=...' --shape '{item_name(declared.name, 1)}=...'"
+        )
+    return [replace(declared, name=name, shape=None) for name in names]  # its tensors may differ in shape
+
+
+def _add_input(port: Declaration, shape: tuple[Dim, ...]) -> Tensor:
+    try:
+        check_shape(shape, f"input '{port.name}'")
+    except ValueError as error:
+        raise ModelError(str(error)) from error
+    value = Value(port.name, shape, _dtype(port))
+    builder().inputs.append(value)
+    builder().graph.inputs.append(value)
+    return Tensor(value)
+
+
+def _axis_name(port: Declaration, axis: int) -> str:
+    return f"{port.name}.{axis}"
+
+
+class _Sizes:
+    """Decides each axis of each input, and which axes are one size."""
+
+    def __init__(self, ports: Sequence[Declaration], bindings: Bindings) -> None:
+        self._explicit = {port.name: _ranges(port, bindings.shapes) for port in ports if port.name in bindings.shapes}
+        uses: defaultdict[str, list[tuple[str, Range]]] = defaultdict(list)
+        for port in ports:
+            for name, given in zip(port.shape or (), self._explicit.get(port.name, ()), strict=False):
+                if isinstance(name, str):
+                    uses[name].append((port.name, given))
+        # Exporters reuse a name for sizes that differ, such as a height and a width. Then it means nothing.
+        self._named = {
+            name: found[0][1]
+            for name, found in uses.items()
+            if len({given for _, given in found}) == 1 and len(dict(found)) == len(found)
+        }
+        self._named |= {name: Range.of(given, f"'{name}'", -MAX_ELEMENTS) for name, given in bindings.dims.items()}
+        self._shared: dict[str, Dim] = {}
+
+    def _names(self, port: Declaration) -> list[int | str]:
+        shape = port.shape if port.shape is not None else [None] * len(self._explicit[port.name])
+        return [_axis_name(port, axis) if size is None else size for axis, size in enumerate(shape)]
+
+    def problem(self, port: Declaration) -> str | None:
+        if port.name in self._explicit:
+            return None
+        if port.shape is None:
+            return f"input '{port.name}' has no declared shape; give it with --shape {shlex.quote(port.name)}=A,B,..."
+        names = self._names(port)
+        if all(isinstance(name, int) or name in self._named for name in names):
+            return None
+        letters = {4: "1CHW", 5: "1CDHW"}.get(len(names), "1" * (len(names) > 1) + "NMKJIHGFEDCBA")
+        example = [
+            str(name if isinstance(name, int) else self._named.get(name, letters[axis % len(letters)]))
+            for axis, name in enumerate(names)
+        ]
+        option = shlex.quote(f"{port.name}={','.join(example)}")
+        return f"input '{port.name}' has shape {port.shape_text}; give its size with --shape {option}"
+
+    def shape(self, port: Declaration) -> tuple[Dim, ...]:
+        explicit, shape = self._explicit.get(port.name), []
+        for axis, name in enumerate(self._names(port)):
+            if explicit is not None and (isinstance(name, int) or explicit[axis] != self._named.get(name)):
+                shape.append(explicit[axis].size(_axis_name(port, axis)))
+            else:
+                shape.append(name if isinstance(name, int) else self._share(name))
+        return tuple(shape)
+
+    def _share(self, name: str) -> Dim:
+        if name not in self._shared:
+            if self._named[name].low < 0:
+                raise ModelError(f"dimension '{name}' is given as {self._named[name]}; a size cannot be negative")
+            self._shared[name] = self._named[name].size(name)
+        return self._shared[name]
+
+
+def _ranges(port: Declaration, shapes: Mapping[str, Any]) -> list[Range]:
+    given = shapes[port.name]
+    if not isinstance(given, Iterable) or isinstance(given, str | bytes):
+        raise ModelError(f"the shape of input '{port.name}' is given as {given!r}; give a tuple of sizes")
+    ranges = [Range.of(extent, f"axis {axis} of input '{port.name}'") for axis, extent in enumerate(given)]
+    declared = [None] * len(ranges) if port.shape is None else port.shape
+    # Some exporters write 0 for a size that they do not know.
+    if len(declared) != len(ranges) or any(
+        isinstance(size, int) and size > 0 and each != Range(size, size)
+        for size, each in zip(declared, ranges, strict=True)
+    ):
+        raise ModelError(
+            f"input '{port.name}' has shape {port.shape_text} in the model, so it cannot be [{', '.join(map(str, ranges))}]"
+        )
+    return ranges

@@ -1,0 +1,163 @@
+"""What a lowering can learn about a tensor's values: at compile time, or as sizes that are settled at the run."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Sequence
+
+import numpy as np
+
+from vkplan.compiler.frontend.builder import builder
+from vkplan.compiler.frontend.elements import element, is_small, loads_of
+from vkplan.compiler.frontend.folding import Dependence, ancestry, dependence, fold
+from vkplan.compiler.frontend.formulas import as_formula
+from vkplan.compiler.frontend.inputs import Range
+from vkplan.compiler.frontend.intervals import interval, label_of, users_range
+from vkplan.compiler.frontend.limits import MAX_FOLDED_STEPS, MAX_SEQUENCE
+from vkplan.compiler.frontend.tensor import Tensor, compute, constant
+from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX, Array
+from vkplan.compiler.ir.expr import Dim, Expr, dim, equal, lift, make, walk, where
+from vkplan.compiler.ir.indexing import Index, flatten, symbolic
+from vkplan.compiler.ir.nodes import Bind
+from vkplan.compiler.ir.values import Value
+
+_MOST_DERIVED = 2**24  # a looser bound than this says nothing useful about a size
+
+
+class NeedsValue(NotImplementedError):
+    """A shape, an axis or a structure depends on data. Pinning `inputs`, if there are any, would settle it."""
+
+    def __init__(self, problem: str, value: Value, other_way: str = "") -> None:
+        sources = [
+            each for each in ancestry(value, lambda each: each.data is not None) if each not in builder().producers
+        ]
+        pinnable = all(is_small(source) and source in builder().inputs for source in sources)
+        self.inputs = tuple(source.name for source in sources) if pinnable else ()
+        options = " ".join(f"--const {shlex.quote(name)}=..." for name in self.inputs)
+        ways = [way for way in (options and f"pin it with {options}", other_way) if way]
+        super().__init__("; ".join([problem, ", or ".join(ways)]) if ways else problem)
+
+
+def known(tensor: Tensor) -> Array | None:
+    """The tensor's value, if it can be worked out at compile time. From then on the tensor is a constant."""
+    value = tensor.value
+    if fold(value) is None and is_small(value) and not (value.dtype.is_float and dependence(value) is Dependence.DATA):
+        numbers = []
+        for load in loads_of(value):
+            if (found := element(load)).op != "const":
+                return None
+            numbers.append(found.value)
+        wide = np.array(numbers, value.dtype.register.numpy)
+        value.data = wide.astype(value.dtype.numpy).reshape([int(size) for size in value.shape])
+    return value.data
+
+
+def required(tensor: Tensor) -> Array:
+    """The value of a tensor that the operator cannot be compiled without."""
+    if (array := known(tensor)) is not None:
+        return array
+    problem = f"'{label_of(tensor.value)}' must be known at compile time"
+    if dependence(tensor.value) is Dependence.DATA:
+        raise NeedsValue(f"{problem}, but depends on the data", tensor.value)
+    nodes = [builder().producers[each] for each in ancestry(tensor.value, lambda each: each.data is not None)]
+    if names := sorted({symbol.value.name for node in nodes for symbol in node.symbols}):
+        raise NeedsValue(problem, tensor.value, f"give one size for {', '.join(names)} with --dim or --shape")
+    raise NeedsValue(f"{problem}, but a node before it passes the limit of {MAX_FOLDED_STEPS:,} steps", tensor.value)
+
+
+def integers(tensor: Tensor) -> tuple[int, ...]:
+    """The elements of a tensor that must be known, such as a list of axes."""
+    return tuple(int(number) for number in required(_short(tensor)).flat)
+
+
+def dims(tensor: Tensor) -> tuple[Dim, ...]:
+    """The elements of a small tensor as sizes, which may be symbolic or negative. Floats are truncated."""
+    if (array := known(_short(tensor))) is not None:
+        return tuple(int(number) for number in array.flat)
+    whole = tensor if tensor.dtype.kind in ("int", "uint") else tensor.cast(I64)
+    return tuple(_size(load) for load in loads_of(whole.value))
+
+
+def fact(condition: Tensor) -> Expr | None:
+    """One truth value as a fact about sizes, unless it depends on the data."""
+    if condition.size != 1:
+        return None
+    return as_formula(element(condition.cast(BOOL).item()), builder().facts.bound)
+
+
+def from_dims(sizes: Sequence[Dim], shape: Sequence[int] | None = None) -> Tensor:
+    """An int64 tensor of these sizes: a vector, unless `shape` says otherwise."""
+    plain, form = [dim(size) for size in sizes], (len(sizes),) if shape is None else tuple(shape)
+    if all(isinstance(size, int) for size in plain):
+        return constant(np.array(plain, np.int64).reshape(form))
+
+    def choose(index: Index) -> Expr:
+        chosen = lift(plain[-1]).cast(I64)
+        for position, size in enumerate(plain[:-1]):
+            chosen = where(equal(flatten(index, form), position), lift(size).cast(I64), chosen)
+        return chosen
+
+    return compute(form, choose)
+
+
+def bind(count: Tensor, bound: Dim | None) -> Dim:
+    """Make one number, computed on the device, a size. The user's range under the result's name replaces `bound`."""
+    load = (count if count.dtype.kind in ("int", "uint") else count.cast(I64)).item()
+    if (formula := as_formula(element(load), builder().facts.bound)) is not None:
+        return dim(formula)
+    label = builder().stem
+    if (given := users_range(label)) is not None:
+        return _bind(load, label, given)
+    return _size(load) if bound is None else _bind(load, label, Range(0, max(lift(bound).high, 0)))
+
+
+def _short(tensor: Tensor) -> Tensor:
+    if int(tensor.size) > MAX_SEQUENCE:
+        raise ValueError(f"'{label_of(tensor.value)}' lists {tensor.size:,} numbers; the limit is {MAX_SEQUENCE:,}")
+    return tensor
+
+
+def _size(load: Expr) -> Dim:
+    found, bound = element(load), builder().facts.bound
+    if (formula := as_formula(found, bound)) is not None:
+        return dim(formula)
+    label = label_of((found if found.op == "load" else load).value)
+    for name in (label_of(load.value), label):
+        if (given := users_range(name)) is not None:
+            return _bind(load, name, given)
+    sources = [part for part in walk([found]) if part.op == "load" and part is not found and part not in bound]
+    if any(source.dtype.kind not in ("int", "uint") or not is_small(source.value) for source in sources):
+        sources = []
+    # Binding the sources, rather than the sum or product, lets sizes such as n and n + 1 share a symbol.
+    unbounded = _derived(found) is None
+    for source in sources:
+        if unbounded or users_range(label_of(source.value)):
+            _size(source)
+    if (formula := as_formula(found, bound)) is not None:
+        return dim(formula)
+    if (derived := _derived(found)) is not None:
+        return _bind(load, label, derived)
+    option = shlex.quote(f"{label}=0:N")
+    raise NeedsValue(f"the size in '{label}' depends on the data", load.value, f"give its range with --dim {option}")
+
+
+def _derived(found: Expr) -> Range | None:
+    low, high = interval(found)
+    if not -_MOST_DERIVED <= high <= _MOST_DERIVED:
+        return None
+    return Range(math.floor(low if low >= -_MOST_DERIVED else min(high, 0)), math.ceil(high))
+
+
+def _bind(load: Expr, label: str, allowed: Range) -> Dim:
+    symbol = allowed.symbol(label)
+    span = symbol.low // symbol.multiple, symbol.high // symbol.multiple
+    source = compute((), lambda _: load.cast(INDEX).cast(I32))  # saturates, so an overflow cannot wrap into range
+    message = (
+        f"the size that the data gives '{label}' is not {symbol.range_text}; "
+        f"compile with a wider --dim {shlex.quote(f'{label}=LOW:HIGH')}"
+    )
+    atom = make("symbol", INDEX, value=symbol, span=span)
+    builder().add(Bind(source=source.value, symbol=atom, message=message, origin=builder().origin))
+    size = builder().facts.bound[element(load)] = symbolic(symbol)
+    return size

@@ -1,0 +1,105 @@
+"""Which operators can be compiled."""
+
+import importlib
+import pkgutil
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import TypeAlias
+
+import onnx
+
+from vkplan.compiler import frontend
+from vkplan.compiler.frontend.description import opsets_of, plain_domain
+from vkplan.compiler.frontend.limits import MAX_NESTING, MAX_NODES
+from vkplan.compiler.frontend.ordering import needed_nodes, subgraphs_of, title_of
+from vkplan.compiler.frontend.registry import find_lowering
+from vkplan.compiler.frontend.schemas import has_body, schema_of
+from vkplan.runtime.errors import ModelError
+
+FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name and overload
+
+_STRINGS = ("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit")
+_TRAINING = ("Adagrad", "Adam", "Gradient", "Momentum")
+REFUSED = {
+    **{("", name): "string operators have no place on a GPU" for name in _STRINGS},
+    ("", "ImageDecoder"): "decode images before the model",
+    **{("ai.onnx.preview.training", name): "training operators are not for inference" for name in _TRAINING},
+}
+
+
+@cache
+def register_lowerings() -> None:
+    for module in pkgutil.iter_modules(frontend.__path__):
+        importlib.import_module(f"{frontend.__name__}.{module.name}")
+
+
+def functions_of(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
+    return {(plain_domain(each.domain), each.name, each.overload): each for each in model.functions}
+
+
+def is_supported(domain: str, operator: str, opset: int) -> bool:
+    register_lowerings()
+    if (domain, operator) in REFUSED:
+        return False
+    return find_lowering(domain, operator, opset) is not None or has_body(schema_of(domain, operator, opset))
+
+
+def check_support(model: onnx.ModelProto) -> None:
+    """Refuse a model that is too big or has operators that cannot be compiled, naming all of those."""
+    opsets, newest = opsets_of(model), onnx.defs.onnx_opset_version()
+    if opsets.get("", 0) > newest:
+        raise ModelError(
+            f"the model uses opset {opsets['']}, but the installed onnx knows only {newest}; "
+            "upgrade onnx, or export with an older opset"
+        )
+    survey = _Survey(functions_of(model))
+    survey.visit(model.graph.node, [output.name for output in model.graph.output], opsets, 0)
+    if survey.unsupported:
+        lines = [
+            f"  {operator}: node '{nodes[0]}'" + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")
+            for operator, nodes in sorted(survey.unsupported.items())
+        ]
+        raise ModelError("\n".join(["the model has operators that are not supported:", *lines]))
+
+
+class _Survey:
+    def __init__(self, functions: Mapping[FunctionKey, onnx.FunctionProto]) -> None:
+        self.unsupported: defaultdict[str, list[str]] = defaultdict(list)
+        self._functions = functions
+        self._sizes: dict[FunctionKey, int] = {}
+
+    def visit(
+        self, nodes: Sequence[onnx.NodeProto], outputs: Iterable[str], opsets: Mapping[str, int], depth: int
+    ) -> int:
+        """Count the nodes, with functions inlined."""
+        if depth > MAX_NESTING:
+            raise ModelError(f"the model's subgraphs and functions nest past the limit of {MAX_NESTING}, or recurse")
+        total = _within_limit(len(nodes))
+        for node in needed_nodes(nodes, outputs):
+            for graph in subgraphs_of(node):
+                total += self.visit(graph.node, [output.name for output in graph.output], opsets, depth + 1)
+            domain = plain_domain(node.domain)
+            if (function := self._functions.get(key := (domain, node.op_type, node.overload))) is not None:
+                if key not in self._sizes:
+                    inner = {**opsets, **opsets_of(function)}
+                    self._sizes[key] = self.visit(function.node, function.output, inner, depth + 1)
+                total += self._sizes[key]
+            elif domain not in opsets or not is_supported(domain, node.op_type, opsets[domain]):
+                self.unsupported[_describe(domain, node.op_type, opsets)].append(title_of(node))
+        return _within_limit(total)
+
+
+def _within_limit(count: int) -> int:
+    if count > MAX_NODES:
+        raise ModelError(f"the model has at least {count:,} nodes; the limit is {MAX_NODES:,}")
+    return count
+
+
+def _describe(domain: str, operator: str, opsets: Mapping[str, int]) -> str:
+    name = f"{domain}.{operator}" if domain else operator
+    if (domain, operator) in REFUSED:
+        return f"{name} ({REFUSED[domain, operator]})"
+    if domain not in opsets:
+        return f"{name} (the model gives no opset for its domain)"
+    return name if domain or not is_supported("", operator, 2**16) else f"{name} (in opset {opsets[domain]})"

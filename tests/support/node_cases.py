@@ -1,0 +1,48 @@
+"""ONNX's node test cases. Generating them is slow, so they are kept on disk, a file each."""
+
+import pickle
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+FOLDER = Path(__file__).parents[2] / "build" / f"node-cases-onnx{onnx.__version__}-numpy{np.__version__}"
+
+
+def names():
+    if not FOLDER.exists():
+        _generate()
+    return sorted(path.name for path in FOLDER.iterdir())
+
+
+def load(name):
+    """The model, its (inputs, outputs) pairs, and the relative and absolute tolerances."""
+    return pickle.loads((FOLDER / name).read_bytes())
+
+
+def _generate():
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
+    FOLDER.parent.mkdir(exist_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=FOLDER.parent))
+    for case in cases:
+        data = [(_plain(inputs), _plain(outputs)) for inputs, outputs in case.data_sets]
+        (draft / case.name).write_bytes(pickle.dumps((case.model, data, case.rtol, case.atol)))
+    try:
+        draft.rename(FOLDER)
+    except OSError:  # another process finished first
+        shutil.rmtree(draft)
+
+
+def _plain(value):
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return None if value is None else np.asarray(value)

@@ -1,0 +1,64 @@
+"""ONNX's own node cases, through vkplan.backend, at the suite's tolerances."""
+
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from support import node_cases, oracle
+from vkplan import backend
+
+NAMES = node_cases.names()
+FAILURES = tomllib.loads(Path(__file__).with_name("conformance_failures.toml").read_text(encoding="utf-8"))
+REASONS = {
+    name: group["reason"]
+    for group in FAILURES.values()
+    for name in NAMES
+    if any(fnmatchcase(name, pattern) for pattern in group["cases"])
+}
+
+
+class Prepared(backend.BackendRep):
+    def _open(self, shapes, constants):
+        if oracle.ON_EVALUATOR:
+            return oracle.EvaluatorSession(self._model, shapes=shapes, constants=constants)
+        return super()._open(shapes, constants)
+
+
+def assert_similar(actual, expected, rtol, atol):
+    """The rules of onnx.backend.test's runner, which also checks the length of a sequence here."""
+    if expected is None:
+        assert actual is None
+    elif isinstance(expected, list):
+        assert len(actual) == len(expected)
+        for found, wanted in zip(actual, expected, strict=True):
+            assert_similar(found, wanted, rtol, atol)
+    else:
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        if expected.dtype.name == "bfloat16":
+            actual, expected, rtol = actual.astype(np.float32), expected.astype(np.float32), max(rtol, 2**-6)
+        np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
+
+
+def parameter(name):
+    marks = [pytest.mark.xfail(reason=REASONS[name], strict=True)] if name in REASONS else []
+    return pytest.param(name, marks=marks)
+
+
+@pytest.mark.parametrize("name", [parameter(name) for name in NAMES])
+def test_node(name):
+    model, data_sets, rtol, atol = node_cases.load(name)
+    prepared = Prepared(model)
+    for inputs, expected in data_sets:
+        assert_similar(prepared.run(inputs), expected, rtol, atol)
+
+
+def test_enough_cases_must_pass():
+    """Every case that is not listed has to pass, so this holds the count."""
+    if not onnx.__version__.startswith("1.24."):
+        pytest.skip("the count is of the cases of onnx 1.24")
+    assert len(NAMES) == 2228
+    assert len(NAMES) - len(REASONS) >= 1950
