@@ -260,6 +260,15 @@ double vk_copy_sign(double magnitude, double source) {
     return packDouble2x32(uvec2(words.x, words.y & 0x7fffffffu | unpackDouble2x32(source).y & 0x80000000u));
 }
 
+// Some drivers get roundEven and trunc wrong in 64 bits.
+double vk_round(double x) {
+    precise double below = floor(abs(x)), fraction = abs(x) - below;
+    bool up = fraction > 0.5 || fraction == 0.5 && 0.5 * below != floor(0.5 * below);
+    return vk_copy_sign(up ? below + 1.0 : below, x);
+}
+
+double vk_trunc(double x) { return vk_copy_sign(floor(abs(x)), x); }
+
 // In two steps, as one power of two cannot span the range.
 double vk_scale(double x, int shift) {
     uvec2 high = uvec2(ivec2(shift / 2, shift - shift / 2) + 1023) << 20;
@@ -290,7 +299,7 @@ double vk_small_expm1(double x) {
 
 double vk_exp(double x) {
     if (abs(x) > 750.0) return x > 0.0 ? vk_infinity() : 0.0;
-    double k = roundEven(x * 1.4426950408889634lf);
+    double k = vk_round(x * 1.4426950408889634lf);
     precise double rest = x - k * 0.6931471803691238lf - k * 1.9082149292705877e-10lf;
     return vk_scale(1.0 + vk_small_expm1(rest), int(k));
 }
@@ -358,15 +367,15 @@ double vk_reduce_large_angle(double x, out int quarters) {
     for (int digit = 0; digit < two_over_pi.length(); digit++) {
         halves /= 16777216.0;
         precise dvec2 part = halves * double(two_over_pi[digit]);
-        part -= 4.0 * roundEven(0.25 * part);
+        part -= 4.0 * dvec2(vk_round(0.25 * part.x), vk_round(0.25 * part.y));
         total += part.x + part.y;
     }
-    quarters = int(roundEven(total));
-    return (total - roundEven(total)) * 1.5707963267948966lf;
+    quarters = int(vk_round(total));
+    return (total - vk_round(total)) * 1.5707963267948966lf;
 }
 
 dvec2 vk_sin_cos(double x) {
-    double k = roundEven(abs(x) * 0.6366197723675814lf);
+    double k = vk_round(abs(x) * 0.6366197723675814lf);
     precise double r = abs(x) - k * 1.5707963705062866lf + k * 4.371138828673793e-8lf
         + k * 1.7151245100058819e-15lf - k * 1.0562999066987428e-23lf;
     int quarters = int(k);
@@ -410,7 +419,8 @@ double vk_sinh(double x) { return vk_tanh(x) * vk_cosh(x); }
 
 double vk_asinh(double x) {
     double t = abs(x);
-    return vk_copy_sign(t > 1e8 ? vk_log(t) + 0.6931471805599453lf : vk_log1p(t + t * t / (1.0 + sqrt(1.0 + t * t))), x);
+    if (t > 1e8) return vk_copy_sign(vk_log(t) + 0.6931471805599453lf, x);
+    return vk_copy_sign(vk_log1p(t + t * t / (1.0 + sqrt(1.0 + t * t))), x);
 }
 
 double vk_acosh(double x) {
