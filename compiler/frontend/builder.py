@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -54,15 +54,28 @@ class Builder:
         finally:
             _active.reset(token)
 
-    @contextmanager
-    def region(self, inputs: Sequence[Value] = ()) -> Iterator[Graph]:
+    def region(self, inputs: Sequence[Value] = ()) -> AbstractContextManager[Graph]:
         """Send new nodes to a fresh region, which the caller ends with `finish`."""
-        outer, self.graph = self.graph, Graph(inputs)
+        return self.within(Graph(inputs))
+
+    @contextmanager
+    def within(self, region: Graph) -> Iterator[Graph]:
+        outer, self.graph = self.graph, region
         bound, self.facts.bound = self.facts.bound, dict(self.facts.bound)
         try:
-            yield self.graph
+            yield region
         finally:
             self.graph, self.facts.bound = outer, bound
+
+    @contextmanager
+    def tentative(self) -> Iterator[None]:
+        """Keep the nodes added meanwhile only if nothing is raised."""
+        with self.region() as draft:
+            yield
+            bound = self.facts.bound
+        self.facts.bound = bound
+        for node in draft:
+            self.graph.append(node)
 
     def fresh_name(self) -> str:
         self._names[self.stem] += 1

@@ -5,7 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import count, takewhile
+from itertools import chain, count, takewhile
 from numbers import Integral
 from typing import Any
 
@@ -52,7 +52,7 @@ class Range:
     def symbol(self, name: str) -> Symbol:
         """A new symbol, called `name` if that is free."""
         taken = builder().facts.symbols
-        candidates = (f"{name}#{number}" if number > len(taken) else name for number in count(len(taken)))
+        candidates = chain([name], (f"{name}#{number}" for number in count(len(taken))))
         unique = next(candidate for candidate in candidates if candidate not in taken)
         taken.add(unique)
         return Symbol(unique, self.low, self.high, self.multiple)
@@ -228,7 +228,6 @@ def _ranges(port: Declaration, shapes: Mapping[str, Any]) -> list[Range]:
         isinstance(size, int) and size > 0 and each != Range(size, size)
         for size, each in zip(declared, ranges, strict=True)
     ):
-        raise ModelError(
-            f"input '{port.name}' has shape {port.shape_text} in the model, so it cannot be [{', '.join(map(str, ranges))}]"
-        )
+        asked = ", ".join(map(str, ranges))
+        raise ModelError(f"input '{port.name}' has shape {port.shape_text} in the model, so it cannot be [{asked}]")
     return ranges

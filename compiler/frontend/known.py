@@ -21,6 +21,7 @@ from vkplan.compiler.ir.expr import Dim, Expr, dim, equal, lift, make, walk, whe
 from vkplan.compiler.ir.indexing import Index, flatten, symbolic
 from vkplan.compiler.ir.nodes import Bind
 from vkplan.compiler.ir.values import Value
+from vkplan.runtime.plan import Symbol
 
 _MOST_DERIVED = 2**24  # a looser bound than this says nothing useful about a size
 
@@ -75,15 +76,17 @@ def dims(tensor: Tensor) -> tuple[Dim, ...]:
     """The elements of a small tensor as sizes, which may be symbolic or negative. Floats are truncated."""
     if (array := known(_short(tensor))) is not None:
         return tuple(int(number) for number in array.flat)
-    whole = tensor if tensor.dtype.kind in ("int", "uint") else tensor.cast(I64)
-    return tuple(_size(load) for load in loads_of(whole.value))
+    return tuple(_size(load) for load in loads_of(_integral(tensor).value))
 
 
 def fact(condition: Tensor) -> Expr | None:
     """One truth value as a fact about sizes, unless it depends on the data."""
-    if condition.size != 1:
-        return None
     return as_formula(element(condition.cast(BOOL).item()), builder().facts.bound)
+
+
+def as_size(number: Tensor) -> Expr | None:
+    """One integer in terms of sizes, unless it depends on the data."""
+    return as_formula(element(number.item()), builder().facts.bound)
 
 
 def from_dims(sizes: Sequence[Dim], shape: Sequence[int] | None = None) -> Tensor:
@@ -103,13 +106,17 @@ def from_dims(sizes: Sequence[Dim], shape: Sequence[int] | None = None) -> Tenso
 
 def bind(count: Tensor, bound: Dim | None) -> Dim:
     """Make one number, computed on the device, a size. The user's range under the result's name replaces `bound`."""
-    load = (count if count.dtype.kind in ("int", "uint") else count.cast(I64)).item()
-    if (formula := as_formula(element(load), builder().facts.bound)) is not None:
+    whole = _integral(count)
+    if (formula := as_size(whole)) is not None:
         return dim(formula)
-    label = builder().stem
+    load, label = whole.item(), builder().stem
     if (given := users_range(label)) is not None:
         return _bind(load, label, given)
     return _size(load) if bound is None else _bind(load, label, Range(0, max(lift(bound).high, 0)))
+
+
+def _integral(tensor: Tensor) -> Tensor:
+    return tensor if tensor.dtype.kind in ("int", "uint") else tensor.cast(I64)
 
 
 def _short(tensor: Tensor) -> Tensor:
@@ -151,13 +158,18 @@ def _derived(found: Expr) -> Range | None:
 
 def _bind(load: Expr, label: str, allowed: Range) -> Dim:
     symbol = allowed.symbol(label)
-    span = symbol.low // symbol.multiple, symbol.high // symbol.multiple
-    source = compute((), lambda _: load.cast(INDEX).cast(I32))  # saturates, so an overflow cannot wrap into range
     message = (
         f"the size that the data gives '{label}' is not {symbol.range_text}; "
         f"compile with a wider --dim {shlex.quote(f'{label}=LOW:HIGH')}"
     )
+    size = builder().facts.bound[element(load)] = add_bind(load, symbol, message)
+    return size
+
+
+def add_bind(number: Expr, symbol: Symbol, message: str) -> Dim:
+    """Have the host read a number into a symbol, and fail with the message if it is out of the symbol's range."""
+    source = compute((), lambda _: number.cast(INDEX).cast(I32))  # saturates, so an overflow cannot wrap into range
+    span = symbol.low // symbol.multiple, symbol.high // symbol.multiple
     atom = make("symbol", INDEX, value=symbol, span=span)
     builder().add(Bind(source=source.value, symbol=atom, message=message, origin=builder().origin))
-    size = builder().facts.bound[element(load)] = symbolic(symbol)
-    return size
+    return symbolic(symbol)
