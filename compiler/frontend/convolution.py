@@ -105,9 +105,9 @@ def conv_transpose(
     space: Sequence[Dim]
     padding: Shape | AutoPad
     if output_shape or auto_pad in _SAME:
-        given = output_shape[2:] if len(output_shape) == x.rank else output_shape
+        given: Sequence[int] = output_shape[2:] if len(output_shape) == x.rank else output_shape
         same = [minimum(each.size * each.stride, full) for each, full in zip(windows, uncropped, strict=True)]
-        space = per_axis("output_shape", given, rank, 1) if given else same
+        space = per_axis("output_shape", given, rank, 1) if given else tuple(same)
         padding = mode = _SAME.get(auto_pad, "SAME_LOWER")
         if any(extras):  # they count towards the total, which the composite would work out without them
             totals = [maximum(full - size, 0) for full, size in zip(uncropped, space, strict=True)]

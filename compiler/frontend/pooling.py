@@ -32,7 +32,7 @@ class _Pool:
     ) -> None:
         self.x, self.kernel = x, kernel_shape
         self.windows = windows_over(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
-        self.shape = (*x.shape[:2], *steps_of(self.windows, auto_pad, bool(ceil_mode)))
+        self.shape = (*x.shape[:2], *steps_of(self.windows, auto_pad, lambda each: each.pool_count(bool(ceil_mode))))
 
     def combine(self, combiner: Combiner, function: Callable[[Expr, Index, Index], Expr]) -> Tensor:
         """Combine `function(element, output's index, tap)` over each window, leaving out the padding."""

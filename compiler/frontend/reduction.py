@@ -10,7 +10,7 @@ from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, reduction, require
 from vkplan.compiler.ir.dtypes import I32, I64
 from vkplan.compiler.ir.expr import Expr, apply, equal, lift, maximum, where
-from vkplan.compiler.ir.indexing import Index, size_of
+from vkplan.compiler.ir.indexing import Index, capacity, size_of
 from vkplan.compiler.ir.nodes import Combiner
 
 # It keeps the reduced axes, and may give a wider type than it was given.
@@ -99,6 +99,25 @@ for _operator, _reducer in _REDUCERS.items():
     _register_reducer(_operator, _reducer)
 
 
+def _log_add_exp(a: Expr, b: Expr) -> Expr:
+    peak = maximum(a, b)
+    return where(apply("is_inf", peak), peak, peak + apply("log1p", apply("exp", -abs(a - b))))
+
+
+@lowers("LogCumSumExp")
+def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
+    """Each step doubles the stretch that an element covers. No one shift would suit every prefix."""
+    axis, y = x.axis(axis), widened(x)
+
+    def doubled(y: Tensor, stretch: int, i: Index) -> Expr:
+        earlier = y[*i[:axis], i[axis] - stretch, *i[axis + 1 :]]
+        return where(i[axis] >= stretch, _log_add_exp(y[i], earlier), y[i])
+
+    for step in range(max(capacity(x.shape[axis]) - 1, 0).bit_length()):
+        y = compute(x.shape, partial(doubled, y, 1 << step))
+    return y.cast(x.dtype)
+
+
 def attains(value: Expr, extreme: Expr) -> Expr:
     """Whether an element is its row's extreme, as a NaN always is."""
     return equal(value, extreme) | (value.dtype.is_float and apply("is_nan", value))
@@ -141,7 +160,10 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     axes, scores = [x.axis(axis)], widened(x)
     peak = scores.reduce("max", axes)
-    logs = total(axes, _exp_above, scores, peak).map(partial(apply, "log"))
+    # Summed apart from the peak's own 1, tiny shares still show in a confident row's logarithm.
+    below = total(axes, lambda score, peak: where(equal(score, peak), 0, _exp_above(score, peak)), scores, peak)
+    ties = total(axes, lambda score, peak: equal(score, peak).cast(score.dtype), scores, peak)
+    logs = elementwise(lambda below, ties: apply("log1p", below + (ties - 1)), below, ties)
     return elementwise(lambda score, peak, log: score - peak - log, scores, peak, logs).cast(x.dtype)
 
 

@@ -34,6 +34,7 @@ _fast_div = partial(apply, "div")
 
 # Up to this numerator and denominator, float32 coordinates fall on the same side of every tie as exact ones.
 _SIMPLE_RATIO = 64
+_TIE = 1e-6  # onnxruntime takes a coordinate this near to a half for one
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class _Axis:
 
     @property
     def is_unchanged(self) -> bool:
-        return self.size == self.resized and (self.scale, self.start, self.end) == (1, 0, 1)
+        return self.size == self.resized and self.scale == 1 and self.start == 0 and self.end == 1
 
     def source(self, at: Expr, divide: Callable[[Expr, Expr], Expr] = _exact_div) -> Expr:
         """The coordinate in the input of an output element."""
@@ -146,7 +147,7 @@ def _nearest_place(axis: _Axis, rounding: str, at: Expr) -> Expr:
 
     def place(i: Index) -> Expr:
         below, rest = split(axis.source(i[0]))
-        goes_up = {"ceil": rest > 0, "round_prefer_floor": rest > 0.5, "round_prefer_ceil": rest >= 0.5}
+        goes_up = {"ceil": rest > 0, "round_prefer_floor": rest > 0.5 + _TIE, "round_prefer_ceil": rest >= 0.5 - _TIE}
         return where(goes_up.get(rounding, False), below + 1, below).cast(I32)
 
     return axis.clamped(compute([axis.resized], place)[at].cast(INDEX))  # a table, if the sizes are fixed
@@ -229,7 +230,9 @@ class _Filter:
         together = 4 // self.radius  # at most 16 loads for an output
         for start in range(0, len(plain), together):
             y = self.interpolate(y, dict(plain[start : start + together]))
-        return y if y.dtype is x.dtype else y.map(lambda value: from_real(value, x.dtype))
+        if self.radius == 1 and not antialias:
+            return y.cast(x.dtype)  # onnxruntime truncates integers here, and rounds them otherwise
+        return y.map(lambda value: from_real(value, x.dtype))
 
 
 def _extrapolate(y: Tensor, axes: Mapping[int, _Axis], fill: float) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from vkplan.compiler.frontend.tensor import require
@@ -26,14 +26,21 @@ class Window:
     def reach(self) -> Dim:
         return reach(self.taps, self.dilation)
 
-    def count(self, ceil_mode: bool = False) -> Dim:
-        """How many steps it takes. Under `ceil_mode` the last may overhang, but not start in the padding."""
-        slack = self.after - self.reach
-        if ceil_mode:
-            slack = minimum(slack + self.stride - 1, -1)
-        steps = (self.size + self.before + slack) // self.stride + 1
+    def count(self) -> Dim:
+        """How many steps it takes within the padding."""
+        steps = (self.size + self.before + self.after - self.reach) // self.stride + 1
         require(steps >= minimum(self.size, 1), f"a window of {self.reach} does not fit an axis of size {self.size}")
         return dim(steps)
+
+    def pool_count(self, ceil_mode: bool) -> Dim:
+        """A pool's last window may overhang, but not start in the padding."""
+        slack = self.after - self.reach
+        if ceil_mode:
+            steps = (self.size + self.before + minimum(slack + self.stride - 1, -1)) // self.stride + 1
+        else:  # ONNX divides towards zero, so a first window that overhangs by less than a stride counts
+            room = self.size + self.before + slack + self.stride
+            steps = maximum(room // self.stride, minimum(room, 1))
+        return dim(maximum(steps, 0))
 
     def place(self, step: Expr, tap: Dim) -> Expr:
         return step * self.stride + tap * self.dilation - self.before
@@ -81,11 +88,9 @@ def windows_over(
     return [Window(space[axis], kernel[axis], strides[axis], dilations[axis], *padding(axis)) for axis in range(rank)]
 
 
-def steps_of(windows: Sequence[Window], auto_pad: str, ceil_mode: bool = False) -> list[Dim]:
+def steps_of(windows: Sequence[Window], auto_pad: str, count: Callable[[Window], Dim] = Window.count) -> list[Dim]:
     """The spatial shape of the output."""
-    if auto_pad.startswith("SAME"):
-        return [ceil_div(window.size, window.stride) for window in windows]
-    return [window.count(ceil_mode) for window in windows]
+    return [ceil_div(each.size, each.stride) if auto_pad.startswith("SAME") else count(each) for each in windows]
 
 
 def places_of(windows: Sequence[Window], steps: Index, taps: Sequence[Dim]) -> Index:
