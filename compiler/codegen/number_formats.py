@@ -51,7 +51,7 @@ class _Minifloat:
 
 @cache
 def _minifloat(dtype: DType) -> _Minifloat:
-    facts = ml_dtypes.finfo(dtype.numpy)
+    facts = ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
     overflow = float(np.array(np.inf, np.float32).astype(dtype.numpy))
     return _Minifloat(
         code_bits=facts.nexp + facts.nmant,

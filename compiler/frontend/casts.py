@@ -36,8 +36,12 @@ def convert(x: Expr, dtype: DType, saturate: int = 1, round_mode: str = "up") ->
     if dtype is F8_E8M0:
         return _power_of_two(x.cast(F32), saturate, round_mode).cast(dtype)
     if saturate and dtype in _SATURATING:
-        largest = float(ml_dtypes.finfo(dtype.numpy).max)
+        largest = float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
         x = clamp(x.cast(F32), -largest, largest)
+    if x.dtype.is_float and dtype.bits < 8 and not dtype.is_float:
+        # ONNX leaves a value out of range undefined, and its reference gives zero.
+        low, high = dtype.limits
+        x = where((x > low - 1) & (x < high + 1), x, 0)
     return x.cast(dtype)
 
 

@@ -8,7 +8,7 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.known import known
 from vkplan.compiler.frontend.registry import lowers, pointwise
 from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise
-from vkplan.compiler.ir.dtypes import F64, F32
+from vkplan.compiler.ir.dtypes import F32, F64
 from vkplan.compiler.ir.expr import Expr, apply, const, equal, maximum, minimum, substitution, where
 from vkplan.compiler.ir.nodes import Map
 

@@ -24,8 +24,19 @@ def philox(counter: Sequence[Expr], key: tuple[int, int]) -> tuple[Expr, ...]:
     first, second = 0xD2511F53, 0xCD9E8D57
     for step in range(10):
         low, high = (key[0] + step * 0x9E3779B9) % 2**32, (key[1] + step * 0xBB67AE85) % 2**32
-        a, b, c, d = apply("mul_high", c, second) ^ b ^ low, c * second, apply("mul_high", a, first) ^ d ^ high, a * first
+        a, b, c, d = (
+            apply("mul_high", c, second) ^ b ^ low,
+            c * second,
+            apply("mul_high", a, first) ^ d ^ high,
+            a * first,
+        )
     return a, b, c, d
+
+
+def _iteration() -> Expr:
+    """Of the loop whose body is being built: only such a region has inputs of its own, and this is the first."""
+    own = [value for value in builder().graph.inputs[:1] if value not in builder().inputs]
+    return own[0][()].cast(U32) if own else const(0, U32)
 
 
 class _Stream:
@@ -36,7 +47,7 @@ class _Stream:
         chosen = builder().bindings.seed if seed is None else seed
         # A fresh name differs between the copies of a node in an unrolled loop.
         self.key = zlib.crc32(np.array(chosen, "<f8").tobytes()), zlib.crc32(builder().fresh_name().encode())
-        self.iteration = const(0, U32)
+        self.iteration = _iteration()
 
     def _uniform_pair(self, index: Index) -> tuple[Expr, Expr]:
         position = flatten(index, self.shape).cast(U32)
@@ -57,9 +68,7 @@ class _Stream:
         return apply("sqrt", -2 * apply("log", 1 - u)) * apply("cos", 2 * math.pi * v)
 
 
-def _drawn(
-    shape: Sequence[Dim], seed: float | None, dtype: DType, element: Callable[[_Stream, Index], Expr]
-) -> Tensor:
+def _drawn(shape: Sequence[Dim], seed: float | None, dtype: DType, element: Callable[[_Stream, Index], Expr]) -> Tensor:
     if not dtype.is_float:
         raise ValueError(f"dtype must be a float type, not {dtype}")
     stream = _Stream(shape, seed, dtype)

@@ -15,12 +15,28 @@ from vkplan.runtime.plan import Binding, Dispatch
 from vkplan.runtime.session import Session
 from vkplan.runtime.target import FLOAT64, INT64
 
+MATHS = files("vkplan.shaders").joinpath("maths.glsl").read_text(encoding="utf-8")
 GLSL = {F32: "float", F64: "double", I32: "int", U32: "uint", I64: "int64_t", U64: "uint64_t"}
 FEATURES = {F64: (FLOAT64,), I64: (INT64,), U64: (INT64,)}
 BITWISE = ["bit_and", "bit_or", "bit_xor", "shift_left", "shift_right"]
 FLOAT_ONLY = [name for name, each in scalar.OPERATIONS.items() if each.cost >= scalar.TRANSCENDENTAL]
 FLOAT_ONLY = [*(name for name in FLOAT_ONLY if name not in ("fmod", "floor_mod", "pow")), "sqrt", "rsqrt", "exact_div"]
-EXACT = {"add", "sub", "mul", "fmod", "floor_mod", "neg", "abs", "sign", "min", "max", "floor", "ceil", "trunc", "round"}
+EXACT = {
+    "add",
+    "sub",
+    "mul",
+    "fmod",
+    "floor_mod",
+    "neg",
+    "abs",
+    "sign",
+    "min",
+    "max",
+    "floor",
+    "ceil",
+    "trunc",
+    "round",
+}
 
 
 def operations(dtype):
@@ -59,21 +75,23 @@ def on_device(dtype):
     x, names, kind = operands(dtype), operations(dtype), GLSL[dtype]
     count, builder = x.shape[1], Builder()
     unused = "|".join({"double", "int64_t", "uint64_t"} - {kind})
-    paragraphs = files("vkplan.shaders").joinpath("maths.glsl").read_text().split("\n\n")
+    # A software driver divides exactly, which would leave exact_div nothing to correct.
+    source, spoilt = re.subn("rough = a / b", "rough = a / b * 1.0000002", MATHS)
+    assert spoilt == 1
     declarations = [
         "#extension GL_EXT_shader_explicit_arithmetic_types_int64 : enable",
         f"layout(binding = 0) readonly buffer X {{ {kind} x[]; }};",
         f"layout(binding = 1) buffer Y {{ {kind} y[]; }};",
-        *(text for text in paragraphs if not re.search(rf"\b({unused})\b", text)),
+        *(text for text in source.split("\n\n") if not re.search(rf"\b({unused})\b", text)),
     ]
     body = f"if (i >= {count}) return; {kind} a = x[i], b = x[i + {count}], places = {kind}(int(b) & {dtype.bits - 1});"
     for row, name in enumerate(names):
         value = scalar.OPERATIONS[name].glsl_for(dtype).format("a", "places" if "shift" in name else "b", T=kind)
         body += f"y[i + {row * count}] = {kind}({value});\n"
     builder.shaders.append(shader("\n".join(declarations), body))
-    source = builder.port("input", "x", x.shape, dtype.name)
+    given = builder.port("input", "x", x.shape, dtype.name)
     target = builder.port("output", "y", (len(names), count), dtype.name)
-    dispatch = Dispatch(0, (Binding(source), Binding(target, True)), (-(-count // WORKGROUP), 1, 1))
+    dispatch = Dispatch(0, (Binding(given), Binding(target, True)), (-(-count // WORKGROUP), 1, 1))
     plan = builder.plan(dispatch)
     with Session(replace(plan, features=FEATURES.get(dtype, ()))) as session:
         return dict(zip(names, session.run({"x": x})["y"], strict=True))
@@ -82,8 +100,10 @@ def on_device(dtype):
 def tolerance(name, dtype, expected, a):
     """Relative. An exponential magnifies the last bit of its exponent."""
     unit = 1e-6 if dtype is F32 else 4e-15
-    if name in EXACT or name == "exact_div":
+    if name in EXACT:
         return 0
+    if name == "exact_div":  # unless its correction is subnormal
+        return np.where(np.minimum(np.abs(a), np.abs(expected)) < 1e-24, unit, 0)
     if name in ("exp", "expm1", "sigmoid", "sinh", "cosh", "pow"):
         return unit * (1 + np.abs(np.log(np.abs(expected))) / 5)
     if name in ("sin", "cos", "tan") and dtype is F64:  # the error of reducing a huge angle is absolute
