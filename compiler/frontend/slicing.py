@@ -1,6 +1,9 @@
 """Slice, Split and Range: arithmetic progressions whose ends may be fixed, symbolic or data."""
 
+from __future__ import annotations
+
 import math
+import shlex
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -8,6 +11,7 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.elements import element, loads_of
 from vkplan.compiler.frontend.formulas import as_formula
 from vkplan.compiler.frontend.gather import failure
+from vkplan.compiler.frontend.intervals import users_range
 from vkplan.compiler.frontend.known import bind, dims, integers
 from vkplan.compiler.frontend.movement import scalar_of
 from vkplan.compiler.frontend.registry import lowers
@@ -70,13 +74,21 @@ def _slice(x: Tensor, axis: int, start: Expr, end: Expr, step: int) -> Tensor:
     first, length = _progression(_index(start), _index(end), step, size)
     if length.is_size:
         return slice_axis(x, axis, first, dim(length), step)
-    distance = _distance(start, end)
-    if distance is not None and (distance * step).low > 0 and abs(distance).high <= capacity(size):
-        # A window that moves with the data keeps its length, so the host need not wait to learn it.
-        window = ceil_div(abs(distance), abs(step))
-        message = failure(f"a slice of {window} elements, placed by the data, runs past an end of axis {axis}")
-        return slice_axis(x, axis, checked(equal(length, window), first, message), window, step)
+    if (window := _window(start, end, step, size)) is not None:
+        option = shlex.quote(f"{builder().stem}=0:{capacity(window)}")
+        message = f"a slice of length {window} runs past an end of axis {axis}; let it shorten with --dim {option}"
+        return slice_axis(x, axis, checked(equal(length, window), first, failure(message)), window, step)
     return slice_axis(x, axis, first, bind(filled([], length.cast(I32)), ceil_div(size, abs(step))), step)
+
+
+def _window(start: Expr, end: Expr, step: int, size: Dim) -> Dim | None:
+    """The length of a slice that the data moves but does not resize, so that the host need not wait to learn it."""
+    distance = _distance(start, end)
+    if distance is None or (distance * step).low <= 0 or abs(distance).high > capacity(size):
+        return None
+    # As in a loop over chunks whose last is short.
+    overruns = abs(distance) != 1 and isinstance(size, int) and size < _index(end).high < INDEX_LIMIT
+    return None if overruns or users_range(builder().stem) else ceil_div(abs(distance), abs(step))
 
 
 def _slice_axes(

@@ -4,9 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import vkplan
-from support.oracle import run
+from support.oracle import check, declare, run
 from support.sketch import Sketch
 from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.ir.nodes import Bind, Require
@@ -93,12 +94,29 @@ def test_slice_between_bounds_in_the_data():
 def test_a_window_that_the_data_moves_keeps_its_length():
     sketch = Sketch()
     x, start = sketch.input(9, 2), sketch.data([3])
-    sketch.output("Slice", x, start, sketch.add("Add", start, [4]))
+    y = sketch.output("Slice", x, start, sketch.add("Add", start, [4]))
     sketch.output("Range", first := sketch.data(2**40), sketch.add("Add", first, 5), 2)
     assert not any(isinstance(node, Bind) for node in imported(sketch))
     sketch.check(**EXACT)
-    with pytest.raises(vkplan.Error, match="runs past an end"):
-        run(sketch.model(), sketch.feed() | {start: np.array([6])})
+    late = sketch.feed() | {start: np.array([6])}
+    with pytest.raises(vkplan.Error, match=f"runs past an end.*--dim {y}=0:4"):
+        run(sketch.model(), late)
+    check(sketch.model(), late, dims={y: (0, 4)})
+
+
+@pytest.mark.parametrize(("length", "binds"), [(12, 0), (10, 1)])
+def test_a_loop_over_chunks_binds_only_if_the_last_is_short(length, binds):
+    body = Sketch()
+    start = body.add("Mul", "turn", [4])
+    total = body.add("Add", "total", body.add("ReduceSum", body.add("Slice", "x0", start, body.add("Add", start, [4]))))
+    go, state = declare("go", True), np.zeros(1, np.float32)
+    inputs, outputs = [declare("turn", 0), go, declare("total", state)], [go, declare(total, state)]
+    sketch = Sketch()
+    sketch.input(length)
+    graph = helper.make_graph(body.nodes, "body", inputs, outputs, body.constants)
+    sketch.output("Loop", sketch.add("Constant", value_int=3), "", sketch.data(state), body=graph)
+    assert sum(isinstance(node, Bind) for region in imported(sketch).nested() for node in region) == binds
+    sketch.check()
 
 
 def test_concat_of_many_unaligned_pieces():
