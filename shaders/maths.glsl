@@ -21,12 +21,19 @@ vec2 vk_split(float x) {
     return vec2(high, low);
 }
 
-// Corrected by its remainder, a quotient rounds the wrong way only within about 2^-20 ULP of a midpoint.
+// The remainder of the mantissas is exact in wrapping integers, and corrects the device's quotient.
 float vk_exact_div(float a, float b) {
-    precise float rough = a / b;
-    vec2 q = vk_split(rough), d = vk_split(b);
-    precise float corrected = rough + (a - q.x * d.x - q.x * d.y - q.y * d.x - q.y * d.y) / b;
-    return isnan(corrected) || isinf(corrected) || rough == 0.0 ? rough : corrected;
+    ivec2 words = floatBitsToInt(abs(vec2(a, b))), exponents = words >> 23, mantissas = words & 0x7fffff | 0x800000;
+    int shift = int(mantissas.x < mantissas.y), top = mantissas.x << shift, bottom = mantissas.y;
+    float reciprocal = 1.0 / float(bottom);
+    int rough = int(float(top) * 8388608.0 * reciprocal), rest = (top << 23) - rough * bottom;
+    int missed = int(roundEven(float(rest) * reciprocal));
+    rest = 2 * (rest - missed * bottom);
+    int mantissa = rough + missed + int(rest > bottom) - int(rest < -bottom);
+    int exponent = exponents.x - exponents.y - shift + 126;
+    bool normal = all(lessThan(uvec3(exponents - 1, exponent), uvec3(254u)));
+    float magnitude = intBitsToFloat((exponent << 23) + mantissa);
+    return normal ? ((a < 0.0) != (b < 0.0) ? -magnitude : magnitude) : a / b;
 }
 
 // Long division, in which every step is exact.

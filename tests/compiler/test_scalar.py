@@ -76,7 +76,7 @@ def on_device(dtype):
     count, builder = x.shape[1], Builder()
     unused = "|".join({"double", "int64_t", "uint64_t"} - {kind})
     # A software driver divides exactly, which would leave exact_div nothing to correct.
-    source, spoilt = re.subn("rough = a / b", "rough = a / b * 1.0000002", MATHS)
+    source, spoilt = re.subn("reciprocal = 1.0 /", "reciprocal = 1.0000003 /", MATHS)
     assert spoilt == 1
     declarations = [
         "#extension GL_EXT_shader_explicit_arithmetic_types_int64 : enable",
@@ -100,10 +100,8 @@ def on_device(dtype):
 def tolerance(name, dtype, expected, a):
     """Relative. An exponential magnifies the last bit of its exponent."""
     unit = 1e-6 if dtype is F32 else 4e-15
-    if name in EXACT:
+    if name in EXACT or name == "exact_div":
         return 0
-    if name == "exact_div":  # unless its correction is subnormal
-        return np.where(np.minimum(np.abs(a), np.abs(expected)) < 1e-24, unit, 0)
     if name in ("exp", "expm1", "sigmoid", "sinh", "cosh", "pow"):
         return unit * (1 + np.abs(np.log(np.abs(expected))) / 5)
     if name in ("sin", "cos", "tan") and dtype is F64:  # the error of reducing a huge angle is absolute
