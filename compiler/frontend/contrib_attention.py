@@ -71,8 +71,9 @@ def _padded_logits(
         added = read_bias(i) if read_bias else const(0, dtype)
         return added + where(kept(i), 0, penalty) if kept else added
 
-    if causal_from is not None:  # a lone query sees every key
-        scores = replace(scores, visible=lambda i: (i[3] <= causal_from + i[2]) | equal(shape[2], 1))
+    if causal_from is not None:  # in onnxruntime the last query sees every key, even where there are more keys
+        spare = shape[3] != causal_from + shape[2]
+        scores = replace(scores, visible=lambda i: (i[3] <= causal_from + i[2]) | (equal(i[2] + 1, shape[2]) & spare))
     return replace(scores, bias=offset).logits()
 
 
@@ -312,5 +313,6 @@ def group_query_attention(
     if head_sink is not None or smooth_softmax > 0:
         y = y * _share_beside_sink(logits, head_sink)
     if local_window_size > 0:  # a padded query can lie a whole window past the last key
-        y = elementwise(where, compute([batch, 1, queries, 1], lambda i: i[2] < ends[i[0]].cast(INDEX)), y, 0)
+        in_reach = compute([batch, 1, queries, 1], lambda i: i[2] + 1 - local_window_size < ends[i[0]].cast(INDEX))
+        y = elementwise(where, in_reach, y, 0)
     return join_heads(y), k, v
