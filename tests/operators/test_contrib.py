@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import TensorProto, helper
 
 import vkplan
 from support.oracle import assert_same, check, model_of, reference, run, single
@@ -180,6 +180,19 @@ def test_multi_head_attention_with_a_past():
     check(contrib("MultiHeadAttention", inputs, outputs=3, num_heads=2, unidirectional=1), inputs)
 
 
+def test_causal_attention_over_more_keys_than_queries():
+    inputs = separate(queries=3, keys=5)
+    check(contrib("MultiHeadAttention", inputs, num_heads=2, unidirectional=1), inputs)
+
+
+def test_multi_head_scores_as_an_output():
+    past = {"past_k": normal(2, 2, 1, 3), "past_v": normal(2, 2, 1, 3, seed=1)}
+    inputs = separate() | {"mask": None, "added": normal(2, 1, 4, 5)} | past
+    model = contrib("MultiHeadAttention", inputs, outputs=4, num_heads=2)
+    model.graph.output[3].type.tensor_type.elem_type = TensorProto.FLOAT  # onnxruntime cannot infer it
+    check(model, inputs)
+
+
 def test_multi_head_attention_over_a_ready_cache():
     inputs = separate() | {"k": normal(2, 2, 5, 3), "v": normal(2, 2, 5, 3, seed=1)}
     check(contrib("MultiHeadAttention", inputs, num_heads=2), inputs)
@@ -246,6 +259,19 @@ def test_one_grouped_plan_serves_the_prompt_and_each_token():
 def test_grouped_attention_features(extra, attributes):
     inputs = grouped(3, 4, [7]) | extra
     check(grouped_model(inputs, **attributes), inputs, constants={"total": inputs["total"]})
+
+
+@pytest.mark.parametrize(
+    ("inputs", "attributes"),
+    [
+        pytest.param(grouped(5, 0, [5, 2]), {"local_window_size": 2}, id="padded prompt"),
+        pytest.param(grouped(3, 12, [7]), {}, id="cache with room to spare"),
+        pytest.param(grouped(3, 0, [3]) | {"past_k": None, "past_v": None}, {}, id="no cache"),
+        pytest.param(grouped(3, 0, [3, 3]) | {"at": np.array([[4, 9, 1], [2, 2, 7]])}, {}, id="prompt with positions"),
+    ],
+)
+def test_grouped_attention_with_its_length_on_the_device(inputs, attributes):
+    check(grouped_model(inputs, **attributes), inputs)
 
 
 def test_a_length_past_the_cache_fails_the_run():
