@@ -104,7 +104,7 @@ def test_a_window_that_the_data_moves_keeps_its_length():
     check(sketch.model(), late, dims={y: (0, 4)})
 
 
-@pytest.mark.parametrize(("length", "binds"), [(12, 0), (10, 1)])
+@pytest.mark.parametrize(("length", "binds"), [(160, 0), (158, 1)])
 def test_a_loop_over_chunks_binds_only_if_the_last_is_short(length, binds):
     body = Sketch()
     start = body.add("Mul", "turn", [4])
@@ -114,7 +114,7 @@ def test_a_loop_over_chunks_binds_only_if_the_last_is_short(length, binds):
     sketch = Sketch()
     sketch.input(length)
     graph = helper.make_graph(body.nodes, "body", inputs, outputs, body.constants)
-    sketch.output("Loop", sketch.add("Constant", value_int=3), "", sketch.data(state), body=graph)
+    sketch.output("Loop", sketch.add("Constant", value_int=40), "", sketch.data(state), body=graph)
     assert sum(isinstance(node, Bind) for region in imported(sketch).nested() for node in region) == binds
     sketch.check()
 
