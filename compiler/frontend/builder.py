@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -30,6 +30,8 @@ class Facts:
     dependence: dict[Value, int] = field(default_factory=dict)
     elements: dict[Expr, Expr] = field(default_factory=dict)  # by the load of each
     bound: dict[Expr, Dim] = field(default_factory=dict)  # the elements that have become sizes, in this region
+    firsts: dict[Value, Value] = field(default_factory=dict)  # the earliest tensor that equals each
+    recipes: dict[Hashable, Value] = field(default_factory=dict)
     symbols: set[str] = field(default_factory=set)  # the names taken
     folded_bytes: int = 0
 

@@ -114,6 +114,7 @@ class _Loop:
             going_on, after, slices = self._iterate(filled((), iteration.cast(I64)), state)
             if fact(going_on) is not TRUE:
                 raise _MayStop
+            _insist_on_shapes(steps, _states(after), state)
             return _states(after), slices
 
         final, stacks = loop(steps, _states(self.initial), step)
@@ -146,6 +147,13 @@ def _states(items: Sequence[Item]) -> list[Tensor]:
     if not all(isinstance(item, Tensor) for item in items):
         raise ShapeChanges("the loop carries a sequence or an optional")
     return only_tensors(items)
+
+
+def _insist_on_shapes(steps: Dim, after: Sequence[Tensor], before: Sequence[Tensor]) -> None:
+    """Where unrolling is possible, prefer it to the hope that two shapes turn out equal at the run."""
+    for new, old in zip(after, before, strict=True):
+        if isinstance(steps, int) and steps <= MAX_SEQUENCE and new.shape != old.shape:
+            raise ShapeChanges(f"a loop's state changes its shape from {list(old.shape)} to {list(new.shape)}")
 
 
 def _check_unrolled(iterations: int) -> None:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.folding import Dependence, dependence, fold
 from vkplan.compiler.frontend.formulas import as_formula
+from vkplan.compiler.frontend.loops import symbols_bound_in
 from vkplan.compiler.ir import scalar
 from vkplan.compiler.ir.dtypes import BOOL, INDEX
 from vkplan.compiler.ir.expr import (
@@ -104,8 +105,8 @@ def _of_branches(node: If, condition: Expr, load: Expr) -> Inquiry:
     sides = []
     for region in node.regions:
         sides.append((yield region.outputs[node.results.index(load.value)][load.args]))
-    bound_within = any(not each.outputs for region in node.regions for part in region.nested() for each in part)
-    return where(condition, *sides) if all(side.is_size for side in sides) and not bound_within else load
+    inner = symbols_bound_in(node.then) | symbols_bound_in(node.otherwise)
+    return where(condition, *sides) if all(s.is_size and inner.isdisjoint(s.variables) for s in sides) else load
 
 
 def _of_primitive(node: Primitive, load: Expr) -> Inquiry:

@@ -147,4 +147,5 @@ def _agree(expr: Expr, formula: Expr) -> bool:
         return False
     axes = tuple(var(f"s{number}", count) for number, count in enumerate(counts))
     place = substitution({symbol: axis + symbol.low for symbol, axis in zip(symbols, axes, strict=True)})
-    return np.array_equal(*(Evaluator().tabulate(place(side), axes) for side in (expr, formula)))
+    computed, claimed = (Evaluator().tabulate(place(side), axes) for side in (expr, formula))
+    return np.array_equal(computed, claimed)

@@ -5,7 +5,6 @@ from itertools import product
 from typing import TypeAlias
 
 from vkplan.compiler.frontend.builder import builder
-from vkplan.compiler.frontend.elements import SMALL
 from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.limits import MAX_ELEMENTS
 from vkplan.compiler.ir.dtypes import BOOL, INDEX
@@ -54,7 +53,7 @@ class _Intervals:
     def _look_back(self, value: Value, depth: int) -> Interval:
         if value.data is not None:
             return (float(value.data.min()), float(value.data.max())) if value.data.size else (0, 0)
-        if value.capacity <= SMALL and not value.dtype.is_float and (given := users_range(value.name)):
+        if value.size == 1 and not value.dtype.is_float and (given := users_range(value.name)):
             return given.low, given.high
         node = builder().producers.get(value)
         if not isinstance(node, Map | Reduce | Prefix) or len(node.all_stores) != 1:

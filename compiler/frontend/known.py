@@ -15,6 +15,7 @@ from vkplan.compiler.frontend.formulas import as_formula
 from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.intervals import interval, label_of, users_range
 from vkplan.compiler.frontend.limits import MAX_FOLDED_STEPS, MAX_SEQUENCE
+from vkplan.compiler.frontend.numbering import first_of_kind
 from vkplan.compiler.frontend.tensor import Tensor, compute, constant
 from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX, Array
 from vkplan.compiler.ir.expr import Dim, Expr, dim, equal, lift, make, walk, where
@@ -157,13 +158,15 @@ def _derived(found: Expr) -> Range | None:
 
 
 def _bind(load: Expr, label: str, allowed: Range) -> Dim:
-    symbol = allowed.symbol(label)
-    message = (
-        f"the size that the data gives '{label}' is not {symbol.range_text}; "
-        f"compile with a wider --dim {shlex.quote(f'{label}=LOW:HIGH')}"
-    )
-    size = builder().facts.bound[element(load)] = add_bind(load, symbol, message)
-    return size
+    bound, twin = builder().facts.bound, first_of_kind(load.value)[load.args]
+    if twin not in bound:
+        symbol = allowed.symbol(label)
+        message = (
+            f"the size that the data gives '{label}' is not {symbol.range_text}; "
+            f"compile with a wider --dim {shlex.quote(f'{label}=LOW:HIGH')}"
+        )
+        bound[twin] = add_bind(load, symbol, message)
+    return bound.setdefault(element(load), bound[twin])
 
 
 def add_bind(number: Expr, symbol: Symbol, message: str) -> Dim:

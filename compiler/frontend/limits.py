@@ -10,7 +10,7 @@ MAX_NESTING = 32  # subgraphs and function calls within one another
 MAX_RANK = 16
 MAX_ELEMENTS = 2**31 - 1  # positions are 32 bits on the device
 MAX_SEQUENCE = 4096  # tensors in a sequence, and iterations of a loop that has to be unrolled
-MAX_FOLDED_STEPS = 2**25  # scalar steps in one node that is evaluated at import
+MAX_FOLDED_STEPS = 2**24  # scalar steps in one node that is evaluated at import
 MAX_FOLDED_BYTES = 2**30  # of all that is evaluated at import
 
 

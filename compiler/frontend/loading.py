@@ -2,15 +2,17 @@
 
 import math
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-from vkplan.compiler.frontend.limits import check_shape
+from vkplan.compiler.frontend.limits import MAX_FOLDED_BYTES, MAX_NESTING, check_shape
+from vkplan.compiler.frontend.ordering import nested_nodes
 from vkplan.compiler.ir.dtypes import Array, DType, from_numpy
 from vkplan.runtime.errors import ModelError
 
@@ -40,6 +42,10 @@ class Model:
     def _dense(self, sparse: onnx.SparseTensorProto) -> Array:
         check_shape(sparse.dims, f"tensor '{sparse.values.name}'")
         values, places = self.array(sparse.values), self.array(sparse.indices)
+        if math.prod(sparse.dims) * values.itemsize > MAX_FOLDED_BYTES:
+            raise ValueError(
+                f"sparse tensor '{sparse.values.name}' expands past the limit of {MAX_FOLDED_BYTES:,} bytes"
+            )
         dense = np.zeros(sparse.dims, values.dtype)
         if places.ndim == 2:
             places = np.asarray(np.ravel_multi_index(tuple(places.T), dense.shape))
@@ -96,6 +102,23 @@ def load_model(source: ModelSource) -> Model:
     """Parse a model, or say what the source is instead. A ModelProto is never changed."""
     if isinstance(source, Model):
         return source
+    model = _load(source)
+    # Protocol buffers give bytes in the place of text that is not UTF-8.
+    if garbled := next((name for name in _names(model.proto) if isinstance(name, bytes)), None):
+        raise ModelError(f"the model is damaged, or has a name that is not UTF-8: {garbled!r}")
+    return model
+
+
+def _names(proto: onnx.ModelProto) -> Iterator[str | bytes]:
+    yield from (entry.domain for entry in proto.opset_import)
+    for info in (*proto.graph.input, *proto.graph.output):
+        yield from (info.name, *(size.dim_param for size in info.type.tensor_type.shape.dim))
+    for holder in (proto.graph, *proto.functions):
+        for node in nested_nodes(holder.node):
+            yield from (node.name, node.op_type, node.domain, *node.output)
+
+
+def _load(source: object) -> Model:
     if isinstance(source, onnx.ModelProto):
         if not source.HasField("graph"):
             raise ModelError("the model has no graph")
@@ -123,8 +146,10 @@ def _read(path: Path) -> bytes:
 
 def _parse(data: bytes, name: str) -> onnx.ModelProto:
     try:
-        proto = onnx.ModelProto.FromString(data)
-    except DecodeError:
+        proto = onnx.load_model_from_string(data)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise ModelError(f"{name} nests its subgraphs past the limit of {MAX_NESTING}") from error
         proto = onnx.ModelProto()
     if not proto.HasField("graph"):
         raise ModelError(f"{name} {_diagnosis(data)}")

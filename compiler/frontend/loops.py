@@ -66,7 +66,10 @@ def _like(new: Tensor, old: Value) -> Value:
     if new.shape == old.shape:
         return new.value
     problem = f"a loop's state changes its shape from {list(old.shape)} to {list(new.shape)}"
-    if new.rank != len(old.shape) or (same := all_of(map(equal, new.shape, old.shape))).op == "const":
+    same = all_of(map(equal, new.shape, old.shape))
+    # Two inputs' sizes may well be equal at the run, but a size that is computed from the old one is not.
+    derived = any(a != b and lift(a).variables & lift(b).variables for a, b in zip(new.shape, old.shape, strict=False))
+    if new.rank != len(old.shape) or same.op == "const" or derived:
         raise ShapeChanges(problem)
     require(same, problem)
     value = builder().value(old.shape, old.dtype)

@@ -42,7 +42,9 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> lis
             pending += sources[number]
     if all(source < number for number, found in sources.items() for source in found):
         return [nodes[number] for number in sorted(sources)]
-    dag: nx.DiGraph[int] = nx.DiGraph(sources).reverse()
+    dag: nx.DiGraph[int] = nx.DiGraph()
+    dag.add_nodes_from(sources)
+    dag.add_edges_from((source, number) for number, found in sources.items() for source in found)
     try:
         return [nodes[number] for number in nx.lexicographical_topological_sort(dag)]
     except nx.NetworkXUnfeasible:

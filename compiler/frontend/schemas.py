@@ -27,7 +27,7 @@ def _form(schema: OpSchema) -> tuple[dict[str, int], list[str], list[tuple[str, 
     """The attributes' types, the required attributes, and each input's (name, is required, must be a tensor)."""
     single = OpSchema.FormalParameterOption.Single
     return (
-        {name: int(attribute.type.value) for name, attribute in schema.attributes.items()},
+        {name: int(attribute.type) for name, attribute in schema.attributes.items()},
         [name for name, attribute in schema.attributes.items() if attribute.required],
         [(each.name, each.option == single, all(t.startswith("tensor") for t in each.types)) for each in schema.inputs],
     )
@@ -67,10 +67,14 @@ def standard_body(
         given = {attribute.name for attribute in node.attribute}
         node.attribute.extend(default for default in defaults if default.name not in given)
         types = [_type_of(item).SerializeToString() for item in inputs]
-        text = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)  # type: ignore[attr-defined]
+        define = schema.get_context_dependent_function_with_opset_version  # type: ignore[attr-defined]
+        try:
+            text = define(version, node.SerializeToString(), types)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError) as error:
+            raise ValueError(str(error)) from error
     else:
         text = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
-    body = onnx.FunctionProto.FromString(text)
+    body: onnx.FunctionProto = onnx.FunctionProto.FromString(text)
     if not body.node:
         raise NotImplementedError(f"{schema.name} is not supported with these attributes and types")
     body.attribute_proto.extend(defaults)

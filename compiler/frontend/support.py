@@ -22,8 +22,8 @@ FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name and overload
 _STRINGS = ("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit")
 _TRAINING = ("Adagrad", "Adam", "Gradient", "Momentum")
 REFUSED = {
-    **{("", name): "string operators have no place on a GPU" for name in _STRINGS},
-    ("", "ImageDecoder"): "decode images before the model",
+    **{("", name): "strings cannot be held on the device" for name in _STRINGS},
+    ("", "ImageDecoder"): "images must be decoded before the model",
     **{("ai.onnx.preview.training", name): "training operators are not for inference" for name in _TRAINING},
 }
 
