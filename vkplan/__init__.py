@@ -1,6 +1,14 @@
 """Compile ONNX models ahead of time and run them on any Vulkan GPU."""
 
-from vkplan.api import compile, load
+from vkplan.api import compile, load, verify
+from vkplan.compat.session import InferenceSession
+from vkplan.compat.settings import (
+    ExecutionMode,
+    GraphOptimizationLevel,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+)
 from vkplan.runtime.device import devices
 from vkplan.runtime.errors import DeviceError, Error, InputError, ModelError, PlanError
 from vkplan.runtime.plan import Plan
@@ -13,14 +21,21 @@ __all__ = [
     "DeviceError",
     "DeviceTensor",
     "Error",
+    "ExecutionMode",
+    "GraphOptimizationLevel",
+    "InferenceSession",
     "InputError",
     "ModelError",
     "Plan",
     "PlanError",
     "Session",
+    "SessionOptions",
     "Target",
     "__version__",
     "compile",
     "devices",
+    "get_available_providers",
+    "get_device",
     "load",
+    "verify",
 ]

@@ -1,4 +1,4 @@
-"""`compile` and `load`. The compiler is imported at first use, so that running a plan does not pay for it."""
+"""`compile`, `load` and `verify`. The compiler is imported at first use, so that a plan can run without it."""
 
 from __future__ import annotations
 
@@ -11,11 +11,14 @@ import numpy as np
 
 from vkplan.runtime.errors import PlanError
 from vkplan.runtime.plan import Plan
+from vkplan.runtime.plan_file import read_plan
 from vkplan.runtime.session import Session
 from vkplan.runtime.target import Target
 
 if TYPE_CHECKING:
     import onnx
+
+    from vkplan.verification.verdict import Verdict
 
 FilePath: TypeAlias = str | os.PathLike[str]
 ModelSource: TypeAlias = "FilePath | bytes | onnx.ModelProto"
@@ -93,11 +96,27 @@ def load(plan: FilePath | Plan, device: int | str | None = None) -> Session:
     `device` is an index into `devices()` or a part of a device's name. The default is VKPLAN_DEVICE, or the best.
     """
     if isinstance(plan, str | os.PathLike):
-        from vkplan.runtime.plan_file import read_plan
-
         plan = read_plan(plan)
     if not isinstance(plan, Plan):
         raise PlanError(f"load takes a Plan or the path of one, not {type(plan).__name__}; compile a model first")
     if any(port.dtype not in np.sctypeDict for port in plan.inputs + plan.outputs):
         importlib.import_module("ml_dtypes")  # teaches NumPy the names of bfloat16, float8 and the like
     return Session(plan, device)
+
+
+def verify(
+    model: ModelSource,
+    inputs: Mapping[str, Any] | None = None,
+    *,
+    tolerance: float | None = None,
+    device: int | str | None = None,
+    **options: Any,
+) -> Verdict:
+    """Compile and run a model, compare it with onnxruntime, and find where and why they differ, if they do.
+
+    Inputs that are not given are generated. `tolerance` bounds each output's relative L2 error: by default 1e-4, and
+    2e-2 in fp16. The options are those of `compile`.
+    """
+    from vkplan.verification.verdict import reach_verdict
+
+    return reach_verdict(model, {} if inputs is None else inputs, tolerance, device, options)

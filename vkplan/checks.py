@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from vkplan.runtime.errors import Error
+from vkplan.runtime.plan import Symbol
 
 T = TypeVar("T")
 
@@ -86,9 +87,28 @@ def among(given: Iterable[str], known: Collection[str], what: str) -> None:
         raise Error(f"there is no {what} {listing(unknown)}; {hint}")
 
 
+def within(sizes: Mapping[str, int], symbols: Iterable[Symbol]) -> None:
+    ranges = {symbol.name: symbol for symbol in symbols}
+    among(sizes, ranges, "ranged dimension")
+    for name, size in sizes.items():
+        if not ranges[name].allows(size):
+            raise Error(f"dimension '{name}' is {ranges[name].range_text}, so it cannot be {size}")
+
+
 def path(value: Any, what: str) -> Path | None:
     if value is None:
         return None
     if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fsdecode(value):
         raise Error(f"{what} must be a path, not {value!r:.60}")
     return Path(os.fsdecode(value))
+
+
+def destination(file: Path, sources: Iterable[Path] = ()) -> Path:
+    """A file that will be written after long work, which a mistyped path would waste."""
+    if os.path.isdir(file):
+        raise Error(f"cannot write '{file}': it is a folder")
+    if not os.path.isdir(file.parent):
+        raise Error(f"cannot write '{file}': there is no folder '{file.parent}'")
+    if os.path.isfile(file) and any(os.path.isfile(source) and file.samefile(source) for source in sources):
+        raise Error(f"cannot write '{file}': it is what this command reads")
+    return file

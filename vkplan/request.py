@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from vkplan import checks, targets
-from vkplan.api import ModelSource, Progress
+from vkplan.api import Progress
 from vkplan.compiler.codegen.selector import ALGORITHMS
 from vkplan.compiler.frontend.importer import import_model
+from vkplan.compiler.frontend.loading import Model, ModelSource, load_model
+from vkplan.compiler.frontend.ordering import nested_nodes, title_of
+from vkplan.compiler.ir.expr import Dim, lift
 from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.printer import format_graph
 from vkplan.compiler.options import Bindings, Options
 from vkplan.compiler.pipeline import compile_graph
 from vkplan.compiler.records import Records
 from vkplan.compiler.tuning import Tuner
-from vkplan.dumps import Dumper
+from vkplan.reports.dumps import Dumper
 from vkplan.runtime.errors import Error
-from vkplan.runtime.plan import Plan
+from vkplan.runtime.plan import Plan, Symbol
 
 Observer = Callable[[str, Graph], None]
 
@@ -29,7 +33,7 @@ class Request:
     options: Options
     tune: bool
     tune_seconds: float | None
-    records: Path | None
+    records: Records | None
     export_records: Path | None
     dump_ir: Path | None
     progress: Progress | None
@@ -80,40 +84,72 @@ class Request:
             tune_for=checks.by_name(tune_for, "tune_for", checks.integer),
             target=targets.resolve(target),
         )
-        return Request(
-            bindings,
-            options,
-            checks.choice(tune, "tune", (False, True)),
-            None if tune_seconds is None else checks.positive(tune_seconds, "tune_seconds"),
-            checks.path(records, "records"),
-            checks.path(export_records, "export_records"),
-            checks.path(dump_ir, "dump_ir"),
-            progress,
-        )
+        tune = checks.choice(tune, "tune", (False, True))
+        seconds = None if tune_seconds is None else checks.positive(tune_seconds, "tune_seconds")
+        if export := checks.path(export_records, "export_records"):
+            checks.destination(export)
+        known = _records(checks.path(records, "records"), cached=tune or export is not None)
+        return Request(bindings, options, tune, seconds, known, export, checks.path(dump_ir, "dump_ir"), progress)
 
-    def compile(self, model: ModelSource, *, observe: Observer | None = None, probes: Collection[str] = ()) -> Plan:
-        observers = [each for each in (observe, self.dump_ir and Dumper(self.dump_ir)) if each]
+    def with_bindings(self, **changes: Any) -> Request:
+        return replace(self, bindings=replace(self.bindings, **changes))
 
-        def notify(stage: str, graph: Graph) -> None:
-            for observer in observers:
-                observer(stage, graph)
+    def with_options(self, **changes: Any) -> Request:
+        return replace(self, options=replace(self.options, **changes))
 
-        records = self._records()
-        tuner = None if records is None else Tuner(records, self.tune, self.tune_seconds, self.progress)
+    def compile(self, source: ModelSource, *, observe: Observer | None = None, probes: Collection[str] = ()) -> Plan:
+        model = load_model(source)
+        graph = self.imported(model)
+        _check_names(self.options, model, graph)
+        return self.compile_graph(graph, observe=observe, probes=probes)
+
+    def imported(self, model: Model) -> Graph:
         if self.progress:
             self.progress("import", 0, 1)
-        graph = import_model(model, self.bindings)
+        return import_model(model, self.bindings)
+
+    def compile_graph(self, graph: Graph, *, observe: Observer | None = None, probes: Collection[str] = ()) -> Plan:
+        dumper = self.dump_ir and Dumper(self.dump_ir)
+
+        def notify(stage: str, graph: Graph) -> None:
+            if dumper:
+                dumper.write(stage, format_graph(graph))
+            if observe:
+                observe(stage, graph)
+
+        tuner = None if self.records is None else Tuner(self.records, self.tune, self.tune_seconds, self.progress)
         plan = compile_graph(graph, self.options, observe=notify, progress=self.progress, tuner=tuner, probes=probes)
-        if records is not None and self.export_records:
-            records.write(self.export_records)
+        if self.records is not None and self.export_records:
+            self.records.write(self.export_records)
         return plan
 
-    def _records(self) -> Records | None:
-        """The user's cache counts only when asked for, so that otherwise the same options give the same plan."""
-        given = None if self.records is None else Records.read(self.records)
-        if not (self.tune or self.export_records):
-            return given
-        records = Records.cached()
-        if given is not None:
-            records.update(given)
-        return records
+
+def symbol_of(size: Dim) -> Symbol | None:
+    """The range of an input's axis, if it has one."""
+    return next((atom.value for atom in lift(size).variables), None)
+
+
+def _records(path: Path | None, cached: bool) -> Records | None:
+    """The user's cache counts only when asked for, so that otherwise the same options give the same plan."""
+    given = None if path is None else Records.read(path)
+    if not cached:
+        return given
+    records = Records.cached()
+    if given is not None:
+        records.update(given)
+    return records
+
+
+def check_nodes(names: Collection[str], model: Model) -> None:
+    """A node within a function is known by the calls that lead to it, and then its own name."""
+    inner = tuple(f"/{title_of(node)}" for function in model.proto.functions for node in nested_nodes(function.node))
+    nodes = dict.fromkeys(map(title_of, nested_nodes(model.proto.graph.node)))
+    checks.among([name for name in names if not name.endswith(inner)], nodes, "node to keep in fp32 named")
+
+
+def _check_names(options: Options, model: Model, graph: Graph) -> None:
+    if options.keep_fp32:
+        check_nodes(options.keep_fp32, model)
+    if options.tune_for:
+        inputs = [symbol for value in graph.inputs for size in value.shape if (symbol := symbol_of(size))]
+        checks.within(options.tune_for, [*inputs, *(atom.value for node in graph for atom in node.symbols)])

@@ -29,6 +29,11 @@ def resolve(target: object) -> Target:
     return _local() if target == "auto" else _read(Path(target))
 
 
+def of_device(device: int | str | None) -> Target | str:
+    """The target for a plan that will be loaded with this choice of device."""
+    return "auto" if device is None else open_device(device).target
+
+
 def _local() -> Target:
     try:
         best = devices()[0]

@@ -1,0 +1,5 @@
+"""`python -m vkplan`."""
+
+from vkplan.cli import main
+
+main()

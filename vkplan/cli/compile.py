@@ -1,0 +1,36 @@
+"""`vkplan compile`."""
+
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import click
+
+from vkplan import api
+from vkplan.checks import destination
+from vkplan.cli.options import PATH, compile_options
+from vkplan.cli.terminal import bytes_text, json_option, progress_line, say, say_json
+from vkplan.reports.plan import summary
+
+
+@click.command("compile")
+@click.argument("model", type=PATH)
+@click.option("-o", "--output", type=PATH, metavar="FILE", help="The plan.  [default: MODEL's name, with .vkplan]")
+@compile_options
+@json_option
+def command(model: Path, output: Path | None, options: dict[str, Any], as_json: bool) -> None:
+    """Compile an ONNX model to a plan. Only --tune needs a GPU."""
+    output = destination(output or Path(f"{model.stem}.vkplan"), sources=[model])
+    start = perf_counter()
+    with progress_line() as progress:
+        plan = api.compile(model, **options, progress=progress)
+        plan.save(output)
+    report = {"plan": str(output), "seconds": perf_counter() - start, **summary(plan)}
+    if as_json:
+        say_json(report)
+        return
+    say(
+        f"{output}: {report['dispatch_count']} dispatches, {bytes_text(report['weight_bytes'])} of weights, "
+        f"{bytes_text(plan.arena_bytes)} of activations; {plan.precision} for {plan.target.name}, "
+        f"in {report['seconds']:.1f} s"
+    )

@@ -1,0 +1,81 @@
+"""The reports of `vkplan inspect` as text."""
+
+import difflib
+from collections.abc import Iterable
+from itertools import islice, pairwise
+from typing import Any
+
+from vkplan.cli.terminal import bytes_text, printable, say, say_table, shape_text
+
+
+def say_model(report: dict[str, Any]) -> None:
+    opsets = ", ".join(f"{domain or 'ai.onnx'} {version}" for domain, version in report["opsets"].items())
+    say(f"{report['node_count']} nodes; opset {opsets}; made by {report['producer'] or 'an unnamed tool'}")
+    say(", ".join(f"{operator} {count}" for operator, count in report["operators"].items()))
+    _say_ports(report)
+    say()
+    say(report["ir"].rstrip() if report["ir"] else "To see the IR, give the open sizes with --shape or --dim.")
+
+
+def say_dumps(report: dict[str, Any]) -> None:
+    """The first in full, and each of the others as a difference."""
+    passes = report["passes"]
+    say(f"== {passes[0]['name']}\n{passes[0]['ir'].rstrip()}")
+    for before, after in pairwise(passes):
+        lines = difflib.unified_diff(before["ir"].split("\n"), after["ir"].split("\n"), n=2, lineterm="")
+        say(f"\n== {after['name']}")
+        say("\n".join(islice(lines, 2, None)) or "no change")
+
+
+def say_plan(report: dict[str, Any]) -> None:
+    """With only `dispatches` in the report, show only those."""
+    if "tensors" in report:
+        say(f"{report['precision']} for {report['target']}; needs {', '.join(report['features']) or 'only Vulkan 1.1'}")
+        say("{dispatch_count} dispatches, {barrier_count} barriers, {shader_count} shaders".format_map(report))
+        say(f"{bytes_text(report['weight_bytes'])} of weights, {bytes_text(report['arena_bytes'])} of activations")
+        _say_ports(report)
+        for symbol in report["symbols"]:
+            say("range: {name}={low}:{high}:{multiple}".format_map(symbol).removesuffix(":1"))
+        _say_tensors(report["tensors"])
+    shown: dict[int, int] = {}
+    for dispatch in report["dispatches"]:
+        _say_dispatch(dispatch)
+        if "glsl" in dispatch:
+            first = shown.setdefault(dispatch["shader"], dispatch["index"])
+            say(f"\n{dispatch['glsl']}" if first == dispatch["index"] else f"    glsl       as dispatch {first}")
+
+
+def _say_ports(report: dict[str, Any]) -> None:
+    say()
+    rows = (
+        [role, port["name"], port["dtype"], "unknown" if port["shape"] is None else shape_text(port["shape"])]
+        for role in ("input", "output")
+        for port in report[f"{role}s"]
+    )
+    say_table(["", "name", "type", "shape"], rows)
+
+
+def _say_tensors(tensors: Iterable[dict[str, Any]]) -> None:
+    say()
+    header = ["tensor", "role", "shape", "format", "storage", ">elempack", ">inner axis", ">size", "why"]
+    plain = ("format", "storage", "elempack", "inner_axis")
+    rows = (
+        [t["name"], t["role"], shape_text(t["shape"]), *(t[key] for key in plain), bytes_text(t["bytes"]), t["reason"]]
+        for t in tensors
+    )
+    say_table(header, rows)
+
+
+def _say_dispatch(dispatch: dict[str, Any]) -> None:
+    say(f"\ndispatch {dispatch['index']}: {dispatch['kernel']}, {shape_text(dispatch['grid'])} workgroups")
+    facts = {
+        "nodes": ", ".join(dispatch["nodes"]),
+        "algorithm": dispatch["algorithm"],
+        "schedule": dispatch["schedule"],
+        "why": dispatch["reason"],
+        "runs if": dispatch["when"],
+        "constants": "glsl" in dispatch and ", ".join(map(str, dispatch["constants"])),
+    }
+    for label, text in facts.items():
+        if text:
+            say(f"    {label:<10} {printable(text)}")

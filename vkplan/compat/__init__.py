@@ -1,0 +1,1 @@
+"""onnxruntime's interface, over plans that are compiled as they are needed."""

@@ -1,0 +1,76 @@
+"""Plans on disk, under a digest of all that went into them."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cache, cached_property
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from vkplan.compiler.frontend.loading import Model
+from vkplan.request import Request
+from vkplan.runtime.cache import Cache
+from vkplan.runtime.errors import PlanError
+from vkplan.runtime.plan import Plan
+from vkplan.version import __version__
+
+_CACHE = Cache("plans", max_bytes=8 << 30, max_entries=256)
+
+
+class PlanCache:
+    """The cached plans of one model."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def read(self, request: Request) -> Plan | None:
+        if (data := _CACHE.read(self._key(request))) is not None:
+            with suppress(PlanError):
+                return Plan.from_bytes(data)
+        return None
+
+    def write(self, request: Request, plan: Plan) -> None:
+        _CACHE.write(self._key(request), plan.to_bytes())
+
+    def _key(self, request: Request) -> str:
+        bindings = request.bindings
+        pinned = {name: v if v is None else (v.dtype, v.shape, v.tobytes()) for name, v in bindings.constants.items()}
+        options = {name: sorted(v) if isinstance(v, frozenset) else v for name, v in asdict(request.options).items()}
+        named = [sorted(each.items()) for each in (bindings.shapes, bindings.dims, pinned)]
+        parts = (_compiler_digest(), self._digest, named, bindings.seed, options, request.tune)
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+    @cached_property
+    def _digest(self) -> str:
+        digest = hashlib.sha256(self._model.proto.SerializeToString())
+        for tensor in _external_tensors(self._model.proto):
+            digest.update(np.ascontiguousarray(self._model.array(tensor)).view(np.uint8).data)
+        return digest.hexdigest()
+
+
+def _external_tensors(message: Any) -> Iterator[onnx.TensorProto]:
+    if isinstance(message, onnx.TensorProto):
+        if message.data_location == onnx.TensorProto.EXTERNAL:
+            yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for item in [value] if hasattr(value, "ListFields") else value:
+                yield from _external_tensors(item)
+
+
+@cache
+def _compiler_digest() -> str:
+    """The source too, since the version stays the same in a checkout. Operators' bodies come from onnx."""
+    digest = hashlib.sha256(f"{__version__} {onnx.__version__}".encode())
+    for package in ("compiler", "runtime", "shaders"):
+        folder = Path(import_module(f"vkplan.{package}").__path__[0])
+        for file in sorted(folder.rglob("*")):
+            if file.suffix in (".py", ".comp", ".glsl"):
+                digest.update(file.read_bytes())
+    return digest.hexdigest()

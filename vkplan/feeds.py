@@ -1,0 +1,89 @@
+"""Between a model's inputs and outputs, which may be sequences or absent, and a plan's, which are all arrays."""
+
+from collections.abc import Mapping
+from itertools import count, takewhile
+from typing import Any
+
+import numpy as np
+
+from vkplan import checks
+from vkplan.checks import listing
+from vkplan.compiler.frontend.description import Declaration, Description, item_name
+from vkplan.runtime.errors import InputError
+from vkplan.runtime.memory import Array
+from vkplan.runtime.signature import as_array
+from vkplan.samples import ANY_SIZE, Slot, sizes_of
+
+
+class Feeder:
+    def __init__(self, model: Description) -> None:
+        self.declared = {each.name: each for each in model.inputs + model.overridable}
+        self._required = [each.name for each in model.inputs if not each.optional]
+        self._absent = dict.fromkeys(each.name for each in model.inputs if each.optional)
+        self._dtypes = {name: _dtype(each) for name, each in self.declared.items()}
+
+    def arrays(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """The inputs as arrays of the declared types, under a plan's names for them."""
+        if not isinstance(inputs, Mapping):
+            raise InputError(f"give the inputs as a dictionary by name, not as {type(inputs).__name__}")
+        if unknown := [name for name in inputs if name not in self.declared]:
+            raise InputError(f"unknown input {listing(unknown)}; the model's inputs are {listing(self.declared)}")
+        arrays = {}
+        for name, value in inputs.items():
+            declared = self.declared[name]
+            if value is None and declared.optional:
+                continue
+            if declared.kind != "sequence":
+                arrays[name] = self._array(name, value)
+                _check_shape(declared, arrays[name].shape)
+            elif isinstance(value, list | tuple):
+                arrays |= {item_name(name, at): self._array(name, item) for at, item in enumerate(value)}
+            else:
+                raise InputError(f"input '{name}' is a sequence; give a list of arrays")
+        return arrays
+
+    def complete(self, inputs: Mapping[str, Any]) -> dict[str, Array | None]:
+        """As `arrays`, for a whole run: none may be missing but the optional ones, which are then None."""
+        arrays = self.arrays(inputs)
+        if missing := [name for name in self._required if name not in inputs]:
+            raise InputError(f"missing input {listing(missing)}")
+        return {name: None for name in self._absent if inputs.get(name) is None} | arrays
+
+    @staticmethod
+    def output(declared: Declaration, results: Mapping[str, Array]) -> Array | list[Array] | None:
+        if declared.name in results:
+            return results[declared.name]
+        names = takewhile(results.__contains__, (item_name(declared.name, at) for at in count()))
+        return [results[name] for name in names] or (None if declared.optional else [])
+
+    def _array(self, name: str, value: Any) -> Array:
+        dtype = self._dtypes[name]
+        return (
+            value if type(value) is np.ndarray and value.dtype == dtype else as_array(value, f"input '{name}'", dtype)
+        )
+
+
+def _dtype(declared: Declaration) -> np.dtype[Any] | None:
+    return None if declared.dtype in ("?", "string") else np.dtype(declared.dtype)
+
+
+def _check_shape(declared: Declaration, shape: tuple[int, ...]) -> None:
+    """Some exporters write 0 for a size that they do not know."""
+    if declared.shape is not None and (
+        len(shape) != len(declared.shape)
+        or any(isinstance(size, int) and size not in (0, got) for size, got in zip(declared.shape, shape, strict=True))
+    ):
+        raise InputError(f"input '{declared.name}' has shape {list(shape)}, but the model takes {declared.shape_text}")
+
+
+def declared_slots(model: Description, options: Mapping[str, Any]) -> list[Slot]:
+    """What each input allows, by the model and by the `shapes` and `dims` among the options of `compile`."""
+    shapes = checks.by_name(options["shapes"], "shapes", checks.shape)
+    dims = checks.by_name(options["dims"], "dims", checks.extent)
+    slots = []
+    for each in model.inputs + model.overridable:
+        declared = [dims.get(size) if isinstance(size, str) else size or None for size in each.shape or ()]
+        axes = tuple(ANY_SIZE if size is None else sizes_of(size) for size in shapes.get(each.name, declared))
+        if each.name not in options["constants"] and (each in model.inputs or each.name in shapes):
+            slots.append(Slot(each.name, each.dtype, axes))
+    return slots

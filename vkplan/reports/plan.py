@@ -1,0 +1,73 @@
+"""A plan, described."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from vkplan.runtime.formulas import show
+from vkplan.runtime.plan import Barrier, Dispatch, Formula, Plan, Port, TensorInfo, walk
+
+
+def summary(plan: Plan) -> dict[str, Any]:
+    buffers = sum(block.nbytes for block in plan.blocks if block.role == "weights")
+    return {
+        "target": plan.target.name,
+        "precision": plan.precision,
+        "features": plan.features,
+        "inputs": [_port(port) for port in plan.inputs],
+        "outputs": [_port(port) for port in plan.outputs],
+        "symbols": [asdict(symbol) for symbol in plan.symbols],
+        "dispatch_count": len(plan.dispatches),
+        "barrier_count": sum(isinstance(step, Barrier) for step in walk(plan.steps)),
+        "shader_count": len(plan.shaders),
+        "arena_bytes": plan.arena_bytes,
+        "weight_bytes": buffers + sum(memoryview(image.data).nbytes for image in plan.images if image.data),
+    }
+
+
+def describe(plan: Plan) -> dict[str, Any]:
+    dispatches = [_dispatch(index, dispatch) for index, dispatch in enumerate(plan.dispatches)]
+    return {**summary(plan), "dispatches": dispatches, "tensors": [_tensor(tensor) for tensor in plan.tensors]}
+
+
+def _sizes(formulas: Iterable[Formula]) -> list[int | str]:
+    return [formula if isinstance(formula, int) else show(formula) for formula in formulas]
+
+
+def _port(port: Port) -> dict[str, Any]:
+    return {"name": port.name, "dtype": port.dtype, "shape": _sizes(port.shape)}
+
+
+def _dispatch(index: int, dispatch: Dispatch) -> dict[str, Any]:
+    return {
+        "index": index,
+        "kernel": dispatch.kernel,
+        "nodes": dispatch.nodes,
+        "algorithm": dispatch.algorithm,
+        "schedule": dispatch.schedule,
+        "reason": dispatch.reason,
+        "shader": dispatch.shader,
+        "constants": dispatch.constants,
+        "grid": _sizes(dispatch.grid),
+        "when": None if dispatch.when == 1 else show(dispatch.when),
+        "flops": dispatch.flops,
+        "bytes": dispatch.nbytes,
+    }
+
+
+def _tensor(tensor: TensorInfo) -> dict[str, Any]:
+    return {
+        "name": tensor.name,
+        "role": tensor.role,
+        "dtype": tensor.dtype,
+        "shape": _sizes(tensor.shape),
+        "storage": tensor.storage,
+        "elempack": tensor.elempack,
+        "format": tensor.format,
+        "inner_axis": tensor.inner_axis,
+        "reason": tensor.reason,
+        "bytes": tensor.nbytes,
+        "block": tensor.span and tensor.span.block,
+        "offset": tensor.span and tensor.span.offset,
+        "lifetime": tensor.lifetime,
+    }

@@ -1,0 +1,1 @@
+"""Comparing a plan with onnxruntime, and finding where and why they differ."""

@@ -1,0 +1,65 @@
+"""Finding the first node whose result is wrong."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import networkx as nx
+
+from vkplan.compiler.frontend.ordering import title_of
+from vkplan.runtime.errors import ModelError
+from vkplan.verification.reference import with_outputs
+from vkplan.verification.trial import Trial
+
+
+@dataclass(frozen=True)
+class Divergence:
+    node: str
+    operator: str
+    tensor: str  # the first wrong one that reaches memory
+    error: float  # that tensor's
+    group: tuple[str, ...]  # the nodes that compute it from tensors that are right
+    narrowed: bool  # False: all that is known is that `node` ends the group
+
+
+def first_divergence(trial: Trial, errors: Mapping[str, float]) -> Divergence | None:
+    """From a probed run's errors. Only a tensor that a wrong output depends on counts."""
+    wrong_outputs = trial.diverging(errors, trial.expected_outputs)
+    # A sequence's tensors are outputs under names of their own.
+    ends = {name if name in trial.writers else name.rpartition("[")[0] for name in wrong_outputs} & trial.writers.keys()
+    relevant = ends.union(*(nx.ancestors(trial.flow, name) for name in ends))
+    wrong = ends.union(name for name in trial.diverging(errors) if name in relevant)
+    if not wrong:
+        return None
+    tensor = min(sorted(wrong), key=trial.writers.__getitem__)
+    group, _ = trial.group_of(tensor, errors)
+    culprit = _narrow(trial, group, tensor)
+    node = trial.nodes[group[-1] if culprit is None else culprit]
+    titles = tuple(title_of(trial.nodes[at]) for at in group if trial.nodes[at].op_type != "Constant")
+    error = errors.get(tensor, max(errors[name] for name in wrong_outputs))
+    return Divergence(title_of(node), node.op_type, tensor, error, titles, culprit is not None)
+
+
+def _narrow(trial: Trial, group: list[int], tensor: str) -> int | None:
+    """The node such that the model is right when cut short before it, and wrong when cut short after it.
+
+    What a kernel keeps in registers cannot be seen, and cutting changes the kernel. So this claims nothing unless a
+    cut reproduces the fault.
+    """
+    if len(group) == 1:
+        return group[0]
+
+    @cache
+    def is_wrong_after(cut: int) -> bool:
+        done, later = [at for at in group if at <= cut], {at for at in group if at > cut}
+        written = [str(name) for at in done for name in trial.flow.successors(at)]
+        ends = [name for name in written if name == tensor or later.intersection(trial.flow.successors(name))]
+        plan = trial.request.compile(with_outputs(trial.model, ends))
+        return bool(trial.diverging(trial.errors(plan)))
+
+    try:
+        place = bisect_left(group, True, key=is_wrong_after)
+    except ModelError:  # the options may name what the cut has removed
+        return None
+    return group[place] if place < len(group) else None
