@@ -9,15 +9,16 @@ import onnx
 import pytest
 
 from support import node_cases, oracle
-from vkplan import backend
+from vkplan import ModelError, backend
 
 NAMES = node_cases.names()
-FAILURES = tomllib.loads(Path(__file__).with_name("conformance_failures.toml").read_text(encoding="utf-8"))
-REASONS = {
-    name: group["reason"]
-    for group in FAILURES.values()
+RELEASE = ".".join(onnx.__version__.split(".")[:2])
+GROUPS = tomllib.loads(Path(__file__).with_name("conformance_failures.toml").read_text(encoding="utf-8"))
+FAILURES = {
+    name: group
+    for group in GROUPS.values()
     for name in NAMES
-    if any(fnmatchcase(name, pattern) for pattern in group["cases"])
+    if group.get("onnx", RELEASE) == RELEASE and any(fnmatchcase(name, pattern) for pattern in group["cases"])
 }
 
 
@@ -44,8 +45,10 @@ def assert_similar(actual, expected, rtol, atol):
 
 
 def parameter(name):
-    marks = [pytest.mark.xfail(reason=REASONS[name], strict=True)] if name in REASONS else []
-    return pytest.param(name, marks=marks)
+    if name not in FAILURES:
+        return name
+    raises = ModelError if FAILURES[name].get("refused") else AssertionError
+    return pytest.param(name, marks=pytest.mark.xfail(reason=FAILURES[name]["reason"], raises=raises, strict=True))
 
 
 @pytest.mark.parametrize("name", [parameter(name) for name in NAMES])
@@ -58,7 +61,7 @@ def test_node(name):
 
 def test_enough_cases_must_pass():
     """Every case that is not listed has to pass, so this holds the count."""
-    if not onnx.__version__.startswith("1.24."):
+    if RELEASE != "1.24":
         pytest.skip("the count is of the cases of onnx 1.24")
     assert len(NAMES) == 2228
-    assert len(NAMES) - len(REASONS) >= 1950
+    assert len(NAMES) - len(FAILURES) >= 1950
