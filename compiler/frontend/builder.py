@@ -72,7 +72,7 @@ class Builder:
     @contextmanager
     def tentative(self) -> Iterator[None]:
         """Keep the nodes added meanwhile only if nothing is raised."""
-        with self.region() as draft:
+        with self.region(self.graph.inputs) as draft:
             yield
             bound = self.facts.bound
         self.facts.bound = bound

@@ -7,6 +7,7 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.limits import MAX_FOLDED_BYTES, MAX_FOLDED_STEPS
 from vkplan.compiler.ir.dtypes import Array
 from vkplan.compiler.ir.evaluate import Evaluator
+from vkplan.compiler.ir.expr import RUN_NUMBER, walk
 from vkplan.compiler.ir.indexing import capacity, extents
 from vkplan.compiler.ir.nodes import Composite, Node, Primitive
 from vkplan.compiler.ir.values import Value
@@ -42,11 +43,16 @@ def dependence(value: Value) -> Dependence:
     for current in ancestry(value, lambda each: each.data is not None or each in table):
         node = builder().producers.get(current)
         if isinstance(node, Primitive | Composite):
-            own = Dependence.SIZES if node.symbols or _steps(node) > MAX_FOLDED_STEPS else Dependence.CONSTANTS
-            table[current] = max([own, *map(level, node.inputs)])
+            table[current] = max([_own_dependence(node), *map(level, node.inputs)])
         else:  # an input, or control flow that was too long to unroll
             table[current] = Dependence.DATA
     return Dependence(level(value))
+
+
+def _own_dependence(node: Node) -> Dependence:
+    if any(part is RUN_NUMBER for part in walk(node.expressions())):  # random numbers
+        return Dependence.DATA
+    return Dependence.SIZES if node.symbols or _steps(node) > MAX_FOLDED_STEPS else Dependence.CONSTANTS
 
 
 def _steps(node: Node) -> int:

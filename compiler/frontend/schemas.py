@@ -27,7 +27,7 @@ def _form(schema: OpSchema) -> tuple[dict[str, int], list[str], list[tuple[str, 
     """The attributes' types, the required attributes, and each input's (name, is required, must be a tensor)."""
     single = OpSchema.FormalParameterOption.Single
     return (
-        {name: int(attribute.type) for name, attribute in schema.attributes.items()},
+        {name: int(attribute.type) for name, attribute in schema.attributes.items()},  # type: ignore[call-overload]
         [name for name, attribute in schema.attributes.items() if attribute.required],
         [(each.name, each.option == single, all(t.startswith("tensor") for t in each.types)) for each in schema.inputs],
     )

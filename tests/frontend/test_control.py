@@ -41,6 +41,11 @@ def test_a_branch_on_data(then, otherwise, binds):
     assert count(imported(model, dims=dims, constants={"c": True}), If) == 0
 
 
+def test_a_branch_on_a_random_number_is_taken_at_the_run():
+    coin = "r = RandomUniform <shape = [1]> () c = Less (r, half)"
+    assert count(imported(choice("a = Abs (x)", "b = Neg (x)", "float[2] x", coin)), If) == 1
+
+
 def test_a_branch_on_sizes_needs_nothing_from_the_device():
     model = choice("a = Concat <axis = 0> (x, x)", "b = ReduceSum (x)", "float[n] x", LONG)
     graph = imported(model, dims={"n": (1, 9)})
