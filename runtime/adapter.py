@@ -14,6 +14,7 @@ _NEVER = (99, 0)
 _FEATURES = {
     "16BitStorage": ("VK_KHR_16bit_storage", (1, 1), [target.STORAGE_16BIT]),
     "8BitStorage": ("VK_KHR_8bit_storage", (1, 2), [target.STORAGE_8BIT]),
+    "ShaderAtomicInt64": ("VK_KHR_shader_atomic_int64", (1, 2), [target.INT64_ATOMICS]),
     "ShaderFloat16Int8": ("VK_KHR_shader_float16_int8", (1, 2), [target.FLOAT16, "shaderInt8"]),
     "ShaderSubgroupExtendedTypes": ("VK_KHR_shader_subgroup_extended_types", (1, 2), ["shaderSubgroupExtendedTypes"]),
     "VulkanMemoryModel": ("VK_KHR_vulkan_memory_model", (1, 2), ["vulkanMemoryModel", "vulkanMemoryModelDeviceScope"]),
@@ -114,19 +115,16 @@ class Adapter:
             target.FLOAT16,
             target.FLOAT64,
             target.INT64,
+            target.INT64_ATOMICS,
             target.STORAGE_16BIT,
             target.STORAGE_8BIT,
         }
         if fragments:
             features.add(target.COOPERATIVE_MATRIX)
-        operations = (
-            vk.VK_SUBGROUP_FEATURE_BASIC_BIT
-            | vk.VK_SUBGROUP_FEATURE_ARITHMETIC_BIT
-            | vk.VK_SUBGROUP_FEATURE_CLUSTERED_BIT
-        )
+        operations = vk.VK_SUBGROUP_FEATURE_BASIC_BIT | vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
         in_compute = self._subgroups.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
         if in_compute and self._subgroups.supportedOperations & operations == operations:
-            features.add(target.SUBGROUP_CLUSTERED)
+            features.add(target.SUBGROUP_SHUFFLE)
         max_allocation = self._query(vk.VkPhysicalDeviceMaintenance3Properties()).maxMemoryAllocationSize
         return Target(
             name=self.properties.deviceName,

@@ -218,6 +218,7 @@ class Plan:
     status: Span | None = None  # a control word, zero before a run; n afterwards means faults[n - 1]
     faults: tuple[str, ...] = ()
     tensors: tuple[TensorInfo, ...] = ()
+    counts_runs: bool = False  # the parameter after the last symbol is how many runs the session has started
 
     @property
     def dispatches(self) -> list[Dispatch]:

@@ -58,6 +58,8 @@ class Program:
         plan = resources.plan
         self._symbols = {symbol.name: symbol for symbol in plan.symbols}
         self._words = resources.parameters.mapped[: 4 * len(plan.symbols)].view(np.int32)
+        self._run_number = resources.parameters.mapped[4 * len(plan.symbols) :][:4].view(np.uint32)
+        self._counts_runs = plan.counts_runs
         self._status = resources.word(plan.status) if plan.status else None
         self._sizes: Sizes = {}
         self._dispatches = 0
@@ -67,6 +69,8 @@ class Program:
         """Gather the work in the batch, leaving the last of it unsubmitted, and return the sizes at the end."""
         if self._status is not None:
             self._status[0] = 0
+        if self._counts_runs:
+            self._run_number[0] = next(self._resources.run_numbers) % (1 << 32)
         if self._symbols and sizes is not self._sizes:
             self._set(sizes)
         return self._run(self._nodes, sizes, run_stretch)

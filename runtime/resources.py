@@ -1,5 +1,6 @@
 """What a plan's steps refer to, on the device."""
 
+import itertools
 from collections import Counter
 from dataclasses import replace
 
@@ -38,6 +39,7 @@ class Shared:
             for texture, image in zip(self.textures, plan.images, strict=True):
                 uploader.initialise(texture, image)
         self.pipelines = build_pipelines(scope, plan)
+        self.run_numbers = itertools.count()
         # The host has no more use for the weights. Slices are copied because each keeps a whole plan file alive.
         constants = (replace(c, data=b"" if c.span.block in self.blocks else bytes(c.data)) for c in plan.constants)
         self.plan = replace(plan, constants=tuple(constants), images=())
@@ -50,6 +52,7 @@ class Resources:
         self.plan = plan = shared.plan
         self.pipelines = shared.pipelines
         self.textures = shared.textures
+        self.run_numbers = shared.run_numbers
         read = {
             binding.resource.block
             for dispatch in plan.dispatches
@@ -67,7 +70,7 @@ class Resources:
             with uploading(scope.device) as uploader:
                 for constant in constants:
                     uploader.write(self.blocks[constant.span.block], constant.span.offset, bytes_of(constant.data))
-        # The symbols come first, and then room for the grid of each dispatch.
+        # The symbols and the run number come first, and then room for the grid of each dispatch.
         self.grids_offset = (4 * len(plan.symbols) // ALIGNMENT + 1) * ALIGNMENT
         self.parameters = Buffer(scope, self.grids_offset + GRID_BYTES * len(self.pipelines), "upload", "host")
         self.descriptor_sets = self._describe(scope)

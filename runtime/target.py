@@ -6,10 +6,11 @@ from dataclasses import dataclass
 FLOAT16 = "shaderFloat16"
 FLOAT64 = "shaderFloat64"
 INT64 = "shaderInt64"
+INT64_ATOMICS = "shaderBufferInt64Atomics"
 STORAGE_16BIT = "storageBuffer16BitAccess"
 STORAGE_8BIT = "storageBuffer8BitAccess"
 COOPERATIVE_MATRIX = "cooperativeMatrix"  # implies vulkanMemoryModel
-SUBGROUP_CLUSTERED = "subgroupClustered"  # basic, arithmetic and clustered operations in compute shaders
+SUBGROUP_SHUFFLE = "subgroupShuffle"  # basic and shuffle operations in compute shaders
 
 VENDOR_ARM = 0x13B5
 VENDOR_QUALCOMM = 0x5143

@@ -15,7 +15,6 @@ from vkplan.compiler.frontend.loading import Model, ModelSource, load_model
 from vkplan.compiler.frontend.ordering import nested_nodes, title_of
 from vkplan.compiler.ir.expr import Dim, lift
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.printer import format_graph
 from vkplan.compiler.options import Bindings, Options
 from vkplan.compiler.pipeline import compile_graph
 from vkplan.compiler.records import Records
@@ -109,16 +108,9 @@ class Request:
         return import_model(model, self.bindings)
 
     def compile_graph(self, graph: Graph, *, observe: Observer | None = None, probes: Collection[str] = ()) -> Plan:
-        dumper = self.dump_ir and Dumper(self.dump_ir)
-
-        def notify(stage: str, graph: Graph) -> None:
-            if dumper:
-                dumper.write(stage, format_graph(graph))
-            if observe:
-                observe(stage, graph)
-
+        dump = Dumper(self.dump_ir).write if self.dump_ir else None
         tuner = None if self.records is None else Tuner(self.records, self.tune, self.tune_seconds, self.progress)
-        plan = compile_graph(graph, self.options, observe=notify, progress=self.progress, tuner=tuner, probes=probes)
+        plan = compile_graph(graph, self.options, observe=observe, dump=dump, progress=self.progress, tuner=tuner, probes=probes)
         if self.records is not None and self.export_records:
             self.records.write(self.export_records)
         return plan

@@ -19,7 +19,7 @@ def leading_share(total: Dim, mode: str) -> Dim:
     return dim(total // 2 if mode == "SAME_UPPER" else total - total // 2)
 
 
-def fold_padding(node: Composite) -> Composite:
+def resolve_padding(node: Composite) -> Composite:
     """Resolve the padding into signed amounts: a load guard for Conv, a crop for ConvTranspose."""
     if node.padding is None:
         return node
@@ -65,7 +65,7 @@ class Channels:
 
 def define(node: Composite) -> Contract:
     """Each output gathers what it needs. For Conv this is an implicit GEMM: im2col is only an index."""
-    node = fold_padding(node)
+    node = resolve_padding(node)
     channels = Channels(node)
     place, taps = axes_for(node.output.shape[2:], "y"), axes_for(node.weights.shape[2:], "t")
     offsets = [tap * dilation for tap, dilation in zip(taps, node.dilations, strict=True)]

@@ -147,6 +147,7 @@ class Evaluator:
         scoring.give(result(0, node.queries.dtype), scoring.contract(queries, keys, [node.depth]))
         scores, along = scoring.spread(node.score, [node.key]), space.numbers([node.key])
         weights = np.exp(scores - scores.max(along, keepdims=True, initial=-np.inf))
+        space.give(result(1, node.values.dtype), weights.sum(along, keepdims=True))
         weights /= weights.sum(along, keepdims=True)
         total = space.contract(weights, space.spread(node.values, [node.key]), [node.key])
         space.give(result(0, node.values.dtype), total)

@@ -10,7 +10,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Union
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -18,8 +18,8 @@ import numpy as np
 from vkplan.compiler.ir import scalar
 from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX, U32, Array, DType
 
-Dim: TypeAlias = "int | Expr"  # a fixed size is written as the plain integer
-Operand: TypeAlias = "Expr | int | float"
+Dim: TypeAlias = Union[int, "Expr"]  # a fixed size is written as the plain integer
+Operand: TypeAlias = Union["Expr", int, float]
 
 
 class NotFixed(NotImplementedError):
@@ -38,13 +38,14 @@ class Expr:
     checked                      args[1]; the run fails with the message in `value` unless args[0] holds
     """
 
-    __slots__ = ("__weakref__", "args", "dtype", "high", "is_size", "low", "op", "rank", "value", "variables")
+    __slots__ = ("__weakref__", "args", "depth", "dtype", "high", "is_size", "low", "op", "rank", "value", "variables")
     op: str
     dtype: DType
     args: tuple[Expr, ...]
     value: Any
     low: int
     high: int
+    depth: int
     rank: int  # orders operands the same way in every process
     variables: frozenset[Expr]  # the vars, symbols and results within, and the symbols in those vars' extents
     is_size: bool  # made of symbols and constants only, so that the host can work it out
@@ -195,7 +196,9 @@ def make(op: str, dtype: DType, args: tuple[Expr, ...] = (), value: Any = None, 
     new.low, new.high = span
     new.variables = _NO_VARIABLES
     new.is_size = op not in ("var", "result", "load", "read", "run_number")
+    new.depth = 0
     for arg in args:
+        new.depth = max(new.depth, arg.depth + 1)
         new.is_size = new.is_size and arg.is_size
         if not arg.variables <= new.variables:
             new.variables = new.variables | arg.variables

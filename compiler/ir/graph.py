@@ -9,7 +9,7 @@ from dataclasses import replace
 import networkx as nx
 
 from vkplan.compiler.ir.expr import Expr
-from vkplan.compiler.ir.nodes import Bind, Node, Primitive, Reduce, Require
+from vkplan.compiler.ir.nodes import Bind, Node, Primitive, Require
 from vkplan.compiler.ir.values import Value
 
 Position = tuple[int, ...]
@@ -75,11 +75,19 @@ class Graph:
         return [value for value in read if value not in self._producers and value not in self.inputs]
 
     def nested(self) -> Iterator[Graph]:
-        """This graph and every region within it."""
-        yield self
+        """Every region within this graph, innermost first, and then the graph itself."""
         for node in self:
             for region in node.regions:
                 yield from region.nested()
+        yield self
+
+    def primitives(self) -> Iterator[Primitive]:
+        """In order, those in regions too."""
+        for node in self:
+            if isinstance(node, Primitive):
+                yield node
+            for region in node.regions:
+                yield from region.primitives()
 
     def append(self, node: Node) -> None:
         self._appended += 1
@@ -92,6 +100,10 @@ class Graph:
             self._remove(node)
         for offset, node in enumerate(new):
             self._insert(node, (*start, offset) if len(new) > 1 else start)
+
+    def reorder(self, nodes: Iterable[Node]) -> None:
+        """Adopt another valid order of all the nodes."""
+        self._positions = {node: (number,) for number, node in enumerate(nodes)}
 
     def meeting_place(self, early: Node, late: Node) -> list[Node] | None:
         """The pair, led by one at whose position both can run; None if other nodes must come between."""
@@ -111,16 +123,11 @@ class Graph:
                 self.replace([node], [node := replace(node)])
             if isinstance(node, Bind | Require):
                 continue
-            needed = [self.is_needed(value) for value in node.outputs]
-            if not any(needed):
+            dead = [value for value in node.outputs if not self.is_needed(value)]
+            if len(dead) == len(node.outputs):
                 self._remove(node)
-            elif not all(needed) and isinstance(node, Primitive):
-                self.replace([node], [self.without_dead_stores(node)])
-
-    def without_dead_stores(self, node: Primitive) -> Primitive:
-        if isinstance(node, Reduce):
-            node = replace(node, row_stores=tuple(store for store in node.row_stores if self.is_needed(store.target)))
-        return replace(node, stores=tuple(store for store in node.stores if self.is_needed(store.target)))
+            elif dead and isinstance(node, Primitive):
+                self.replace([node], [node.without_stores_to(dead)])
 
     def _insert(self, node: Node, position: Position) -> None:
         self._dag.add_node(node)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias
@@ -109,6 +109,17 @@ class Primitive(Node):
         """A copy with every expression passed through `rewrite`; the axes stay."""
         return replace(self, stores=tuple(store.rewritten(rewrite) for store in self.stores))
 
+    def retargeted(self, targets: Mapping[Value, Value]) -> Self:
+        """A copy that stores to other tensors, and not at all to those left out."""
+        return replace(self, stores=_retargeted(self.stores, targets))
+
+    def without_stores_to(self, values: Collection[Value]) -> Self:
+        return self.retargeted({value: value for value in self.outputs if value not in values})
+
+
+def _retargeted(stores: tuple[Store, ...], targets: Mapping[Value, Value]) -> tuple[Store, ...]:
+    return tuple(replace(store, target=targets[store.target]) for store in stores if store.target in targets)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Map(Primitive):
@@ -154,6 +165,9 @@ class Reduce(Primitive):
             row_stores=tuple(store.rewritten(rewrite) for store in self.row_stores),
         )
 
+    def retargeted(self, targets: Mapping[Value, Value]) -> Self:
+        return replace(super().retargeted(targets), row_stores=_retargeted(self.row_stores, targets))
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Contract(Primitive):
@@ -164,6 +178,8 @@ class Contract(Primitive):
     k: Index
     left: Expr
     right: Expr
+    half: bool = False  # the factors may be rounded to fp16
+    packed: bool = False  # `right` reads weights laid out as the target's matrix fragments
 
     @property
     def batch(self) -> Index:
@@ -189,7 +205,8 @@ class Contract(Primitive):
 class Attention(Primitive):
     """`result` 0 is the sum over `key` of softmax(score) * values. Axes other than `query` and `column` are batch.
 
-    Within `score`, `result` 0 is the sum over `depth` of `queries * keys`.
+    Within `score`, `result` 0 is the sum over `depth` of `queries * keys`. The stores also see `result` 1, which
+    is positive unless the softmax is NaN. All four factors may be rounded to fp16.
     """
 
     query: Expr

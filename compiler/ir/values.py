@@ -49,6 +49,7 @@ class Value:
     shape: Shape
     dtype: DType
     data: Array | None = None
+    fp32_reason: str = ""  # why it must not be stored as fp16
     layout: Layout | None = None  # chosen after fusion, for the tensors that reach memory
 
     def __post_init__(self) -> None:

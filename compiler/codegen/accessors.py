@@ -1,0 +1,204 @@
+"""Builds a kernel: a template, and the generated functions through which it reaches memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from vkplan.compiler.codegen.emitter import Emitter, type_of
+from vkplan.compiler.codegen.number_formats import encode
+from vkplan.compiler.codegen.reads import Reads
+from vkplan.compiler.codegen.signature import faults_of
+from vkplan.compiler.codegen.traversal import Coordinate, Lane
+from vkplan.compiler.codegen.writes import writes_for
+from vkplan.compiler.ir.expr import TRUE, Dim, Expr, checked, dim, result, rewriting, substitution, walk
+from vkplan.compiler.ir.indexing import extent
+from vkplan.compiler.ir.nodes import Primitive, Store
+from vkplan.compiler.ir.values import Value
+from vkplan.runtime.plan import Symbol
+from vkplan.runtime.target import INT64, Target
+
+STATUS = 999  # the operand that is the plan's status word
+_VECTORS = {1: "uint", 2: "uvec2", 4: "uvec4"}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A shader that still lacks its bindings. Operands are numbered: the node's inputs, its outputs, then scratch."""
+
+    template: str
+    code: str
+    accesses: tuple[tuple[int, str], ...]  # (operand, kind): the functions that the bindings must supply
+    symbols: tuple[Symbol, ...]
+    uses_run_number: bool
+    scratch: tuple[Value, ...]
+    workgroups: Dim
+    threads: int
+    shared_bytes: int
+    subgroup_size: int
+
+
+def at_lane(lane: Lane, bodies: Sequence[Expr], totals: Mapping[Expr, Expr] | None = None) -> list[Expr]:
+    """The expressions at one lane. A lane beyond the end holds garbage, so it must not fail a check."""
+    placed = list(map(substitution(lane.places | dict(totals or {})), bodies))
+    if lane.valid is TRUE or not any(part.op == "checked" for part in walk(bodies)):
+        return placed
+    excuse = rewriting(lambda x: checked(x.args[0] | ~lane.valid, x.args[1], x.value) if x.op == "checked" else None)
+    return list(map(excuse, placed))
+
+
+def totals_at(bodies: Iterable[Expr], lane: int, shared: Sequence[int] = ()) -> dict[Expr, Expr]:
+    """Each `result` as an element of the template's array `totalN`; the `shared` stages have one for all lanes."""
+    results = (part for body in bodies for part in body.variables if part.op == "result")
+    return {part: result((part.value, 0 if part.value in shared else lane), part.dtype) for part in results}
+
+
+def stores_at(lanes: Sequence[Lane], stores: Sequence[Store], shared: Sequence[int] = ()) -> list[Store]:
+    placed = []
+    for number, lane in enumerate(lanes):
+        totals = totals_at([store.body for store in stores], number, shared)
+        guards = at_lane(lane, [store.guard for store in stores])
+        for store, guard in zip(stores, guards, strict=True):
+            body, *index = at_lane(replace(lane, present=lane.present & guard), [store.body, *store.index], totals)
+            placed.append(Store(store.target, tuple(index), body, lane.within(_spare_lanes(store, lane)) & guard))
+    return placed
+
+
+def _spare_lanes(store: Store, lane: Lane) -> int:
+    """A lane that would land in the target's padding is stored too, which keeps the vector whole."""
+    axis, layout = lane.padded_axis, store.target.stored
+    if axis is None or not store.index or store.index[layout.inner] is not axis:
+        return 1
+    alone = sum(axis in at.variables for at in store.index) == 1
+    return layout.elempack if alone and extent(axis) == store.target.shape[layout.inner] else 1
+
+
+class KernelBuilder:
+    def __init__(self, node: Primitive, target: Target) -> None:
+        self.target = target
+        self._operands = {value: number for number, value in enumerate(node.inputs + node.outputs)}
+        self._faults = faults_of(node)
+        self._scratch: list[Value] = []
+        self._accesses: dict[tuple[int, str], None] = {}
+        self._symbols: dict[Symbol, int] = {}
+        self._uses_run_number = False
+        self._code: list[str] = []
+
+    def add(self, code: str) -> None:
+        self._code.append(code)
+
+    def define(self, **constants: Dim | bool | str) -> None:
+        """Give the template its constants. One that varies between runs is worked out from the symbols."""
+        for name, value in constants.items():
+            if isinstance(value, Expr) and value.op != "const":
+                body = Function(self, [], [value])
+                body.finish(f"int find_{name.lower()}", f"return {body(value)};")
+                value = f"find_{name.lower()}()"
+            self.add(f"#define {name} {str(value).lower() if isinstance(value, bool) else value}")
+
+    def access(self, value: Value, kind: str) -> str:
+        """The name of a function that reads or writes raw words of an operand."""
+        self._accesses[self._operands[value], kind] = None
+        return f"{kind}_{self._operands[value]}"
+
+    def add_scratch(self, value: Value) -> Value:
+        self._operands[value] = len(self._operands)
+        self._scratch.append(value)
+        return value
+
+    def name_of(self, leaf: Expr) -> str:
+        if leaf.op == "run_number":
+            self._uses_run_number = True
+            return "uint(RUN_COUNT)"
+        name = f"SYMBOL{self._symbols.setdefault(leaf.value, len(self._symbols))}"
+        return name if leaf.value.multiple == 1 else f"({name} / {leaf.value.multiple})"
+
+    def fault(self, message: str) -> str:
+        self._accesses[STATUS, "raise"] = None
+        return f"raise_{STATUS}(0, uint(FAULT{self._faults.index(message)}));"
+
+    def scalar_loader(self, name: str, coordinates: Sequence[Coordinate], value: Expr) -> None:
+        body = Function(self, coordinates, [value])
+        body.finish(f"{type_of(value.dtype)} {name}", f"return {body(value)};")
+
+    def vector_loader(self, name: str, coordinates: Sequence[Coordinate], lanes: Sequence[Expr]) -> None:
+        """A function that returns 16 bytes: four lanes as they are, or eight as halves."""
+        body = Function(self, coordinates, lanes)
+        if len(lanes) == 8:
+            words = [body.reads.pack_halves(a, b) for a, b in zip(lanes[::2], lanes[1::2], strict=True)]
+        else:
+            words = [encode(lane, lane.dtype.register) for lane in lanes]
+        body.finish(f"uvec4 {name}", f"return uvec4({', '.join(map(body, words))});")
+
+    def storer(self, name: str, coordinates: Sequence[Coordinate], stores: Sequence[Store], *arguments: str) -> None:
+        body = Function(
+            self, coordinates, [part for store in stores for part in (store.body, store.guard, *store.index)]
+        )
+        calls = []
+        for write in writes_for(stores, body.reads, self.target):
+            vector = "vec4" if write.access == "paint" else _VECTORS[len(write.parts)]
+            operands = [*map(body, write.place), f"{vector}({', '.join(map(body, write.parts))})"]
+            test = "" if write.condition is TRUE else f"if ({body(write.condition)}) "
+            calls.append(f"{test}{self.access(write.value, write.access)}({', '.join(operands)});")
+        body.finish(f"void {name}", *calls, arguments=arguments)
+
+    def finish(
+        self, template: str, workgroups: Dim, threads: int, shared_bytes: int = 0, subgroup_size: int = 0
+    ) -> Kernel:
+        self.define(WORKGROUPS=workgroups, THREADS=threads, SUBGROUP=subgroup_size)
+        return Kernel(
+            template,
+            "\n".join(self._code),
+            tuple(self._accesses),
+            tuple(self._symbols),
+            self._uses_run_number,
+            tuple(self._scratch),
+            dim(workgroups),
+            threads,
+            shared_bytes,
+            subgroup_size,
+        )
+
+
+class Function:
+    """One generated function. Calling it with an expression gives the name of that value."""
+
+    def __init__(self, builder: KernelBuilder, coordinates: Sequence[Coordinate], roots: Iterable[Expr]) -> None:
+        self._builder, self._coordinates = builder, coordinates
+        self._definitions = {name: value for each in coordinates for name, value in each.definitions().items()}
+        self.reads = Reads(roots)
+        self.emitter = Emitter(self._special)
+
+    def __call__(self, expr: Expr) -> str:
+        return self.emitter(expr)
+
+    def finish(self, head: str, *statements: str, arguments: Sequence[str] = ()) -> None:
+        parameters = ", ".join([*(f"int {each.name}" for each in self._coordinates), *arguments])
+        lines = "".join(f"    {line}\n" for line in [*self.emitter.lines, *statements])
+        self._builder.add(f"\n{head}({parameters}) {{\n{lines}}}\n")
+
+    def _special(self, expr: Expr) -> str | Expr | None:
+        match expr.op:
+            case "var":
+                return self._definitions.get(expr)
+            case "symbol" | "run_number":
+                return self._builder.name_of(expr)
+            case "load" | "where":
+                return self.reads.lower(expr)
+            case "cast" if INT64 not in self._builder.target.features:
+                return self.reads.narrow_cast(expr)
+            case "component":
+                return f"{self(expr.args[0])}.{'xyzw'[expr.value]}"
+            case "read":
+                return self._read(expr)
+            case "checked":
+                failed = f"if (!{self(expr.args[0])}) {self._builder.fault(expr.value)}"
+                self.emitter.lines.append(failed)
+                return expr.args[1]
+        return None
+
+    def _read(self, read: Expr) -> str:
+        (value, count), (*place, condition) = read.value, read.args
+        vector, kind = ("vec4", "fetch") if value.stored.storage == "image" else (_VECTORS[count], f"get{count}")
+        call = f"{self._builder.access(value, kind)}({', '.join(map(self, place))})"
+        return self.emitter.define(vector, call if condition is TRUE else f"{self(condition)} ? {call} : {vector}(0)")

@@ -1,0 +1,198 @@
+"""Writes the plan: SPIR-V for each launch, and steps over the places that memory planning chose."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from vkplan.compiler.codegen.accessors import STATUS, Kernel
+from vkplan.compiler.codegen.bindings import Binder
+from vkplan.compiler.codegen.formulas import formula_of
+from vkplan.compiler.codegen.memory import Memory
+from vkplan.compiler.codegen.program import Control, Fence, Item, Launch, Program, describe, flattened
+from vkplan.compiler.codegen.schedule import Variant
+from vkplan.compiler.codegen.selector import usual_sizes
+from vkplan.compiler.codegen.signature import faults_of
+from vkplan.compiler.codegen.source import source_of
+from vkplan.compiler.codegen.spirv import compile_glsl
+from vkplan.compiler.ir.expr import Dim, Expr, lift, minimum
+from vkplan.compiler.ir.indexing import ceil_div, extents, size_of
+from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Require
+from vkplan.compiler.ir.values import Value
+from vkplan.compiler.options import Options
+from vkplan.runtime import plan as steps
+from vkplan.runtime.errors import ModelError
+from vkplan.runtime.plan import Binding, Dispatch, Plan, Port, Shader, Span, Step, Symbol, TensorInfo
+
+
+def assemble(program: Program, memory: Memory, options: Options, progress: Callable[[int, int], None]) -> Plan:
+    assembler = _Assembler(program, memory, options)
+    body = tuple(assembler.steps(program.items))
+    shaders = []
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for shader in pool.map(lambda shader: replace(shader, spirv=compile_glsl(shader.glsl)), assembler.shaders):
+            shaders.append(shader)
+            progress(len(shaders), len(assembler.shaders))
+    return Plan(
+        target=options.target,
+        precision=options.precision,
+        features=tuple(sorted(assembler.features)),
+        inputs=tuple(map(assembler.port, program.inputs)),
+        outputs=tuple(map(assembler.port, program.outputs)),
+        symbols=tuple(assembler.symbols),
+        blocks=tuple(memory.blocks),
+        constants=tuple(memory.constants),
+        images=tuple(memory.images),
+        shaders=tuple(shaders),
+        steps=body,
+        status=assembler.status,
+        faults=tuple(assembler.faults),
+        tensors=tuple(map(assembler.tensor_info, memory.places)),
+        counts_runs=any(kernel.uses_run_number for launch in program.launches() for _, kernel in launch.kernels),
+    )
+
+
+def _symbols_of(program: Program) -> dict[Symbol, int]:
+    atoms = [atom for value in program.inputs for size in value.shape for atom in sorted(lift(size).variables, key=str)]
+    atoms += [item.bind.symbol for item in flattened(program.items) if isinstance(item, Control) and item.bind]
+    return {symbol: number for number, symbol in enumerate(dict.fromkeys(atom.value for atom in atoms))}
+
+
+class _Assembler:
+    def __init__(self, program: Program, memory: Memory, options: Options) -> None:
+        self.memory, self.options, self.target = memory, options, options.target
+        self.symbols = _symbols_of(program)
+        self.shaders: dict[Shader, int] = {}  # still without their SPIR-V
+        self.features: set[str] = set()
+        self.faults: dict[str, int] = {}
+        self.status: Span | None = None
+        self._sources: dict[tuple[str, str], int] = {}
+        self._dispatches = 0
+        self._uses: dict[Value, tuple[int, int]] = {}
+
+    def span(self, value: Value) -> Span:
+        place = self.memory.places[value]
+        assert isinstance(place, Span)
+        return place
+
+    def port(self, value: Value) -> Port:
+        shape = tuple(map(formula_of, value.shape))
+        return Port(value.name, value.dtype.name, value.dtype.numpy.itemsize, shape, self.span(value))
+
+    def tensor_info(self, value: Value) -> TensorInfo:
+        layout, place = value.stored, self.memory.places[value]
+        return TensorInfo(
+            name=value.name,
+            shape=tuple(map(formula_of, value.shape)),
+            dtype=value.dtype.name,
+            role=self.memory.roles[value],
+            storage=layout.storage,
+            elempack=layout.elempack,
+            format=layout.format.name,
+            inner_axis=layout.inner,
+            reason=layout.reason,
+            nbytes=layout.nbytes(value.shape),
+            span=place if isinstance(place, Span) else None,
+            lifetime=self._uses.get(value, (0, 0)),
+        )
+
+    def steps(self, items: Sequence[Item]) -> Iterator[Step]:
+        for item in items:
+            match item:
+                case Fence():
+                    yield steps.Barrier()
+                case Require():
+                    yield steps.Check(formula_of(item.condition), item.message)
+                case Launch():
+                    yield from (self.dispatch(item.node, variant, kernel) for variant, kernel in item.kernels)
+                case Control():
+                    yield self.control(item)
+
+    def control(self, item: Control) -> Step:
+        bodies = [tuple(self.steps(body)) for body in item.bodies]
+        if isinstance(item.test, Expr):
+            test = formula_of(item.test)
+            return steps.Repeat(test, bodies[0]) if item.kind == "repeat" else steps.Branch(test, *bodies)
+        flag = self.span(item.test)
+        if item.bind:
+            return steps.Bind(item.bind.symbol.value.name, flag, item.bind.message)
+        return steps.While(flag, bodies[0]) if item.kind == "while" else steps.Branch(flag, *bodies)
+
+    def dispatch(self, node: Primitive, variant: Variant, kernel: Kernel) -> Dispatch:
+        operands = node.inputs + node.outputs + kernel.scratch
+        binder = self.bind(node, kernel, operands)
+        for value in operands:
+            self._uses[value] = self._uses.get(value, (self._dispatches,))[0], self._dispatches
+        self._dispatches += 1
+        sizes, most = usual_sizes(node, self.options), self.target.max_workgroups
+        fits = lift(kernel.workgroups).high <= most
+        across, down = (
+            (kernel.workgroups, 1) if fits else (minimum(kernel.workgroups, most), ceil_div(kernel.workgroups, most))
+        )
+        return Dispatch(
+            shader=self.shader(node, kernel, "\n".join(binder.lines)),
+            bindings=tuple(binder.bindings),
+            grid=(formula_of(across), formula_of(down), 1),
+            constants=tuple(binder.constants),
+            when=formula_of(variant.when),
+            kernel=variant.schedule.kernel,
+            nodes=node.origin,
+            algorithm=node.algorithm,
+            schedule=str(variant.schedule),
+            reason=variant.reason,
+            flops=max(sizes(_flops(node)), 0),
+            nbytes=sum(max(sizes(value.size), 0) * value.stored.bits // 8 for value in node.inputs + node.outputs),
+        )
+
+    def bind(self, node: Primitive, kernel: Kernel, operands: Sequence[Value]) -> Binder:
+        binder = Binder()
+        spans: dict[int, Span] = {}
+        kinds: defaultdict[int, list[str]] = defaultdict(list)
+        for number, kind in sorted(kernel.accesses):
+            if number == STATUS:
+                self.status = self.status or self.memory.append("control", 16)
+            place = self.status if number == STATUS else self.memory.places[operands[number]]
+            if isinstance(place, int):
+                binder.bind_image(number, operands[number], place, kind)
+            elif place:
+                spans[number] = place
+                kinds[number].append(kind)
+        binder.bind_buffers(spans, kinds, self.target)
+        if (
+            count := sum(isinstance(each.resource, Span) for each in binder.bindings)
+        ) > self.target.max_storage_buffers:
+            raise ModelError(
+                f"{describe(node)}: its tensors are so large that they need {count} bindings, and {self.target.name} "
+                f"has {self.target.max_storage_buffers}; compile for the device itself, or for smaller sizes"
+            )
+        for number, message in enumerate(faults_of(node)):
+            binder.specialise(f"FAULT{number}", self.faults.setdefault(message, len(self.faults) + 1))
+        words = {f"SYMBOL{number}": self.symbols[symbol] for number, symbol in enumerate(kernel.symbols)}
+        words |= {"RUN_COUNT": len(self.symbols)} if kernel.uses_run_number else {}
+        if words:
+            slot, count = binder.bind(Binding("parameters")), max(words.values()) // 4 + 1
+            binder.lines.append(f"layout(binding = {slot}) uniform Parameters {{ ivec4 parameters[{count}]; }};")
+            binder.lines += [f"#define {name} parameters[{word // 4}][{word % 4}]" for name, word in words.items()]
+        return binder
+
+    def shader(self, node: Primitive, kernel: Kernel, declarations: str) -> int:
+        if (key := (kernel.code, declarations)) not in self._sources:
+            glsl, features = source_of(kernel, declarations, self.target)
+            if missing := [feature for feature in features if feature not in self.target.features]:
+                raise ModelError(
+                    f"{describe(node)}: needs {' and '.join(missing)}, which {self.target.name} lacks; "
+                    "compile for a device that has it"
+                )
+            self.features.update(features)
+            shader = Shader(b"", glsl, kernel.threads, kernel.shared_bytes, kernel.subgroup_size)
+            self._sources[key] = self.shaders.setdefault(shader, len(self.shaders))
+        return self._sources[key]
+
+
+def _flops(node: Primitive) -> Dim:
+    points = size_of(extents(node.axes))
+    if isinstance(node, Attention):
+        depth, keys, columns = extents([node.depth, node.key, node.column])
+        return 2 * points // columns * keys * (depth + columns)
+    return points * size_of(extents(node.inner_axes)) * (2 if isinstance(node, Contract) else 1)

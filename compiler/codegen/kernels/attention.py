@@ -1,0 +1,101 @@
+"""Attention on tensor cores, with an online softmax."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from vkplan.compiler.codegen.accessors import Function, Kernel, KernelBuilder, at_lane, stores_at, totals_at
+from vkplan.compiler.codegen.kernels.contraction import add_operand
+from vkplan.compiler.codegen.kernels.matrix import fragment_of, has_tensor_cores
+from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
+from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
+from vkplan.compiler.ir.expr import lift, where
+from vkplan.compiler.ir.indexing import capacity, ceil_div, extent, round_up
+from vkplan.compiler.ir.nodes import Attention, Primitive
+from vkplan.compiler.options import Options
+from vkplan.runtime.target import SUBGROUP_SHUFFLE, Target
+
+
+def _head_sizes(node: Attention, target: Target) -> tuple[int, int]:
+    _, fragment_n, fragment_k = fragment_of(target)
+    return capacity(round_up(extent(node.depth), fragment_k)), capacity(round_up(extent(node.column), fragment_n))
+
+
+@dataclass(frozen=True)
+class Flash(Schedule):
+    kernel = "attention"
+    queries: int
+    keys: int
+    groups: int
+
+    def shared_bytes(self, node: Attention, target: Target) -> int:
+        depth, columns = _head_sizes(node, target)
+        per_query = (
+            (depth // 8 | 1) + max(self.keys, columns) // 4 + 1 + (self.keys // 8 | 1) + fragment_of(target)[1] // 4
+        )
+        return 16 * (self.queries * per_query + self.keys * (max(depth, columns) // 8 | 1))
+
+    def generate(self, node: Primitive, target: Target) -> Kernel:
+        assert isinstance(node, Attention)
+        builder, (depth_size, column_count) = KernelBuilder(node, target), _head_sizes(node, target)
+        batch = Coordinate("batch", Traversal(node.batch))
+        query = Coordinate("query", Traversal((node.query,)), self.queries)
+        key = Coordinate("key", Traversal((node.key,)), self.keys)
+        keys = Coordinate("key", Traversal((node.key,), 8, 8), self.keys // 8)
+        depth = Coordinate("depth", Traversal((node.depth,), 8, 8), depth_size // 8)
+        column = Coordinate("column", Traversal((node.column,), 8, 8), column_count // 8)
+        add_operand(builder, "load_query", node.queries, [batch, query, depth], depth)
+        add_operand(builder, "load_key", node.keys, [batch, key, depth], depth)
+        add_operand(builder, "load_value", node.values, [batch, key, column], key)
+
+        scores = []
+        for number, (lane, own) in enumerate(zip(lanes_of([batch, query, keys]), keys.lanes(), strict=True)):
+            scores.append(where(own.valid, at_lane(lane, [node.score], totals_at([node.score], number))[0], -math.inf))
+        body = Function(builder, [batch, query, keys], scores)
+        assignments = [f"total0[{number}] = {body(score)};" for number, score in enumerate(scores)]
+        body.finish("void score", *assignments, arguments=["inout float total0[8]"])
+
+        stores = stores_at(lanes_of([batch, query, column]), node.stores, shared=[1])
+        builder.storer("store", [batch, query, column], stores, "float total0[8]", "float total1[1]")
+        tiles = ceil_div(extent(node.query), self.queries)
+        builder.define(QUERIES=self.queries, KEYS=self.keys, DEPTH=depth_size, COLUMNS=column_count)
+        builder.define(TILES=tiles, STEPS=ceil_div(extent(node.key), self.keys))
+        threads, shared_bytes = self.groups * target.subgroup_size, self.shared_bytes(node, target)
+        return builder.finish("attention", batch.traversal.count * tiles, threads, shared_bytes, target.subgroup_size)
+
+
+def _schedules(node: Attention, target: Target) -> Iterator[Flash]:
+    fragment_m, fragment_n, _ = fragment_of(target)
+    for tall, keys, groups in itertools.product((1, 2, 4), (32, 64, 128), (2, 4, 8)):
+        schedule, threads = Flash(tall * fragment_m, keys, groups), groups * target.subgroup_size
+        share = threads // schedule.queries
+        if (
+            not 1 <= share <= target.subgroup_size
+            or keys % (8 * share)
+            or keys % (groups * fragment_n)
+            or keys > 32 * share
+        ):
+            continue
+        if threads <= target.max_invocations and schedule.shared_bytes(node, target) <= target.max_shared_bytes:
+            yield schedule
+
+
+def is_legal(node: Attention, target: Target) -> bool:
+    if not has_tensor_cores(target) or SUBGROUP_SHUFFLE not in target.features or lift(extent(node.key)).low < 1:
+        return False
+    return any(_schedules(node, target))
+
+
+def candidates(node: Attention, options: Options, sizes: Sizes) -> Iterator[Candidate]:
+    target = options.target
+    heads, queries, keys = (
+        max(sizes(size), 1) for size in (Traversal(node.batch).count, extent(node.query), extent(node.key))
+    )
+    width = sum(_head_sizes(node, target))
+    for schedule in _schedules(node, target):
+        per_core = math.ceil(heads * math.ceil(queries / schedule.queries) / target.cores)
+        resident = max(4 * target.max_shared_bytes // schedule.shared_bytes(node, target), 1)
+        busy = schedule.keys * (width / 16 + schedule.queries * (0.3 + width / 200))
+        latency = 700 + 4 * busy / schedule.groups
+        yield math.ceil(keys / schedule.keys) * (latency * math.ceil(per_core / resident) + per_core * busy), schedule

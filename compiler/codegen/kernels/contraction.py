@@ -1,0 +1,161 @@
+"""What the tiled contraction kernels share: the tile, its epilogue, and a model of its speed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from vkplan.compiler.codegen.accessors import KernelBuilder, at_lane
+from vkplan.compiler.codegen.emitter import type_of
+from vkplan.compiler.codegen.schedule import Sizes, unroll_hint
+from vkplan.compiler.codegen.traversal import (
+    MIN_PADDED,
+    TEXEL,
+    Coordinate,
+    Traversal,
+    is_contiguous,
+    largest_store,
+    stride_along,
+)
+from vkplan.compiler.ir.dtypes import U32
+from vkplan.compiler.ir.expr import Dim, Expr, where
+from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extent
+from vkplan.compiler.ir.nodes import Contract
+from vkplan.compiler.ir.values import Layout, Value
+from vkplan.runtime.target import Target
+
+MAX_PARTIAL_BYTES = 1 << 26
+SPLITS = (2, 3, 4, 6, 8, 12, 16)
+_BITS = {
+    "float": ("vec4", "uintBitsToFloat", "floatBitsToUint"),
+    "int": ("ivec4", "ivec4", "uvec4"),
+    "uint": ("uvec4",) * 3,
+}
+
+
+def columns_of(node: Contract, width: int = 8) -> Traversal:
+    is_long = bool(node.n) and capacity(extent(node.n[-1])) >= MIN_PADDED
+    return Traversal(node.n, width, width if is_long else TEXEL)
+
+
+def vectors_along(axes: Index, width: int, multiple: int) -> Traversal:
+    """A short last axis, such as an image's three colours, is not padded: its vectors run on into the next tap."""
+    return Traversal(axes, width, multiple if axes and capacity(extent(axes[-1])) >= MIN_PADDED else 1)
+
+
+def add_operand(builder: KernelBuilder, name: str, body: Expr, place: list[Coordinate], summed: Coordinate) -> None:
+    """A loader of vectors along the last coordinate. It gives zeros beyond the end of the summed one."""
+    lanes = [(lane, lane.valid) for lane in summed.lanes()]
+    for coordinate in place:
+        if coordinate is not summed:
+            lanes = [(lane & other, valid) for other in coordinate.lanes() for lane, valid in lanes]
+    builder.vector_loader(name, place, [where(valid, at_lane(lane, [body])[0], 0) for lane, valid in lanes])
+
+
+def reads_rows_first(body: Expr, rows: Index, columns: Index) -> bool:
+    """Whether neighbouring threads find neighbouring memory along the rows of a tile, and not its columns."""
+    return bool(rows) and not is_contiguous([body], columns) or not columns
+
+
+@dataclass(frozen=True)
+class Tile:
+    m: int
+    n: int
+    k: int
+    threads: int
+    groups_k: int
+    splits: int
+    band: int  # the fewest rows that the epilogue can take in one pass
+    operand_vectors: int  # of shared memory
+
+    def _spill_vectors(self, rows: int) -> int:
+        return self.groups_k * rows * (self.n // 4 + 1)
+
+    @property
+    def pass_rows(self) -> int:
+        """As many as fit in the operands' room, or in a little more."""
+        rows, room = self.m, max(self.operand_vectors, 1152)
+        while rows > self.band and self._spill_vectors(rows) > room:
+            rows //= 2
+        return rows
+
+    @property
+    def shared_bytes(self) -> int:
+        return 16 * max(self.operand_vectors, self._spill_vectors(self.pass_rows))
+
+    def fits(self, target: Target) -> bool:
+        return self.threads <= target.max_invocations and self.shared_bytes <= target.max_shared_bytes
+
+
+def split_choices(tiles: int, most_tiles: int, steps: int, tile: Tile, target: Target) -> Iterator[int]:
+    """Cutting K between workgroups is for outputs with too few tiles to fill the device."""
+    yield 1
+    if target.max_storage_buffers >= 16:
+        for splits in SPLITS:
+            small = most_tiles * splits * tile.m * tile.n * 4 <= min(MAX_PARTIAL_BYTES, target.max_binding_bytes)
+            if splits <= steps and tiles * splits <= 4 * target.cores and small:
+                yield splits
+
+
+def add_tile(builder: KernelBuilder, node: Contract, tile: Tile, columns: Traversal, tiles_m: Dim, steps: Dim) -> Dim:
+    """Define what tile.glsl needs, and return the number of workgroups."""
+    tiles_n = ceil_div(columns.elements, tile.n)
+    tiles = Traversal(node.batch).count * tiles_m * tiles_n
+    value, store = type_of(node.left.dtype), largest_store(node.stores)
+    along_n = (
+        bool(node.n)
+        and stride_along(store.index, store.target, node.n[-1]) == 1
+        and capacity(extent(node.n[-1])) >= TEXEL
+    )
+    vector, from_bits, to_bits = _BITS[value]
+    builder.define(VALUE=value, VALUE4=vector, FROM_BITS=from_bits, TO_BITS=to_bits, WIDTH=columns.width)
+    builder.define(TILE_M=tile.m, TILE_N=tile.n, TILE_K=tile.k, TILES_M=tiles_m, TILES_N=tiles_n, STEPS=steps)
+    builder.define(
+        GROUPS_K=tile.groups_k, SPLITS=tile.splits, PASS_ROWS=tile.pass_rows, STAGE_SIZE=tile.shared_bytes // 16
+    )
+    items = -(-tile.pass_rows * tile.n // columns.width // tile.threads)
+    builder.define(STORE_ROWS_FIRST=not along_n, EPILOGUE_UNROLL=unroll_hint(items, 4, builder.target))
+    if tile.splits > 1:
+        partials = builder.add_scratch(_words("split-K sums", capacity(tiles) * tile.splits * tile.m * tile.n))
+        counters = builder.add_scratch(_words("split-K arrivals", capacity(tiles), zeroed=True))
+        builder.define(
+            load_partial=builder.access(partials, "receive"),
+            store_partial=builder.access(partials, "send"),
+            count_arrival=builder.access(counters, "count"),
+        )
+    return tiles * tile.splits
+
+
+def _words(name: str, count: int, zeroed: bool = False) -> Value:
+    """Zeroed scratch is a constant that its kernel changes and then restores."""
+    return Value(
+        name,
+        (count,),
+        U32,
+        np.zeros(count, np.uint32) if zeroed else None,
+        layout=Layout(U32, 32, 0, reason="a kernel's own scratch"),
+    )
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A contraction's sizes, padded as its kernel pads them."""
+
+    batch: int
+    m: int
+    n: int
+    k: int
+    most_rows: int  # over the whole range of sizes, as are the next two
+    most_batch: int
+    most_columns: int
+
+    @staticmethod
+    def of(node: Contract, columns: Traversal, depth: Traversal, sizes: Sizes) -> "Problem":
+        batch, rows = Traversal(node.batch).count, Traversal(node.m).count
+        usual = (max(sizes(size), 1) for size in (batch, rows, columns.elements, depth.elements))
+        return Problem(*usual, capacity(rows), capacity(batch), capacity(columns.elements))
+
+    def tiles(self, tile: Tile) -> tuple[int, int]:
+        """At the usual size, and at most."""
+        most = self.most_batch * -(-self.most_rows // tile.m) * -(-self.most_columns // tile.n)
+        return self.batch * -(-self.m // tile.m) * -(-self.n // tile.n), most

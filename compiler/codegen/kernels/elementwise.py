@@ -1,0 +1,64 @@
+"""Map: a vector for each thread."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from vkplan.compiler.codegen.accessors import Kernel, KernelBuilder, stores_at
+from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
+from vkplan.compiler.codegen.traversal import (
+    TEXEL,
+    Coordinate,
+    Traversal,
+    in_memory_order,
+    largest_store,
+    stride_along,
+    texel_axis,
+    with_last,
+)
+from vkplan.compiler.ir.expr import Expr, walk
+from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extent
+from vkplan.compiler.ir.nodes import Map, Primitive
+from vkplan.compiler.options import Options
+from vkplan.runtime.target import Target
+
+THREADS = 128
+MAX_CODE = 1200  # parts of an expression times lanes
+
+
+def ordered_axes(node: Primitive) -> Index:
+    store = largest_store(node.all_stores)
+    return with_last(in_memory_order(node.axes, store.index, store.target), texel_axis(node))
+
+
+def vector_width(node: Primitive, axis: Expr | None) -> int:
+    """The widest vector that any access along this axis can use."""
+    if axis is None:
+        return 1
+    accesses = [(load.args, load.value) for load in node.loads] + [
+        (each.index, each.target) for each in node.all_stores
+    ]
+    width = max(
+        (value.stored.elempack for index, value in accesses if stride_along(index, value, axis) == 1), default=1
+    )
+    size = len(list(walk(node.expressions())))
+    while width > 1 and (width * size > MAX_CODE or width >= 2 * capacity(extent(axis))):
+        width //= 2
+    return max(width, TEXEL) if texel_axis(node) is axis else width
+
+
+@dataclass(frozen=True)
+class Elementwise(Schedule):
+    kernel = "elementwise"
+    width: int
+
+    def generate(self, node: Primitive, target: Target) -> Kernel:
+        builder = KernelBuilder(node, target)
+        position = Coordinate("position", Traversal(ordered_axes(node), self.width, self.width))
+        builder.storer("compute", [position], stores_at(position.lanes(), node.stores))
+        builder.define(POSITIONS=position.traversal.count)
+        return builder.finish("elementwise", ceil_div(position.traversal.count, THREADS), THREADS)
+
+
+def candidates(node: Map, options: Options, sizes: Sizes) -> Iterator[Candidate]:
+    axes = ordered_axes(node)
+    yield 2.0, Elementwise(vector_width(node, axes[-1] if axes else None))

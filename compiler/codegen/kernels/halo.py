@@ -1,0 +1,155 @@
+"""Contract on tensor cores, when the left factor is a sliding 2-D window."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from vkplan.compiler.codegen.accessors import Kernel, KernelBuilder, stores_at
+from vkplan.compiler.codegen.cost_model import Work, estimate
+from vkplan.compiler.codegen.kernels.contraction import (
+    Tile,
+    add_operand,
+    add_tile,
+    columns_of,
+    reads_rows_first,
+    split_choices,
+)
+from vkplan.compiler.codegen.kernels.matrix import Fragments, add_weights, depth_of, fragment_of, group_shapes
+from vkplan.compiler.codegen.schedule import Candidate, Sizes
+from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
+from vkplan.compiler.ir.expr import Dim, Expr, substitution, var
+from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extent
+from vkplan.compiler.ir.nodes import Contract, Primitive
+from vkplan.compiler.options import Options
+from vkplan.runtime.target import Target
+
+MAX_TAPS = 7
+
+
+class Slide(NamedTuple):
+    """An output axis and the taps that slide along it; either is empty if it has one position."""
+
+    axes: Index
+    taps: int
+    source: Index  # the padded input's coordinate
+
+    @property
+    def length(self) -> Dim:
+        return Traversal(self.axes).count
+
+
+class Window(NamedTuple):
+    images: Index
+    y: Slide
+    x: Slide
+    pixel: Expr  # the left factor, in terms of the slides' sources
+
+
+def find_window(node: Contract, target: Target) -> Window | None:
+    """Taps slide along an axis if the left factor depends only on their sum with it."""
+    taps = node.k[:-1]
+    if not node.packed or not 1 <= len(taps) <= 2 or not node.m or depth_of(node, target).multiple == 1:
+        return None
+    pixel, slides, waiting = node.left, [], list(taps)
+    for name, axis in zip("xy", reversed(node.m), strict=False):
+        size = int(extent(waiting[-1])) if waiting else 1
+        source = var(f"source_{name}", extent(axis) + size - 1)
+        slid = substitution({axis: source - waiting[-1]})(pixel) if waiting else pixel
+        if waiting and waiting[-1] not in slid.variables and size <= MAX_TAPS:
+            waiting.pop()
+        else:
+            size, source = 1, var(f"source_{name}", extent(axis))
+            slid = substitution({axis: source})(pixel)
+        pixel = slid
+        slides.append(Slide((axis,), size, (source,)))
+    if waiting:
+        return None
+    x, y = (*slides, Slide((), 1, ()))[:2]
+    return Window(node.m[:-2], y, x, pixel)
+
+
+@dataclass(frozen=True)
+class Halo(Fragments):
+    kernel = "halo"
+    prefetch: bool
+
+    def tile(self, window: Window, target: Target) -> Tile:
+        tile = self.sized_tile(target)
+        return replace(tile, operand_vectors=self.pixels(window, target) * (tile.k // 8 | 1))
+
+    def pixels(self, window: Window, target: Target) -> int:
+        return (self.fragments_m * self.groups_m + window.y.taps - 1) * (fragment_of(target)[0] + window.x.taps - 1)
+
+    def generate(self, node: Primitive, target: Target) -> Kernel:
+        assert isinstance(node, Contract)
+        builder, window = KernelBuilder(node, target), find_window(node, target)
+        assert window
+        tile, columns, (width, _, fragment_k) = self.tile(window, target), columns_of(node), fragment_of(target)
+        height, channels = tile.m // width, Traversal(node.k[-1:], 8, fragment_k)
+        outer = [Coordinate("batch", Traversal(node.batch)), Coordinate("image", Traversal(window.images))]
+        tiles_y, tiles_x = ceil_div(window.y.length, height), ceil_div(window.x.length, width)
+        # With its halo, a patch reaches further than a whole number of tiles.
+        source_y = Coordinate("y", Traversal(window.y.source), overhang=tiles_y * height - window.y.length)
+        source_x = Coordinate("x", Traversal(window.x.source), overhang=tiles_x * width - window.x.length)
+        channel = Coordinate("channel", channels, tile.k // 8)
+        self.define(builder)
+        add_operand(builder, "load_pixel", window.pixel, [*outer, source_y, source_x, channel], channel)
+        add_weights(builder, node)
+        place = [
+            *outer,
+            Coordinate("y", Traversal(window.y.axes), height),
+            Coordinate("x", Traversal(window.x.axes), width),
+            Coordinate("n", columns, tile.n // 8),
+        ]
+        builder.storer("store", place, stores_at(lanes_of(place), node.stores), "float total0[8]")
+        builder.define(
+            TAPS_Y=window.y.taps, TAPS_X=window.x.taps, TILES_Y=tiles_y, TILES_X=tiles_x, PREFETCH=self.prefetch
+        )
+        builder.define(CHANNEL_FRAGMENTS=channels.elements // fragment_k)
+        builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
+        tiles_m = Traversal(window.images).count * tiles_y * tiles_x
+        workgroups = add_tile(builder, node, tile, columns, tiles_m, ceil_div(channels.elements, tile.k))
+        return builder.finish("halo", workgroups, tile.threads, tile.shared_bytes, target.subgroup_size)
+
+
+def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
+    target = options.target
+    if (window := find_window(node, target)) is None:
+        return
+    width, fragment_n, fragment_k = fragment_of(target)
+    columns, channels = int(columns_of(node).elements), int(depth_of(node, target).shape[-1])
+    strips = Traversal(node.batch + window.images).count * ceil_div(window.x.length, width)
+    usual_strips, height, taps = max(sizes(strips), 1), max(sizes(window.y.length), 1), window.y.taps * window.x.taps
+    most_strips, most_height = capacity(strips), capacity(window.y.length)
+    shapes = itertools.product(group_shapes(target), (1, 2, 4, 8), (1, 2, 4), (1, 2, 4))
+    for (groups_m, groups_n, groups_k), lines, across, deep in shapes:
+        steps = -(-channels // (fragment_k * deep * groups_k))
+        schedule = Halo(lines, across, deep, groups_m, groups_n, groups_k, 1, prefetch=steps > 1)
+        rows, n, k = lines * groups_m, fragment_n * across * groups_n, fragment_k * deep * groups_k
+        if rows >= 2 * height or n >= 2 * max(columns, fragment_n + 1) or k >= 2 * channels:
+            continue
+        if lines * across * deep * taps > 16 * 4 * 9 or not (tile := schedule.tile(window, target)).fits(target):
+            continue
+        staged = schedule.pixels(window, target) * k
+        held = lines * across * width * fragment_n + window.y.taps * across * fragment_n * fragment_k
+        registers = 30 + staged / 2 / tile.threads * (1 if steps > 1 else 0.5) + held / target.subgroup_size
+        across_n = -(-columns // n)
+        tiles, most_tiles = (
+            usual_strips * -(-height // rows) * across_n,
+            most_strips * -(-most_height // rows) * across_n,
+        )
+        for splits in split_choices(tiles, most_tiles, steps, tile, target) if registers <= 240 else ():
+            work = Work(
+                tile=tile,
+                tiles=tiles,
+                splits=splits,
+                steps=-(-steps // splits),
+                registers=registers,
+                products=tile.m * n * k * taps,
+                staged=staged,
+                shared_reads=(lines + window.y.taps - 1) * groups_m * groups_n * width * k * window.x.taps,
+                weights=k * n * groups_m * taps,
+                waits=deep * window.x.taps,
+            )
+            yield estimate("halo", work, target), replace(schedule, splits=splits)

@@ -1,0 +1,192 @@
+"""Contract on tensor cores, for any operands."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from vkplan.compiler.codegen.accessors import Function, Kernel, KernelBuilder, stores_at
+from vkplan.compiler.codegen.cost_model import Work, estimate
+from vkplan.compiler.codegen.kernels.contraction import (
+    Problem,
+    Tile,
+    add_operand,
+    add_tile,
+    columns_of,
+    reads_rows_first,
+    split_choices,
+    vectors_along,
+)
+from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
+from vkplan.compiler.codegen.traversal import Coordinate, Traversal, is_contiguous, lanes_of, largest_load, texel_axis
+from vkplan.compiler.ir.expr import lift, var
+from vkplan.compiler.ir.indexing import capacity, ceil_div, extents, flatten
+from vkplan.compiler.ir.nodes import Contract, Primitive
+from vkplan.compiler.options import Options
+from vkplan.runtime.target import COOPERATIVE_MATRIX, Target
+
+MIN_COLUMNS, MIN_DEPTH = 4, 12  # a thinner product would be mostly padding
+
+
+def has_tensor_cores(target: Target) -> bool:
+    usable = any(size % 8 == 0 for shape in target.fragments for size in shape)
+    return COOPERATIVE_MATRIX in target.features and usable and target.subgroup_size > 0
+
+
+def fragment_of(target: Target) -> tuple[int, int, int]:
+    return max(
+        target.fragments, key=lambda shape: (all(size % 8 == 0 for size in shape), shape[0] * shape[1] * shape[2])
+    )
+
+
+def is_legal(node: Contract, target: Target) -> bool:
+    return node.half and has_tensor_cores(target) and texel_axis(node) in (None, *node.n[-1:])
+
+
+def is_preferred(node: Contract, options: Options) -> bool:
+    if not is_legal(node, options.target) or options.algorithms & {"tiled", "serial"}:
+        return False
+    wide = capacity(*extents(node.n)) >= MIN_COLUMNS or (len(node.k) > 1 and not node.batch)
+    return bool(options.algorithms & {"matrix", "halo"}) or (wide and capacity(*extents(node.k)) >= MIN_DEPTH)
+
+
+def depth_of(node: Contract, target: Target) -> Traversal:
+    return vectors_along(node.k, 8, fragment_of(target)[2])
+
+
+def add_weights(builder: KernelBuilder, node: Contract) -> None:
+    """Beyond the last fragment this repeats it: the left factor is zero there, or the sums are never stored."""
+    load = largest_load([node.right])
+    assert load is not None
+    shape = load.value.shape
+    batch = Coordinate("batch", Traversal(node.batch))
+    index = [*(batch.lanes()[0].places[axis] for axis in node.batch), var("column", shape[-4]), var("depth", shape[-3])]
+    body = Function(builder, [batch], [])
+    body.emitter.lines.append(f"column = min(column, {shape[-4] - 1}); depth = min(depth, {shape[-3] - 1});")
+    start = body(flatten(index, shape[:-2]) * lift(shape[-2] * shape[-1] // 8))
+    body.finish(
+        "RIGHT load_weights",
+        f"return {builder.access(load.value, 'fragment')}({start});",
+        arguments=["int column", "int depth"],
+    )
+
+
+@dataclass(frozen=True)
+class Fragments(Schedule):
+    """Fragments for each subgroup and subgroups for each workgroup, along M, N and K."""
+
+    fragments_m: int
+    fragments_n: int
+    fragments_k: int
+    groups_m: int
+    groups_n: int
+    groups_k: int
+    splits: int
+
+    def sized_tile(self, target: Target, operand_vectors: int = 0) -> Tile:
+        m, n, k = fragment_of(target)
+        return Tile(
+            m=m * self.fragments_m * self.groups_m,
+            n=n * self.fragments_n * self.groups_n,
+            k=k * self.fragments_k * self.groups_k,
+            threads=target.subgroup_size * self.groups_m * self.groups_n * self.groups_k,
+            groups_k=self.groups_k,
+            splits=self.splits,
+            band=m * self.groups_m,
+            operand_vectors=operand_vectors,
+        )
+
+    def define(self, builder: KernelBuilder) -> None:
+        builder.define(FRAGMENTS_M=self.fragments_m, FRAGMENTS_N=self.fragments_n, FRAGMENTS_K=self.fragments_k)
+        builder.define(GROUPS_M=self.groups_m, GROUPS_N=self.groups_n)
+
+
+@dataclass(frozen=True)
+class Matrix(Fragments):
+    kernel = "matrix"
+    buffers: int
+
+    def tile(self, packed: bool, right_along_n: bool, target: Target) -> Tile:
+        tile = self.sized_tile(target)
+        right = 0 if packed else tile.k * (tile.n // 8 | 1) if right_along_n else tile.n * (tile.k // 8 | 1)
+        return replace(tile, operand_vectors=self.buffers * (tile.m * (tile.k // 8 | 1) + right))
+
+    def generate(self, node: Primitive, target: Target) -> Kernel:
+        assert isinstance(node, Contract)
+        builder, along_n = KernelBuilder(node, target), _right_along_n(node)
+        tile, columns, depth = self.tile(node.packed, along_n, target), columns_of(node), depth_of(node, target)
+        batch, m = Coordinate("batch", Traversal(node.batch)), Coordinate("m", Traversal(node.m), tile.m)
+        n, k = Coordinate("n", columns, tile.n // 8), Coordinate("k", depth, tile.k // 8)
+        self.define(builder)
+        add_operand(builder, "load_left", node.left, [batch, m, k], k)
+        if node.packed:
+            add_weights(builder, node)
+        elif along_n:
+            one_k = Coordinate("k", replace(depth, width=1), tile.k)
+            add_operand(builder, "load_right", node.right, [batch, one_k, n], one_k)
+        else:
+            add_operand(
+                builder, "load_right", node.right, [batch, Coordinate("n", replace(columns, width=1), tile.n), k], k
+            )
+        builder.storer("store", [batch, m, n], stores_at(lanes_of([batch, m, n]), node.stores), "float total0[8]")
+        builder.define(PACKED=int(node.packed), RIGHT_ALONG_N=along_n, BUFFERS=self.buffers)
+        builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
+        tiles_m, steps = ceil_div(m.traversal.count, tile.m), ceil_div(depth.elements, tile.k)
+        workgroups = add_tile(builder, node, tile, columns, tiles_m, steps)
+        return builder.finish("matrix", workgroups, tile.threads, tile.shared_bytes, target.subgroup_size)
+
+
+def _right_along_n(node: Contract) -> bool:
+    return not node.packed and is_contiguous([node.right], node.n)
+
+
+def group_shapes(target: Target) -> list[tuple[int, int, int]]:
+    shapes = itertools.product((1, 2, 4, 8), (1, 2, 4, 8), (1, 2, 4, 8, 16))
+    most = min(target.max_invocations, 512) // target.subgroup_size
+    return [shape for shape in shapes if 2 <= shape[0] * shape[1] * shape[2] <= min(most, 16)]
+
+
+def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
+    target = options.target
+    problem = Problem.of(node, columns_of(node), depth_of(node, target), sizes)
+    along_n, gathers = _right_along_n(node), not is_contiguous([node.left], node.k)
+    fragment_m, fragment_n, fragment_k = fragment_of(target)
+    for (groups_m, groups_n, groups_k), along_m, across, deep in itertools.product(
+        group_shapes(target), *[(1, 2, 4)] * 3
+    ):
+        m, n, k = fragment_m * along_m * groups_m, fragment_n * across * groups_n, fragment_k * deep * groups_k
+        if m >= 2 * max(problem.m, fragment_m * 2) or n >= 2 * max(problem.n, fragment_n) or across * deep > 8:
+            continue
+        steps = -(-problem.k // k)
+        if (
+            k >= 2 * max(problem.k, fragment_k)
+            or (deep == 1 and steps > 4)
+            or m * k > 64 * target.subgroup_size * groups_m * groups_n * groups_k
+        ):
+            continue
+        schedule = Matrix(along_m, across, deep, groups_m, groups_n, groups_k, 1, 2)
+        tile = schedule.tile(node.packed, along_n, target)
+        if steps == 1 or not tile.fits(target):
+            schedule = replace(schedule, buffers=1)
+            tile = schedule.tile(node.packed, along_n, target)
+        if not tile.fits(target):
+            continue
+        tiles, most_tiles = problem.tiles(tile)
+        staged = k * (m + n * (not node.packed))
+        held = (2 * across * deep * fragment_n * fragment_k if node.packed else 0) / 2
+        registers = (
+            40 + staged / 2 / tile.threads + (along_m * across * fragment_m * fragment_n + held) / target.subgroup_size
+        )
+        for splits in split_choices(tiles, most_tiles, steps, tile, target) if registers <= 240 else ():
+            work = Work(
+                tile=tile,
+                tiles=tiles,
+                splits=splits,
+                steps=-(-steps // splits),
+                registers=registers,
+                products=m * n * k,
+                staged=staged * (4 if gathers else 1),
+                shared_reads=k * (m * groups_n + n * groups_m * (not node.packed)),
+                weights=k * n * groups_m * node.packed,
+                waits=3 - schedule.buffers,
+            )
+            yield estimate("matrix", work, target), replace(schedule, splits=splits)

@@ -1,0 +1,161 @@
+"""Loads as reads of memory.
+
+Every lane is written as a scalar load. Those that provably fall in one aligned vector become one read, which the
+emitter then shares, so that no template has to know a tensor's layout, elempack, storage or number format.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from vkplan.compiler.codegen.images import channels_of, image_place
+from vkplan.compiler.codegen.number_formats import decode
+from vkplan.compiler.ir.algebra import divisor_of, terms_of
+from vkplan.compiler.ir.dtypes import F8_E8M0, F16, F32, I32, I64, INDEX, U32, DType
+from vkplan.compiler.ir.expr import FALSE, TRUE, Expr, const, equal, make, where
+from vkplan.compiler.ir.indexing import inside
+from vkplan.compiler.ir.scalar import INDEX_LIMIT
+from vkplan.compiler.ir.values import Layout, Value
+
+
+class Run(NamedTuple):
+    """An aligned run of elements that one access can cover."""
+
+    value: Value
+    start: Expr
+    length: int
+    condition: Expr
+
+
+def run_of(value: Value, address: Expr, condition: Expr) -> tuple[Run, int]:
+    """The longest run that the layout and the address's known divisor allow, and the offset within it."""
+    layout, constant = value.stored, terms_of(address)[1]
+    length = min(max(layout.elempack, per_word(layout)), 128 // layout.bits)
+    while divisor_of(address - constant) % length:
+        length //= 2
+    return Run(value, address - constant % length, length, condition), constant % length
+
+
+def per_word(layout: Layout) -> int:
+    return max(32 // layout.bits, 1)
+
+
+def _is_zero(x: Expr) -> bool:
+    return x.op == "const" and x.value == 0 and x.dtype is not F8_E8M0  # which has no zero
+
+
+def _as_guarded_load(x: Expr) -> tuple[Expr, Expr] | None:
+    if x.op == "load":
+        return x, TRUE
+    if x.op == "where" and x.args[1].op == "load" and _is_zero(x.args[2]):
+        return x.args[1], x.args[0]  # a read that is skipped gives zeros anyway
+    return None
+
+
+class Reads:
+    """Sees all the expressions of a function first, to know which loads are neighbours."""
+
+    def __init__(self, roots: Iterable[Expr]) -> None:
+        self._runs: dict[Expr, tuple[Run, int]] = {}
+        self._offsets: defaultdict[Run, list[int]] = defaultdict(list)
+        pending, seen = list(roots), set()
+        while pending:
+            if (part := pending.pop()) in seen:
+                continue
+            seen.add(part)
+            if guarded := _as_guarded_load(part):
+                self._note(part, *guarded)
+                pending += [*guarded[0].args, guarded[1]]
+            else:
+                pending += part.args
+
+    def _note(self, part: Expr, load: Expr, guard: Expr) -> None:
+        value = load.value
+        # Whatever cannot be proved in range is tested, so no load can fault.
+        condition = guard & inside(load.args, value.stored.padded(value.shape))
+        run, offset = self._runs[part] = run_of(value, value.stored.address(load.args, value.shape), condition)
+        self._offsets[run].append(offset)
+
+    def lower(self, part: Expr) -> Expr | None:
+        """The element that a load, or a load guarded to zero, gives."""
+        if part not in self._runs:
+            return None
+        run, _ = self._runs[part]
+        layout = run.value.stored
+        if run.condition is FALSE:
+            return const(0, part.dtype.register)
+        if layout.storage == "image":
+            return _texel_element((part if part.op == "load" else part.args[1]), run.condition)
+        words, shift = self._words(part)
+        if layout.bits == 64:
+            return make("join_words", layout.format, words)
+        if layout.format is F16:
+            if shift.op == "const":
+                return make("unpack_half", F32, words, shift.value // 16)
+            return make("unpack_half", F32, (words[0] >> shift.cast(U32),), 0)
+        bits = (
+            words[0]
+            if layout.bits == 32
+            else words[0] >> shift.cast(U32) & (1 << min(layout.format.bits, layout.bits)) - 1
+        )
+        return decode(bits, layout.format)
+
+    def _words(self, part: Expr) -> tuple[tuple[Expr, ...], Expr]:
+        """The words that hold an element, from the narrowest read that serves its neighbours too; and its first bit."""
+        run, offset = self._runs[part]
+        layout, offsets = run.value.stored, self._offsets[run]
+        length = max(1 << (min(offsets) ^ max(offsets)).bit_length(), per_word(layout))
+        address, count = run.start + offset, length * layout.bits // 32
+        read = make("read", U32, (address // length, run.condition), (run.value, count))
+        first = offset % length * layout.bits // 32 if count > 1 else 0
+        words = tuple(
+            make("component", U32, (read,), first + n) if count > 1 else read for n in range(max(layout.bits // 32, 1))
+        )
+        return words, address % per_word(layout) * layout.bits
+
+    def narrow_cast(self, cast: Expr) -> Expr | None:
+        """Convert an int64 straight from its two words, for a device that has no such type."""
+        source = cast.args[0]
+        if source.dtype is not I64 or source not in self._runs or cast.dtype.bits == 64:
+            return None
+        (low, high), _ = self._words(source)
+        low_signed, high_signed = low.bitcast(I32), high.bitcast(I32)
+        if cast.dtype.kind in ("int", "uint"):
+            return low_signed.cast(cast.dtype)
+        if cast.dtype is INDEX:
+            large = where(high_signed < 0, -INDEX_LIMIT, INDEX_LIMIT)
+        else:
+            large = (high_signed.cast(F32) * 2.0**32 + low.cast(F32)).cast(cast.dtype)
+        return where(equal(high_signed, low_signed >> 31), low_signed.cast(cast.dtype), large)
+
+    def pack_halves(self, a: Expr, b: Expr) -> Expr:
+        """A word of two fp16 numbers. Halves that were read together pass through untouched."""
+        a, b = self._unwrapped(a), self._unwrapped(b)
+        if a.op == b.op == "unpack_half" and a.args == b.args and (a.value, b.value) == (0, 1):
+            return a.args[0]
+        if a.op == b.op == "where" and a.args[0] is b.args[0]:
+            return where(a.args[0], self.pack_halves(a.args[1], b.args[1]), self.pack_halves(a.args[2], b.args[2]))
+        return const(0, U32) if a is b is const(0, a.dtype) else make("pack_halves", U32, (a, b))
+
+    def _unwrapped(self, x: Expr) -> Expr:
+        if x.op == "cast" and _is_exact(x.args[0].dtype, x.dtype):
+            return self._unwrapped(x.args[0])
+        lowered = self.lower(x)
+        return x if lowered is None else lowered
+
+
+def _is_exact(source: DType, destination: DType) -> bool:
+    """Whether the cast changes nothing once its result is packed as a half."""
+    return {source, destination} == {F16, F32}
+
+
+def _texel_element(load: Expr, condition: Expr) -> Expr:
+    value = load.value
+    across, row = image_place(load.args, value.shape, value.stored)
+    channels = channels_of(value.stored)
+    texel = make("read", F32, (across // channels, row, condition), (value, 4))
+    channel = across % channels
+    element = make("component", F32, (texel,), 0)
+    for number in range(1, channels):
+        element = where(equal(channel, number), make("component", F32, (texel,), number), element)
+    return element

@@ -1,0 +1,54 @@
+"""A schedule is a kernel template with its sizes chosen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import ClassVar
+
+from vkplan.compiler.codegen.accessors import Kernel
+from vkplan.compiler.ir.evaluate import Evaluator
+from vkplan.compiler.ir.expr import TRUE, Dim, Expr
+from vkplan.compiler.ir.nodes import Primitive
+from vkplan.runtime.target import Target
+
+
+@dataclass(frozen=True)
+class Schedule:
+    kernel: ClassVar[str]
+
+    def __str__(self) -> str:
+        return " ".join([self.kernel, *(f"{field.name}={getattr(self, field.name)}" for field in fields(self))])
+
+    def generate(self, node: Primitive, target: Target) -> Kernel:
+        raise NotImplementedError
+
+
+# A predicted time in cycles, which only has to rank the schedules of one node.
+Candidate = tuple[float, Schedule]
+
+
+@dataclass(frozen=True)
+class Variant:
+    schedule: Schedule
+    reason: str
+    when: Expr = TRUE
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The values of the symbols that a choice is made for."""
+
+    values: Mapping[str, int]
+
+    def __call__(self, size: Dim) -> int:
+        return size if isinstance(size, int) else Evaluator(sizes=self.values).size(size)
+
+
+def powers_of_two(low: int, high: int) -> list[int]:
+    return [1 << bits for bits in range(high.bit_length()) if 1 << bits >= low]
+
+
+def unroll_hint(steps: Dim, limit: int, target: Target) -> str:
+    """A software driver gains nothing from unrolling, and takes long over it."""
+    return "[[unroll]]" if isinstance(steps, int) and steps <= limit and target.kind != "software" else ""

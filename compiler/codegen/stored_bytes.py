@@ -1,0 +1,19 @@
+"""A constant's bytes as they lie on the device."""
+
+import numpy as np
+
+from vkplan.compiler.ir.values import Value
+
+
+def stored_bytes(value: Value) -> memoryview:
+    """Without a copy, where the constant is in that form already."""
+    assert value.data is not None
+    layout, data = value.stored, np.atleast_1d(value.data)
+    data = np.moveaxis(data, layout.inner, -1).astype(layout.format.numpy, order="C", copy=False)
+    if extra := -data.shape[-1] % layout.elempack:
+        data = np.concatenate([data, np.zeros((*data.shape[:-1], extra), data.dtype)], axis=-1)
+    raw = data.ravel().view(np.uint8)
+    if layout.bits < 8:
+        groups = np.pad(raw & (1 << layout.bits) - 1, (0, -len(raw) % (8 // layout.bits))).reshape(-1, 8 // layout.bits)
+        raw = np.bitwise_or.reduce(groups << np.arange(0, 8, layout.bits, dtype=np.uint8), axis=1)
+    return raw.data

@@ -1,0 +1,68 @@
+"""Move a per-channel scale after a convolution, such as a BatchNorm's, into its weights."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vkplan.compiler.ir.dtypes import F32, Array
+from vkplan.compiler.ir.evaluate import Evaluator
+from vkplan.compiler.ir.expr import Expr, const
+from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.indexing import variables_in
+from vkplan.compiler.ir.nodes import Composite, Conv, Map
+from vkplan.compiler.ir.values import Value
+from vkplan.compiler.options import Options
+from vkplan.compiler.passes.fusion import is_constant, joint_origin
+
+
+def fold_batch_norm(graph: Graph, options: Options) -> None:
+    for node in graph:
+        if isinstance(node, Composite) and node.weights.data is not None and node.output.dtype is F32:
+            _fold(graph, node, node.weights.data)
+
+
+def _fold(graph: Graph, node: Composite, weights: Array) -> None:
+    chain: list[Map] = []
+    end, scale, shift = node.output, np.ones(1), np.zeros(1)
+    while isinstance(reader := graph.sole_reader(end), Map) and (step := _channel_affine(reader, end)):
+        chain.append(reader)
+        end, scale, shift = reader.outputs[0], scale * step[0], shift * step[0] + step[1]
+    if (scale == 1).all() or not np.isfinite([scale, shift]).all():
+        return
+    if isinstance(node, Conv):
+        scaled = weights.reshape(len(weights), -1) * scale.astype(np.float32)[:, None]
+    else:
+        by_group = weights.reshape(node.groups, len(weights) // node.groups, weights.shape[1], -1)
+        scaled = by_group * scale.astype(np.float32).reshape(node.groups, 1, -1, 1)
+    folded = Value.constant(f"{node.weights.name}.scaled", scaled.reshape(weights.shape))
+    bias = Value.constant(f"{end.name}.bias", shift.astype(np.float32))
+    add_bias = Map.filling(end, lambda i: node.output[i] + bias[i[1]], joint_origin(*chain))
+    graph.replace([node, *chain], [replace(node, weights=folded), add_bias])
+
+
+def _channel_affine(node: Map, source: Value) -> tuple[Array, Array] | None:
+    """The scale and shift, by channel, if applying those is all that the node does."""
+    (store,) = node.stores
+    if store.target.shape != source.shape:
+        return None
+    channel = variables_in(store.index[1:2])
+    form = _affine(store.body, source[store.index])
+    if form is None or not all(is_constant(part) and part.variables <= set(channel) for part in form):
+        return None
+    scale, shift = (np.ravel(Evaluator().tabulate(part, channel)) for part in form)
+    return scale, shift
+
+
+def _affine(body: Expr, x: Expr) -> tuple[Expr, Expr] | None:
+    """Write the body as scale * x + shift."""
+    if body is x:
+        return const(1, F32), const(0, F32)
+    if body.op not in ("add", "sub", "mul", "div"):
+        return None
+    inner, other = body.args[::-1] if body.op in ("add", "mul") and is_constant(body.args[0]) else body.args
+    if (form := _affine(inner, x)) is None:
+        return None
+    scale, shift = form
+    if body.op in ("add", "sub"):
+        return scale, (shift + other if body.op == "add" else shift - other)
+    return (scale * other, shift * other) if body.op == "mul" else (scale / other, shift / other)

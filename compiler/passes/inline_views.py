@@ -1,0 +1,23 @@
+"""Let readers index through reshapes, transposes, slices, pads and concatenations, which then cost no dispatch."""
+
+from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.nodes import Map, Primitive
+from vkplan.compiler.options import Options
+from vkplan.compiler.passes.fusion import cost_of, fits_one_kernel, inlined
+
+MAX_PIECES = 8  # every piece of a concatenation costs each reader a guarded load
+
+
+def inline_views(graph: Graph, options: Options) -> None:
+    for node in graph:
+        if not isinstance(node, Primitive):
+            continue
+        # Views come before their readers, so each has already absorbed the views before it.
+        for source in graph.predecessors(node):
+            if not isinstance(source, Map) or cost_of(source.stores[0].body) > 0 or len(source.loads) > MAX_PIECES:
+                continue
+            if source.outputs[0] not in node.inputs or (fused := inlined(source, node)) is None:
+                continue
+            if fits_one_kernel(fused, graph, options.target):
+                graph.replace([node], [fused])
+                node = fused

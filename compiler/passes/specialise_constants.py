@@ -1,0 +1,33 @@
+"""Write known numbers into the code that reads them."""
+
+from functools import cache
+
+import numpy as np
+
+from vkplan.compiler.ir.expr import Expr, const, rewriting
+from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.nodes import Primitive
+from vkplan.compiler.ir.values import Value
+from vkplan.compiler.options import Options
+
+MAX_SCANNED = 4096
+
+
+def specialise_constants(graph: Graph, options: Options) -> None:
+    """A constant whose elements are all alike becomes a literal, and so does any read of an empty tensor."""
+
+    @cache
+    def literal_of(value: Value) -> Expr | None:
+        if value.capacity == 0:
+            return const(0, value.dtype)
+        if value.data is None or value.data.size > MAX_SCANNED:
+            return None
+        numbers = np.ravel(value.data).astype(value.dtype.register.numpy)
+        return (
+            const(numbers[0].item(), value.dtype) if numbers.tobytes() == numbers[:1].tobytes() * len(numbers) else None
+        )
+
+    for node in graph:
+        if isinstance(node, Primitive) and any(literal_of(value) is not None for value in node.inputs):
+            rewrite = rewriting(lambda part: literal_of(part.value) if part.op == "load" else None)
+            graph.replace([node], [node.rewritten(rewrite)])

@@ -1,0 +1,144 @@
+// softmax(Q·K)·V for QUERIES rows, KEYS keys at a time, with a running maximum and sum. Scores and sums are fp32.
+// Vectors are eight halves, and zero beyond the last key, depth or column.
+//   uvec4 load_query(int batch, int query, int depth_vector), load_key(batch, key, depth_vector)
+//   uvec4 load_value(int batch, int key, int column_vector)
+//   void score(int batch, int query, int key_vector, inout float total0[8])      -infinity beyond the last key
+//   void store(int batch, int query, int column_vector, float total0[8], float total1[1])
+#include "grid.glsl"
+#include "staging.glsl"
+
+const int GROUPS = THREADS / SUBGROUP;
+const int SHARE = THREADS / QUERIES;  // threads in a row of the softmax
+const int MY_VECTORS = KEYS / 8 / SHARE;
+const int DEPTH_PITCH = DEPTH / 8 | 1, VALUE_PITCH = COLUMNS / 8 | 1, WEIGHT_PITCH = KEYS / 8 | 1;
+const int SCORE_PITCH = max(KEYS, COLUMNS) / 4 + 1, FACTOR_PITCH = FRAGMENT_N / 4;
+const int ACROSS = COLUMNS / FRAGMENT_N, OUTPUTS = QUERIES / FRAGMENT_M * ACROSS;
+const int MY_OUTPUTS = (OUTPUTS + GROUPS - 1) / GROUPS;
+const float MINUS_INFINITY = uintBitsToFloat(0xff800000u);
+
+shared uvec4 queries[QUERIES * DEPTH_PITCH];
+shared uvec4 block[KEYS * max(DEPTH_PITCH, VALUE_PITCH)];  // keys, then values
+shared uvec4 scores[QUERIES * SCORE_PITCH];  // and at last the outputs
+shared uvec4 weights[QUERIES * WEIGHT_PITCH];
+shared uvec4 factors[QUERIES * FACTOR_PITCH];  // a matrix, since no thread knows which rows of a fragment it holds
+
+int thread, group, batch, first_query;
+float peak = MINUS_INFINITY, total = 0.0;
+SUMS outputs[MY_OUTPUTS];
+
+void multiply_keys() {
+    [[unroll]] for (int j = 0; j < KEYS / FRAGMENT_N / GROUPS; ++j) {
+        int key = (j * GROUPS + group) * FRAGMENT_N;
+        SUMS sums[QUERIES / FRAGMENT_M];
+        [[unroll]] for (int k = 0; k < DEPTH; k += FRAGMENT_K) {
+            RIGHT right;
+            coopMatLoad(right, block, key * DEPTH_PITCH + k / 8, DEPTH_PITCH, COLUMN_MAJOR);
+            [[unroll]] for (int i = 0; i < QUERIES / FRAGMENT_M; ++i) {
+                LEFT left;
+                coopMatLoad(left, queries, i * FRAGMENT_M * DEPTH_PITCH + k / 8, DEPTH_PITCH, ROW_MAJOR);
+                if (k == 0) sums[i] = SUMS(0.0);
+                sums[i] = coopMatMulAdd(left, right, sums[i]);
+            }
+        }
+        [[unroll]] for (int i = 0; i < QUERIES / FRAGMENT_M; ++i) {
+            coopMatStore(sums[i], scores, i * FRAGMENT_M * SCORE_PITCH + key / 4, SCORE_PITCH, ROW_MAJOR);
+        }
+    }
+}
+
+void read_scores(int row, int vector, out float values[8]) {
+    uvec4 quads[2] = uvec4[2](scores[row * SCORE_PITCH + 2 * vector], scores[row * SCORE_PITCH + 2 * vector + 1]);
+    [[unroll]] for (int lane = 0; lane < 8; ++lane) values[lane] = uintBitsToFloat(quads[lane / 4][lane % 4]);
+}
+
+void update_softmax(int step) {
+    int row = thread / SHARE, sharer = thread % SHARE;
+    float mine[MY_VECTORS][8], new_peak = peak;
+    [[unroll]] for (int i = 0; i < MY_VECTORS; ++i) {
+        read_scores(row, i * SHARE + sharer, mine[i]);
+        score(batch, first_query + row, step * (KEYS / 8) + i * SHARE + sharer, mine[i]);
+        [[unroll]] for (int lane = 0; lane < 8; ++lane) new_peak = max(new_peak, mine[i][lane]);
+    }
+    [[unroll]] for (uint distance = 1u; distance < SHARE; distance *= 2u) {
+        new_peak = max(new_peak, subgroupShuffleXor(new_peak, distance));
+    }
+    float offset = new_peak == MINUS_INFINITY ? 0.0 : new_peak;  // a block may be masked whole
+    float factor = exp(peak - offset);
+    peak = new_peak;
+    total *= factor;
+    [[unroll]] for (int i = 0; i < MY_VECTORS; ++i) {
+        uvec4 halves;
+        [[unroll]] for (int pair = 0; pair < 4; ++pair) {
+            vec2 grown = exp(vec2(mine[i][2 * pair], mine[i][2 * pair + 1]) - offset);
+            total += grown.x + grown.y;
+            halves[pair] = packHalf2x16(grown);
+        }
+        weights[row * WEIGHT_PITCH + i * SHARE + sharer] = halves;
+    }
+    for (int quad = sharer; quad < FACTOR_PITCH; quad += SHARE) {
+        factors[row * FACTOR_PITCH + quad] = uvec4(floatBitsToUint(factor));
+    }
+}
+
+void multiply_values() {
+    [[unroll]] for (int i = 0; i < MY_OUTPUTS; ++i) {
+        int fragment = min(i * GROUPS + group, OUTPUTS - 1);
+        int row = fragment / ACROSS * FRAGMENT_M, column = fragment % ACROSS * FRAGMENT_N;
+        SUMS factor;
+        coopMatLoad(factor, factors, row * FACTOR_PITCH, FACTOR_PITCH, ROW_MAJOR);
+        outputs[i] = outputs[i] * factor;
+        [[unroll]] for (int key = 0; key < KEYS; key += FRAGMENT_K) {
+            LEFT left;
+            RIGHT right;
+            coopMatLoad(left, weights, row * WEIGHT_PITCH + key / 8, WEIGHT_PITCH, ROW_MAJOR);
+            coopMatLoad(right, block, key * VALUE_PITCH + column / 8, VALUE_PITCH, ROW_MAJOR);
+            outputs[i] = coopMatMulAdd(left, right, outputs[i]);
+        }
+    }
+}
+
+void finish() {
+    [[unroll]] for (int i = 0; i < MY_OUTPUTS; ++i) {
+        int fragment = i * GROUPS + group;
+        int at = fragment / ACROSS * FRAGMENT_M * SCORE_PITCH + fragment % ACROSS * FRAGMENT_N / 4;
+        if (fragment < OUTPUTS) coopMatStore(outputs[i], scores, at, SCORE_PITCH, ROW_MAJOR);
+    }
+    [[unroll]] for (uint distance = 1u; distance < SHARE; distance *= 2u) total += subgroupShuffleXor(total, distance);
+    barrier();
+    for (int vector = thread % SHARE; vector < COLUMNS / 8; vector += SHARE) {
+        float values[8];
+        read_scores(thread / SHARE, vector, values);
+        [[unroll]] for (int lane = 0; lane < 8; ++lane) values[lane] /= total;
+        store(batch, first_query + thread / SHARE, vector, values, float[1](total));
+    }
+}
+
+void main() {
+    if (workgroup_index() >= WORKGROUPS) return;
+    thread = thread_index();
+    group = int(gl_SubgroupID);
+    batch = workgroup_index() / TILES;
+    first_query = workgroup_index() % TILES * QUERIES;
+    [[unroll]] for (int i = 0; i < MY_OUTPUTS; ++i) outputs[i] = SUMS(0.0);
+
+    uvec4 keys[SHARE_OF(KEYS, DEPTH / 8)], values[SHARE_OF(KEYS, COLUMNS / 8)];
+    FOR_MY_VECTORS(KEYS, DEPTH / 8, false, keys[slot] = load_key(batch, row, column))
+    FOR_MY_VECTORS(QUERIES, DEPTH / 8, false,
+        queries[row * DEPTH_PITCH + column] = load_query(batch, first_query + row, column))
+    [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {
+        FOR_MY_VECTORS(KEYS, COLUMNS / 8, false, values[slot] = load_value(batch, step * KEYS + row, column))
+        if (step > 0) barrier();
+        FOR_MY_VECTORS(KEYS, DEPTH / 8, false, block[row * DEPTH_PITCH + column] = keys[slot])
+        if (step + 1 < STEPS) {
+            FOR_MY_VECTORS(KEYS, DEPTH / 8, false, keys[slot] = load_key(batch, (step + 1) * KEYS + row, column))
+        }
+        barrier();
+        multiply_keys();
+        barrier();
+        FOR_MY_VECTORS(KEYS, COLUMNS / 8, false, block[row * VALUE_PITCH + column] = values[slot])
+        update_softmax(step);
+        barrier();
+        multiply_values();
+    }
+    finish();
+}

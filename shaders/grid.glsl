@@ -1,0 +1,10 @@
+layout(local_size_x = THREADS) in;
+
+// A grid too long for one axis is folded onto two, so the last row has spare workgroups.
+int workgroup_index() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
+
+#if SUBGROUP > 0
+int thread_index() { return int(gl_SubgroupID) * SUBGROUP + int(gl_SubgroupInvocationID); }
+#else
+int thread_index() { return int(gl_LocalInvocationIndex); }
+#endif

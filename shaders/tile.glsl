@@ -1,0 +1,103 @@
+// What every contraction shares: which tile a workgroup has, and the way from its sums to the epilogue.
+// The sums go through shared memory, where they get their coordinates back, PASS_ROWS rows at a time.
+// GROUPS_K parts of the workgroup, and SPLITS workgroups, may each have summed a part of K.
+//   void spill(int pass)                  the template writes that pass's sums with spill_index
+//   int tile_row(int pass, int row)       which row of the tile that was
+//   void store_row(int row, int vector, VALUE total0[WIDTH])      a row of the tile, a vector of all N
+#include "grid.glsl"
+
+const int SPILL_PITCH = TILE_N / 4 + 1;
+const int QUADS = WIDTH / 4;
+const int VECTORS = TILE_N / WIDTH;
+
+shared uvec4 stage[STAGE_SIZE];  // operands first, sums afterwards
+int thread, tile, batch, tile_m, tile_n, first_step, end_step, split;
+
+void spill(int pass);
+int tile_row(int pass, int row);
+void store_row(int row, int vector, VALUE total0[WIDTH]);
+
+bool find_tile() {
+    int group = workgroup_index();
+    thread = thread_index();
+    split = group % SPLITS;
+    tile = group / SPLITS;
+    tile_n = tile % TILES_N;
+    tile_m = tile / TILES_N % TILES_M;
+    batch = tile / TILES_N / TILES_M;
+    first_step = split * STEPS / SPLITS;
+    end_step = (split + 1) * STEPS / SPLITS;
+    return group < WORKGROUPS;
+}
+
+int spill_index(int part, int row, int column) { return (part * PASS_ROWS + row) * SPILL_PITCH + column / 4; }
+
+void emit(int row, int vector, VALUE4 sums[QUADS]) {
+    VALUE values[WIDTH];
+    [[unroll]] for (int lane = 0; lane < WIDTH; ++lane) values[lane] = sums[lane / 4][lane % 4];
+    store_row(row, tile_n * VECTORS + vector, values);
+}
+
+// Threads run along whichever axis is contiguous in the output.
+ivec2 place_of(int item, int rows) {
+    return STORE_ROWS_FIRST ? ivec2(item % rows, item / rows) : ivec2(item / VECTORS, item % VECTORS);
+}
+
+#if SPLITS > 1
+int partial_index(int part, int row, int vector, int quad) {
+    return (((tile * SPLITS + part) * QUADS + quad) * TILE_M + row) * VECTORS + vector;
+}
+
+// The last workgroup of a tile to arrive adds the parts, always in the same order. None waits for another.
+void finish_splits() {
+    memoryBarrierBuffer();
+    barrier();
+    if (thread == 0) {
+        stage[0].x = count_arrival(tile, 1u);
+        if (stage[0].x == SPLITS - 1) count_arrival(tile, uint(-SPLITS));  // ready for the next dispatch
+    }
+    memoryBarrierBuffer();
+    barrier();
+    if (stage[0].x != SPLITS - 1) return;
+    for (int item = thread; item < TILE_M * VECTORS; item += THREADS) {
+        ivec2 at = place_of(item, TILE_M);
+        VALUE4 sums[QUADS];
+        [[unroll]] for (int quad = 0; quad < QUADS; ++quad) {
+            sums[quad] = VALUE4(0);
+            [[unroll]] for (int part = 0; part < SPLITS; ++part) {
+                sums[quad] += FROM_BITS(load_partial(partial_index(part, at.x, at.y, quad)));
+            }
+        }
+        emit(at.x, at.y, sums);
+    }
+}
+#endif
+
+void finish() {
+    // A real loop, so that the epilogue's code is not repeated for every pass.
+    [[dont_unroll]] for (int pass = 0; pass < TILE_M / PASS_ROWS; ++pass) {
+        barrier();
+        spill(pass);
+        barrier();
+        EPILOGUE_UNROLL for (int first = 0; first < PASS_ROWS * VECTORS; first += THREADS) {
+            if (PASS_ROWS * VECTORS % THREADS != 0 && first + thread >= PASS_ROWS * VECTORS) break;
+            ivec2 at = place_of(first + thread, PASS_ROWS);
+            VALUE4 sums[QUADS];
+            [[unroll]] for (int quad = 0; quad < QUADS; ++quad) {
+                sums[quad] = FROM_BITS(stage[spill_index(0, at.x, at.y * WIDTH) + quad]);
+                [[unroll]] for (int part = 1; part < GROUPS_K; ++part) {
+                    sums[quad] += FROM_BITS(stage[spill_index(part, at.x, at.y * WIDTH) + quad]);
+                }
+#if SPLITS > 1
+                store_partial(partial_index(split, tile_row(pass, at.x), at.y, quad), TO_BITS(sums[quad]));
+#endif
+            }
+#if SPLITS == 1
+            emit(tile_row(pass, at.x), at.y, sums);
+#endif
+        }
+    }
+#if SPLITS > 1
+    finish_splits();
+#endif
+}
