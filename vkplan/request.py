@@ -97,20 +97,22 @@ class Request:
         return replace(self, options=replace(self.options, **changes))
 
     def compile(self, source: ModelSource, *, observe: Observer | None = None, probes: Collection[str] = ()) -> Plan:
+        if self.progress:
+            self.progress("import", 0, 1)
         model = load_model(source)
         graph = self.imported(model)
         _check_names(self.options, model, graph)
         return self.compile_graph(graph, observe=observe, probes=probes)
 
     def imported(self, model: Model) -> Graph:
-        if self.progress:
-            self.progress("import", 0, 1)
         return import_model(model, self.bindings)
 
     def compile_graph(self, graph: Graph, *, observe: Observer | None = None, probes: Collection[str] = ()) -> Plan:
         dump = Dumper(self.dump_ir).write if self.dump_ir else None
         tuner = None if self.records is None else Tuner(self.records, self.tune, self.tune_seconds, self.progress)
-        plan = compile_graph(graph, self.options, observe=observe, dump=dump, progress=self.progress, tuner=tuner, probes=probes)
+        plan = compile_graph(
+            graph, self.options, observe=observe, dump=dump, progress=self.progress, tuner=tuner, probes=probes
+        )
         if self.records is not None and self.export_records:
             self.records.write(self.export_records)
         return plan

@@ -1,5 +1,6 @@
 import json
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -24,7 +25,7 @@ def plan(tmp_path_factory):
 
 def test_compile_then_run_with_ranges(cli):
     onnx.save(convolutions(), "网 络.onnx")
-    assert "3 dispatches" in cli("compile", "网 络.onnx", "--shape", "x=1,3,4:16:4,5").out
+    assert "网 络.vkplan: " in cli("compile", "网 络.onnx", "--shape", "x=1,3,4:16:4,5").out
     np.save("вход.npy", x := normal(1, 3, 8, 5))
     report = cli("run", "网 络.vkplan", "-i", "x=вход.npy", "-o", "出.npz", "--json").json
     expected = reference(convolutions(), {"x": x})["head"]
@@ -39,9 +40,9 @@ def test_each_flag_reaches_compile(cli, monkeypatch, plan):
     seen = {}
     monkeypatch.setattr("vkplan.api.compile", lambda _, **options: seen.update(options) or vkplan.Plan.from_bytes(data))
     data = plan.read_bytes()
-    flags = """--shape x=1,2:4 --dim n=1:8:2 --const c=1,2 --precision fp16 --keep-fp32 a,b --keep-fp32 -c --target portable
-    --storage image --elempack 4 --algorithm direct --tune --tune-for n=4 --tune-seconds 1.5 --records r
-    --export-records e --dump-ir d --seed 7"""
+    flags = """--shape x=1,2:4 --dim n=1:8:2 --const c=1,2 --precision fp16 --keep-fp32 a,b --keep-fp32 -c
+    --target portable --storage image --elempack 4 --algorithm direct --tune --tune-for n=4 --tune-seconds 1.5
+    --records r --export-records e --dump-ir d --seed 7"""
     cli("compile", "m.onnx", *flags.split())
     assert seen == {
         **{"shapes": {"x": (1, (2, 4))}, "dims": {"n": (1, 8, 2)}, "constants": {"c": [1, 2]}, "precision": "fp16"},
@@ -109,9 +110,12 @@ def test_a_terminal_shows_progress_and_an_interrupt_leaves_the_earlier_plan(tmp_
     (tmp_path / "slow.vkplan").write_bytes(b"earlier")
     screen, terminal = os.openpty()
     line = [sys.executable, "-m", "vkplan", "compile", "slow.onnx", "--target", "portable"]
-    process = subprocess.Popen(line, cwd=tmp_path, stderr=terminal)
+    process = subprocess.Popen(
+        line, cwd=tmp_path, stderr=terminal, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
     try:
         os.close(terminal)
+        assert select.select([screen], [], [], 60)[0]
         shown = os.read(screen, 1000)
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130

@@ -16,7 +16,7 @@ from vkplan.cli.images import ImageOptions, read_image, write_image
 from vkplan.samples import Slot, sizes_of
 
 X = normal(2, 3)
-RGB = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
+RGB = np.random.default_rng(0).integers(0, 256, (2, 6, 3), np.uint8)
 GREY = RGB[..., 0]
 
 
@@ -105,7 +105,7 @@ def rotated(path):
 
 
 def palette(path):
-    image = Image.fromarray(np.arange(24, dtype=np.uint8).reshape(4, 6))
+    image = Image.fromarray(np.arange(12, dtype=np.uint8).reshape(2, 6))
     image.putpalette(RGB.tobytes())
     image.save(path)
 
@@ -129,16 +129,16 @@ IMAGES = {
 def test_an_image_reads_as_it_looks(kind, tmp_path):
     save, pixels = IMAGES[kind]
     save(path := tmp_path / "image.png")
-    tensor = read_image(path, slot(1, 3, 4, 6), ImageOptions())
+    tensor = read_image(path, slot(1, 3, 2, 6), ImageOptions())
     np.testing.assert_allclose(tensor, pixels.transpose(2, 0, 1)[None] / 255, atol=1e-6)
 
 
 def test_image_options(tmp_path):
     Image.fromarray(RGB).save(path := tmp_path / "image.png")
-    np.testing.assert_array_equal(read_image(path, slot(1, 4, 6, 3, dtype="uint8"), ImageOptions()), RGB[None])
+    np.testing.assert_array_equal(read_image(path, slot(1, 2, 6, 3, dtype="uint8"), ImageOptions()), RGB[None])
     options = ImageOptions(mean=(1, 2, 3), scale=(0.5,), bgr=True)
-    np.testing.assert_allclose(read_image(path, slot(4, 6, 3), options), (RGB[..., ::-1] - np.float32([1, 2, 3])) / 2)
-    grey = read_image(path, slot(4, 6), ImageOptions(scale=(1,)))
+    np.testing.assert_allclose(read_image(path, slot(2, 6, 3), options), (RGB[..., ::-1] - np.float32([1, 2, 3])) / 2)
+    grey = read_image(path, slot(2, 6), ImageOptions(scale=(1,)))
     np.testing.assert_allclose(grey, RGB @ [0.299, 0.587, 0.114], atol=0.51)
     ranged = slot(1, 3, (8, 64, 8), (5, 65, 5))
     assert read_image(path, ranged, ImageOptions(resize="fit")).shape == (1, 3, 8, 5)
@@ -148,15 +148,15 @@ def test_image_options(tmp_path):
         (ranged, ImageOptions(), "add --resize 5x8"),
         (ranged, ImageOptions(resize=(1 << 20, 1 << 20)), "over the limit"),
         (slot(1, 3, 3, 3), ImageOptions(), "say which with --layout"),
-        (slot(1, 7, 4, 6), ImageOptions(), "not an image of 1, 3 or 4 channels"),
-        (slot(1, 3, 4, 6), ImageOptions(mean=(1, 2)), "--mean has 2 numbers"),
+        (slot(1, 7, 2, 6), ImageOptions(), "not an image of 1, 3 or 4 channels"),
+        (slot(1, 3, 2, 6), ImageOptions(mean=(1, 2)), "--mean has 2 numbers"),
     ]:
         with pytest.raises(vkplan.InputError, match=message):
             read_image(path, wanted, options)
 
 
 def test_an_image_goes_through_a_plan_and_comes_out_the_same(cli):
-    vkplan.compile(single("Identity", {"x": normal(1, 3, 4, 6)})).save("p.vkplan")
+    vkplan.compile(single("Identity", {"x": normal(1, 3, 2, 6)})).save("p.vkplan")
     Image.fromarray(RGB).save("in.png")
     for options in ("", "--mean 127.5 --scale 1/127.5 --output-range -1,1 --bgr"):
         cli("run", "p.vkplan", "-i", "in.png", "-o", "out.png", *options.split())

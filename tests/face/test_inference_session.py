@@ -69,14 +69,26 @@ def test_a_second_size_widens_the_axes_that_changed_and_keeps_earlier_sizes(comp
     assert len(compiled) == 3
 
 
-def test_a_refused_range_gives_a_plan_for_each_shape(compiled):
-    model = single("Conv", {"x": normal(1, 2, 6), "w": normal(3, 2, 1)}, shapes={"w": [3, 2, "taps"]})
-    with pytest.raises(vkplan.ModelError):
-        vkplan.compile(model, dims={"taps": (1, 3)})
+def test_a_refused_range_gives_way_to_a_plan_for_each_shape(compiled):
+    """The size decides how many outputs there are."""
+    model = single("SplitToSequence", {"x": normal(2, 3)}, shapes={"x": ["n", 3]})
     session = vkplan.InferenceSession(model)
-    for taps in (1, 2, 3, 1):
-        agree(session, model, x=normal(1, 2, 6), w=normal(3, 2, taps))
-    assert [each.shapes["w"][2] for each in compiled] == [1, 2, 3]
+    for rows in (2, 4, 3, 2):
+        agree(session, model, x=normal(rows, 3))
+    assert [each.shapes["x"][0] for each in compiled] == [2, 4, 3]
+
+
+def test_a_range_too_large_for_the_device_is_narrowed(compiled, monkeypatch):
+    def load_on_a_small_device(plan, device):
+        if any(symbol.high > 5 for symbol in plan.symbols):
+            raise vkplan.DeviceError("out of memory")
+        return vkplan.Session(plan, device)
+
+    monkeypatch.setattr("vkplan.api.load", load_on_a_small_device)
+    session = vkplan.InferenceSession(model := doubling(("n", 3)))
+    for rows in (2, 4, 3):
+        agree(session, model, x=normal(rows, 3))
+    assert [each.shapes["x"][0] for each in compiled] == [2, (1, 8, 1), (2, 4, 1)]
 
 
 def test_a_size_that_the_ranged_plan_refuses_gets_its_own():

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 import vkplan
 from support.environment import unavailable
@@ -25,6 +26,9 @@ example = runpy.run_path(sys.argv[1])
 plan, rows = pickle.load(open("job", "rb"))
 results = example["infer"](plan, ray.data.from_items(rows), actors=2).take_all()
 pickle.dump(results, open("results", "wb"))
+
+sys.argv = ["ray_batches.py", "model.onnx", "--size", "6", "--actors", "1"]
+example["main"]()
 """
 
 
@@ -32,13 +36,17 @@ def test_the_example_runs_a_plan_over_a_data_set(tmp_path):
     if not importlib.util.find_spec("ray"):
         unavailable("ray is not installed")
     model, images = convolutions(("batch", 3, 6, 6)), normal(21, 3, 6, 6)
+    onnx.save(model, tmp_path / "model.onnx")
     plan = vkplan.compile(model, dims={"batch": (1, 8)})
     (tmp_path / "job").write_bytes(pickle.dumps((plan, [{"id": at, "x": x} for at, x in enumerate(images)])))
-    local = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # the second means loopback only
+    # Keep Ray on loopback. Without this file it asks the clouds' metadata services where it is, even with reports off.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    local = {"HOME": str(tmp_path), "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     driver = subprocess.run(
         [sys.executable, "-c", DRIVER, EXAMPLE], cwd=tmp_path, env=os.environ | local, capture_output=True, timeout=300
     )
     assert driver.returncode == 0, driver.stderr.decode()[-3000:]
+    assert b"50 rows, each with 'head' of shape (3, 6, 6)" in driver.stdout
     rows = sorted(pickle.loads((tmp_path / "results").read_bytes()), key=lambda row: row["id"])
     assert [row["id"] for row in rows] == list(range(21))
     np.testing.assert_allclose([row["head"] for row in rows], reference(model, {"x": images})["head"], atol=1e-5)

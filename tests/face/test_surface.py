@@ -17,8 +17,9 @@ from vkplan import cli
 
 CHECKOUT = Path(__file__).parents[2]
 
-NAMES = """DeviceError DeviceTensor Error ExecutionMode GraphOptimizationLevel InferenceSession InputError ModelError Plan
-PlanError Session SessionOptions Target __version__ compile devices get_available_providers get_device load verify"""
+NAMES = """DeviceError DeviceTensor Error ExecutionMode GraphOptimizationLevel InferenceSession InputError ModelError
+Plan PlanError Session SessionOptions Target __version__ compile devices get_available_providers
+get_device load verify"""
 
 SIGNATURES = {
     vkplan.compile: "(model, *, shapes=None, dims=None, constants=None, precision='fp32', keep_fp32=(), target='auto', "

@@ -105,6 +105,7 @@ def test_a_planted_overflow_is_found_and_the_printed_option_mends_it(cli):
     np.save("x.npy", x)
     text = cli("verify", "m.onnx", "-i", "x.npy", "--precision", "fp16", code=1).out
     option = shlex.split(text.splitlines()[-1])
+    assert "The first node that diverges is 'Second'" in text
     assert "overflows" in text and option[0] == "--keep-fp32" and not {"First", "Rectify"} & set(option)
     cli("compile", "m.onnx", "--precision", "fp16", *option)
     cli("run", "m.vkplan", "-i", "x.npy", "-o", "y.npy")

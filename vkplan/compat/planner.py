@@ -17,6 +17,7 @@ from vkplan.runtime.plan import Plan
 from vkplan.runtime.session import Session
 
 Feeds: TypeAlias = Mapping[str, Array | None]  # None for an optional input that is absent
+Bounds: TypeAlias = dict[str, tuple[int, int]]
 
 _FIRST_BOUND = 512
 _LONGEST_SHAPE = 8
@@ -32,7 +33,7 @@ class Planner:
         self._request = Request.checked(target=targets.of_device(device), **options)
         check_nodes(self._request.options.keep_fp32, model)
         self._pinned: set[str] = set()  # inputs whose value decides a shape or a structure
-        self._bounds: dict[str, tuple[int, int]] = {}  # of sizes that depend on the data
+        self.bounds: Bounds = {}  # of sizes that depend on the data
 
     def pinned(self, feeds: Feeds) -> dict[str, Array | None]:
         return {
@@ -46,7 +47,7 @@ class Planner:
         while True:
             constants = self.pinned(feeds)
             shapes = {name: shape for name, shape in extents.items() if name not in constants}
-            request = self._request.with_bindings(shapes=shapes, dims=dict(self._bounds), constants=constants)
+            request = self._request.with_bindings(shapes=shapes, dims=dict(self.bounds), constants=constants)
             try:
                 plan = self._cache.read(request) or self._compile(request, feeds)
             except ModelError as error:
@@ -55,14 +56,16 @@ class Planner:
             else:
                 return plan, api.load(plan, self._device)
 
-    def raise_bound(self, error: InputError) -> bool:
-        """If the error is a size beyond its bound, have later plans leave room for twice that size."""
+    def raise_bound(self, error: InputError, bounds: Bounds) -> bool:
+        """If the error is a size beyond the bounds that its plan had, have later plans leave room for more."""
         if not (found := _OVERFLOWED.search(str(error))):
             return False
         name, size = _dimension(found[1]), int(found[2])
-        low, high = self._bounds.get(name, (0, 0))
+        if name in bounds and bounds[name][0] <= size <= bounds[name][1]:  # a wider one would not help either
+            return False
+        low, high = self.bounds.get(name, (0, 0))
         room = 1 << abs(size * 3 // 2).bit_length()
-        self._bounds[name] = (min(low, -room), max(high, _FIRST_BOUND)) if size < 0 else (low, max(high, room))
+        self.bounds[name] = (min(low, -room), max(high, _FIRST_BOUND)) if size < 0 else (low, max(high, room))
         return True
 
     def _compile(self, request: Request, feeds: Feeds) -> Plan:
@@ -87,8 +90,8 @@ class Planner:
         pinnable = {name: value for name in set(error.inputs) - self._pinned if (value := feeds[name]) is not None}
         # Pinning gives exact sizes but a plan for each value, so it suits shapes and scales, and not short data.
         like_shapes = pinnable and all(v.ndim <= 1 and v.size <= _LONGEST_SHAPE for v in pinnable.values())
-        if not like_shapes and (found := _UNBOUNDED.search(str(error))) and _dimension(found[1]) not in self._bounds:
-            self._bounds[_dimension(found[1])] = (0, _FIRST_BOUND)
+        if not like_shapes and (found := _UNBOUNDED.search(str(error))) and _dimension(found[1]) not in self.bounds:
+            self.bounds[_dimension(found[1])] = (0, _FIRST_BOUND)
             return True
         self._pinned.update(pinnable)
         return bool(pinnable)

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from operator import contains
 
-from vkplan.compat.planner import Feeds, Planner
+from vkplan.compat.planner import Bounds, Feeds, Planner
 from vkplan.compat.ranges import Extents, History
 from vkplan.runtime.errors import DeviceError, InputError, ModelError
 from vkplan.runtime.memory import Array
@@ -23,6 +23,7 @@ class _Entry:
     session: Session
     faults: tuple[str, ...]  # its messages for bad data, which no other plan would accept either
     pinned: Feeds
+    bounds: Bounds
     sizes: dict[str, tuple[range, ...]]
     history: History | None  # None once the model has refused ranges
 
@@ -86,7 +87,7 @@ class PlanPool:
         with self._lock:
             if (newer := self._find(feeds)) and newer is not entry:  # another thread has just made it
                 return newer
-            if self._planner.raise_bound(error):
+            if self._planner.raise_bound(error, entry.bounds):
                 extents = {name: tuple((a.start, a[-1], a.step) for a in axes) for name, axes in entry.sizes.items()}
                 return self._open(feeds, extents, entry.history, replacing=[entry])
             if entry.is_exact or any(fault in str(error) for fault in entry.faults):
@@ -99,7 +100,7 @@ class PlanPool:
     ) -> _Entry:
         plan, session = self._planner.open(feeds, extents)
         sizes = {port.name: tuple(map(sizes_of, extents[port.name])) for port in plan.inputs}
-        entry = _Entry(session, plan.faults, self._planner.pinned(feeds), sizes, history)
+        entry = _Entry(session, plan.faults, self._planner.pinned(feeds), dict(self._planner.bounds), sizes, history)
         self._entries = [entry, *(old for old in self._entries if old not in replacing)][:MAX_PLANS]
         return entry
 

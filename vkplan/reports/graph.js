@@ -141,5 +141,7 @@ function passesView(data, view, state) {
     return html("button", { click }, pass.name, counts);
   });
   view.replaceChildren(html("div", { class: "passes" }, html("div", { class: "pass-list" }, buttons), toolbar, canvas));
-  buttons[state.pass ?? buttons.length - 1].click();
+  const current = buttons[state.pass ?? buttons.length - 1];
+  current.click();
+  current.scrollIntoView({ block: "nearest" });
 }

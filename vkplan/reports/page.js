@@ -51,8 +51,8 @@ function dispatchesView(data, view) {
   ];
   const columns = [
     { title: "#", value: (d) => d.index, format: String, width: 3.8 },
-    { title: "Kernel", value: (d) => d.kernel, width: 8 },
-    { title: "Algorithm", value: (d) => d.algorithm, width: 7 },
+    { title: "Kernel", value: (d) => d.kernel, width: 6.5 },
+    { title: "Algorithm", value: (d) => d.algorithm, width: 8.5 },
     ...(data.profile ? timings : [{ title: "Schedule", value: (d) => d.schedule }]),
     { title: "ONNX nodes", value: (d) => d.nodes.join(", ") },
   ];

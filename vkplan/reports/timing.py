@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vkplan.runtime.plan import Plan, Repeat, While, walk
+from vkplan.runtime.plan import Dispatch, Plan, Repeat, While, walk
 from vkplan.runtime.profile import Profile
 from vkplan.runtime.session import Session
 
@@ -56,10 +56,12 @@ def _work_is_counted(plan: Plan) -> list[bool]:
     """A plan counts a dispatch's work once and at one size, which gives no true rate in a loop or a range."""
     loops = (step for step in walk(plan.steps) if isinstance(step, Repeat | While))
     repeated = {id(step) for loop in loops for step in walk(loop.body)}
-    return [
-        id(dispatch) not in repeated and not any(binding.resource == "parameters" for binding in dispatch.bindings)
-        for dispatch in plan.dispatches
-    ]
+    return [id(dispatch) not in repeated and not _is_ranged(dispatch) for dispatch in plan.dispatches]
+
+
+def _is_ranged(dispatch: Dispatch) -> bool:
+    reads_sizes = any(binding.resource == "parameters" for binding in dispatch.bindings)
+    return reads_sizes or not all(isinstance(count, int) for count in dispatch.grid)
 
 
 def chrome_trace(profile: Mapping[str, Any]) -> dict[str, Any]:

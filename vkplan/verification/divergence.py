@@ -1,5 +1,6 @@
 """Finding the first node whose result is wrong."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +9,9 @@ from functools import cache
 import networkx as nx
 
 from vkplan.compiler.frontend.ordering import title_of
+from vkplan.compiler.ir.dtypes import HALF_MAX
 from vkplan.runtime.errors import ModelError
+from vkplan.verification.difference import is_float, peak_of
 from vkplan.verification.reference import with_outputs
 from vkplan.verification.trial import Trial
 
@@ -35,10 +38,21 @@ def first_divergence(trial: Trial, errors: Mapping[str, float]) -> Divergence | 
     tensor = min(sorted(wrong), key=trial.writers.__getitem__)
     group, _ = trial.group_of(tensor, errors)
     culprit = _narrow(trial, group, tensor)
+    if culprit is None and trial.request.options.precision == "fp16" and errors.get(tensor) == math.inf:
+        culprit = _first_overflow(trial, group, tensor)
     node = trial.nodes[group[-1] if culprit is None else culprit]
     titles = tuple(title_of(trial.nodes[at]) for at in group if trial.nodes[at].op_type != "Constant")
     error = errors.get(tensor, max(errors[name] for name in wrong_outputs))
     return Divergence(title_of(node), node.op_type, tensor, error, titles, culprit is not None)
+
+
+def _first_overflow(trial: Trial, group: list[int], tensor: str) -> int | None:
+    """No cut shows an overflow at the store, since a cut's results are outputs, which keep their own type."""
+
+    def overflows(name: str) -> bool:
+        return name in trial.expected and is_float(trial.expected[name]) and peak_of(trial.expected[name]) > HALF_MAX
+
+    return next(at for at in group if any(map(overflows, trial.nodes[at].output))) if overflows(tensor) else None
 
 
 def _narrow(trial: Trial, group: list[int], tensor: str) -> int | None:
