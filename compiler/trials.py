@@ -1,8 +1,7 @@
 """Times schedules on the device, and checks there that each gives the same answer as a reference schedule."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -21,6 +20,7 @@ from vkplan.compiler.passes.choose_layouts import choose_layouts
 from vkplan.compiler.passes.split_reductions import split_reductions
 from vkplan.compiler.pipeline import emit
 from vkplan.runtime.errors import DeviceError, InputError
+from vkplan.runtime.plan import Barrier, Dispatch, Step
 
 TOLERANCE = 4e-3  # of the largest value: two roundings to fp16 of sums that were taken in different orders
 RUNS = 15
@@ -54,6 +54,7 @@ def run_trials(trials: Sequence[Trial], options: Options) -> list[float]:
     split_reductions(graph, options)
     choose_layouts(graph, replace(options, precision="fp32", storage="buffer", elempack="auto"))
     plan = emit(graph, options)
+    plan = replace(plan, steps=tuple(_rehearsed(plan.steps)))
     sizes = {name: size for trial in trials for name, size in usual_sizes(trial.node, options).values.items()}
     inputs = {port.name: np.zeros(sizes[port.name], bool) for port in plan.inputs}
     with Session(plan, names.index(wanted)) as session:
@@ -68,6 +69,14 @@ def run_trials(trials: Sequence[Trial], options: Options) -> list[float]:
         seconds.get(number, math.inf) if _agrees(peaks, number, len(trial.node.outputs)) else math.inf
         for number, trial in enumerate(trials)
     ]
+
+
+def _rehearsed(steps: Iterable[Step]) -> Iterator[Step]:
+    """Run each trial once beforehand, so that none is timed with its code or its data colder than another's."""
+    for step in steps:
+        if isinstance(step, Dispatch) and step.reason == TRIAL:
+            yield from (replace(step, reason="rehearsal"), Barrier())
+        yield step
 
 
 def _agrees(peaks: dict[str, float], number: int, outputs: int) -> bool:
@@ -94,14 +103,8 @@ def _graph_of(trials: Sequence[Trial]) -> Graph:
     references = {
         node: add(node, schedule, REFERENCE, 0) for node, schedule in {t.node: t.reference for t in trials}.items()
     }
-    # Taking the kernels in turn leaves their weights about as cold in the cache as a real run does.
-    turns: Counter[Primitive] = Counter()
-    order = []
-    for number, trial in enumerate(trials):
-        order.append((turns[trial.node], number))
-        turns[trial.node] += 1
-    tried = {number: add(trials[number].node, trials[number].schedule, TRIAL, number) for _, number in sorted(order)}
-    for number, node in tried.items():
+    tried = [add(trial.node, trial.schedule, TRIAL, number) for number, trial in enumerate(trials)]
+    for number, node in enumerate(tried):
         for n, (got, wanted) in enumerate(zip(node.outputs, references[trials[number].node].outputs, strict=True)):
             index = axes_for(got.shape, "r")
             a, b = got[index].cast(F32), wanted[index].cast(F32)

@@ -14,7 +14,7 @@ const int DEPTH_PITCH = DEPTH / 8 | 1, VALUE_PITCH = COLUMNS / 8 | 1, WEIGHT_PIT
 const int SCORE_PITCH = max(KEYS, COLUMNS) / 4 + 1, FACTOR_PITCH = FRAGMENT_N / 4;
 const int ACROSS = COLUMNS / FRAGMENT_N, OUTPUTS = QUERIES / FRAGMENT_M * ACROSS;
 const int MY_OUTPUTS = (OUTPUTS + GROUPS - 1) / GROUPS;
-const float MINUS_INFINITY = uintBitsToFloat(0xff800000u);
+#define MINUS_INFINITY uintBitsToFloat(0xff800000u)
 
 shared uvec4 queries[QUERIES * DEPTH_PITCH];
 shared uvec4 block[KEYS * max(DEPTH_PITCH, VALUE_PITCH)];  // keys, then values

@@ -45,6 +45,7 @@ class Builder:
         self.stem = "t"  # its first output, which names what it makes
         self.stems: dict[Value, str] = {}  # the ONNX tensor on the way to which each value was made
         self.inputs: list[Value] = []  # the model's
+        self.iterations: tuple[Value, ...] = ()  # the counters of the loops around the current region
         self.facts = Facts()
         self._names: Counter[str] = Counter()
 
@@ -64,10 +65,13 @@ class Builder:
     def within(self, region: Graph) -> Iterator[Graph]:
         outer, self.graph = self.graph, region
         bound, self.facts.bound = self.facts.bound, dict(self.facts.bound)
+        iterations = self.iterations
+        if region.inputs and region.inputs[0] not in (*self.inputs, *iterations):  # only a loop's body has its own
+            self.iterations += (region.inputs[0],)
         try:
             yield region
         finally:
-            self.graph, self.facts.bound = outer, bound
+            self.graph, self.facts.bound, self.iterations = outer, bound, iterations
 
     @contextmanager
     def tentative(self) -> Iterator[None]:

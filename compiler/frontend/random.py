@@ -34,9 +34,11 @@ def philox(counter: Sequence[Expr], key: tuple[int, int]) -> tuple[Expr, ...]:
 
 
 def _iteration() -> Expr:
-    """Of the loop whose body is being built: only such a region has inputs of its own, and this is the first."""
-    own = [value for value in builder().graph.inputs[:1] if value not in builder().inputs]
-    return own[0][()].cast(U32) if own else const(0, U32)
+    """A number that differs between the iterations of all the loops around the node."""
+    mixed = const(0, U32)
+    for counter in builder().iterations:
+        mixed = mixed * 0x9E3779B1 + counter[()].cast(U32)
+    return mixed
 
 
 class _Stream:

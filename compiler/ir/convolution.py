@@ -8,6 +8,8 @@ from vkplan.compiler.ir.indexing import Index, axes_for, inside, variables_in
 from vkplan.compiler.ir.nodes import Composite, Contract, Conv, ConvTranspose, Store
 from vkplan.compiler.ir.values import Value
 
+VECTOR = 8
+
 
 def reach(taps: Dim, dilation: int) -> Dim:
     """How many elements a window spans."""
@@ -82,4 +84,8 @@ def define(node: Composite) -> Contract:
         left = padded(node.source, channels.image, channels.source, source, *aligned)
         right = node.weights[channels.source, channels.written, *taps]
     store = Store(node.output, (channels.image, channels.output, *place), result(0, left.dtype))
-    return channels.contract(node, place, (), taps, left, right, store)
+    contraction = channels.contract(node, place, (), taps, left, right, store)
+    if isinstance(channels.fan_in, int) and 1 < channels.fan_in < VECTOR and node.weights.shape[-1] % VECTOR == 0:
+        # Patches of an image: a row of taps makes whole vectors, which the few channels do not.
+        return replace(contraction, k=variables_in((channels.read, *taps)))
+    return contraction

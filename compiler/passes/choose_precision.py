@@ -24,9 +24,10 @@ class Risk(IntEnum):
     """Why a number may not survive fp16."""
 
     NONE = 0
-    COUNT = 1  # made from integers, such as positions, which fp16 holds only up to 2048
-    SUM = 2  # large until it is divided
-    HUGE = 3
+    TINY = 1  # a constant; what is computed from it is judged afresh
+    COUNT = 2  # made from integers, such as positions, which fp16 holds only up to 2048
+    SUM = 3  # large until it is divided
+    HUGE = 4
 
 
 _REASONS = {Risk.COUNT: "holds counts or positions", Risk.SUM: "holds sums", Risk.HUGE: "may exceed half's range"}
@@ -57,7 +58,7 @@ class _Analysis:
             self._trace_sensitivity(node, node in kept)
         factors = {part.value for node in self.half_products for part in walk(node.operands()) if part.op == "load"}
         for value in {value for node in nodes for value in node.inputs if value.data is not None}:
-            if self._risk_of_tensor(value) is Risk.HUGE:
+            if self._risk_of_tensor(value):
                 self.reasons[value] = "lies outside half's range"
             elif value not in factors and value.capacity < LARGE_TABLE:
                 self.reasons.setdefault(value, "too small to gain from fp16")
@@ -73,7 +74,7 @@ class _Analysis:
             peak = max(-float(value.data.min()), float(value.data.max()))
             if not math.isfinite(peak):
                 peak = float(np.abs(value.data[np.isfinite(value.data)]).max(initial=0))
-            self.risks[value] = Risk.HUGE if peak > HALF_MAX or (0 < peak < TINY and value.data.ndim > 1) else Risk.NONE
+            self.risks[value] = Risk.HUGE if peak > HALF_MAX else Risk.TINY if 0 < peak < TINY else Risk.NONE
         return self.risks.get(value, Risk.NONE)
 
     def _trace_range(self, node: Primitive, kept: bool) -> None:
@@ -89,7 +90,8 @@ class _Analysis:
                 self.half_products.add(node)
         for store in node.all_stores:
             risk = max(risks[store.body], risks[node.initial]) if isinstance(node, Scatter) else risks[store.body]
-            self.risks[store.target] = Risk.HUGE if kept else risk
+            risk = Risk.NONE if risk is Risk.TINY else risk
+            self.risks[store.target] = max(risk, Risk.SUM) if kept else risk
             if kept or risk:
                 self.reasons[store.target] = "kept by request" if kept else _REASONS[risk]
 
@@ -116,7 +118,7 @@ class _Analysis:
 
 def _risk_of_result(node: Primitive, part: Expr, risks: dict[Expr, Risk]) -> Risk:
     if isinstance(node, Contract):
-        return Risk.HUGE if max(risks[node.left], risks[node.right]) else Risk.NONE
+        return Risk.HUGE if Risk.HUGE in (risks[node.left], risks[node.right]) else Risk.NONE
     assert isinstance(node, Reduce | Prefix)
     stage = node.stages[part.value] if isinstance(node, Reduce) else node.stage
     is_long = isinstance(node, Prefix) or capacity(*extents(node.inner_axes)) > LONG_SUM
@@ -144,11 +146,18 @@ def _risk_of(part: Expr, risks: dict[Expr, Risk]) -> Risk:
             risks[arg] or arg.op == "const" or (arg.op == "load" and arg.value.data is not None) for arg in operands
         )
         return worst if fixed and part.op in (*_CARRY_RISK, "mul", "div") else Risk.NONE
+    if part.op in ("mul", "div") and any(_is_spread(arg) for arg in operands):
+        return Risk.NONE
     if part.op == "div":
         return Risk.HUGE if risks[operands[0]] is Risk.HUGE and risks[operands[1]] is not Risk.HUGE else Risk.NONE
     if part.op == "mul":
         return worst if worst is Risk.HUGE else Risk.NONE
     return worst if part.op in _CARRY_RISK else Risk.NONE
+
+
+def _is_spread(x: Expr) -> bool:
+    """Whether it is the root of a row's statistic, by which a normalisation brings any data to a modest size."""
+    return x.op in ("sqrt", "rsqrt") and any(part.op == "result" for part in x.variables)
 
 
 def _is_fraction(x: Expr) -> bool:

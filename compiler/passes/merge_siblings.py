@@ -32,7 +32,7 @@ def merge_siblings(graph: Graph, options: Options) -> None:
 
 
 def _can_join(node: Contract) -> bool:
-    if len(node.n) != 1 or node.batch or node.right.op != "load" or not is_constant(node.right):
+    if node.algorithm or len(node.n) != 1 or node.batch or node.right.op != "load" or not is_constant(node.right):
         return False
     fixed = all(isinstance(extent(axis), int) for axis in node.n + node.k)
     return fixed and extent(node.n[0]) % VECTOR == 0 and node.right.value.capacity <= MAX_WEIGHTS

@@ -2,20 +2,42 @@
 
 from dataclasses import replace
 
+from vkplan.compiler.ir.expr import result, substitution
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.options import Options
 from vkplan.compiler.passes.fusion import is_constant
 
+MODEST_SCALE = 64
+
 
 def orient_contractions(graph: Graph, options: Options) -> None:
-    """Weights go on the right, and an axis that inlining showed to be unused by one factor stops being batch."""
     for node in graph:
         if isinstance(node, Contract):
-            left, right = node.left, node.right
-            if is_constant(left) and not is_constant(right):
-                left, right = right, left
-            m = tuple(axis for axis in node.axes if axis not in right.variables)
-            n = tuple(axis for axis in node.axes if axis not in m and axis not in left.variables)
-            if (left, m, n) != (node.left, node.m, node.n) and not node.algorithm:
-                graph.replace([node], [replace(node, left=left, right=right, m=m, n=n)])
+            graph.replace([node], [_with_weights_right(_with_scales_outside(node))])
+
+
+def _with_scales_outside(node: Contract) -> Contract:
+    """Scaling the sum is less work than scaling each factor, and leaves the factors as plain loads."""
+    total = scaled = result(0, node.left.dtype)
+    factors = []
+    for factor in (node.left, node.right):
+        if factor.op == "mul" and factor.args[0].op == "load" and factor.args[1].op == "const":
+            # A tiny or huge scale may be what keeps the sum in range.
+            if factor.dtype.is_float and 1 / MODEST_SCALE < abs(factor.args[1].value) < MODEST_SCALE:
+                factor, scaled = factor.args[0], scaled * factor.args[1]
+        factors.append(factor)
+    stores = tuple(store.rewritten(substitution({total: scaled})) for store in node.stores)
+    return replace(node, left=factors[0], right=factors[1], stores=stores)
+
+
+def _with_weights_right(node: Contract) -> Contract:
+    """This also sorts the axes anew, since inlining may have shown that a factor does not use one."""
+    if node.algorithm:
+        return node
+    left, right = node.left, node.right
+    if is_constant(left) and not is_constant(right):
+        left, right = right, left
+    m = tuple(axis for axis in node.axes if axis not in right.variables)
+    n = tuple(axis for axis in node.axes if axis not in m and axis not in left.variables)
+    return replace(node, left=left, right=right, m=m, n=n)

@@ -84,10 +84,7 @@ def looped(node, name, trips):
     return make_node("Loop", [trips, "true"], [name], body=make_graph(nodes, name, ports, results))
 
 
-INNERMOST_ONLY = pytest.mark.xfail(strict=True, reason="the builder does not give the counters of outer loops")
-
-
-@pytest.mark.parametrize("counts", [(2, 2), (200,), pytest.param((70, 70), marks=INNERMOST_ONLY)])
+@pytest.mark.parametrize("counts", [(2, 2), (200,), (70, 70)])
 def test_each_iteration_of_a_loop_draws_afresh(counts):
     node = make_node("RandomUniform", [], ["u"], shape=[2])
     for depth in range(len(counts)):
@@ -97,7 +94,6 @@ def test_each_iteration_of_a_loop_draws_afresh(counts):
     assert len(np.unique(y)) > 0.99 * y.size
 
 
-@pytest.mark.xfail(strict=True, reason="the importer takes a node with no inputs for a constant")
 def test_a_draw_is_not_known_at_compile_time():
     with Builder(Bindings()).active():
         assert known(find_lowering("", "RandomUniform", 22).function(shape=[1])) is None

@@ -1,7 +1,7 @@
 """What the tiled contraction kernels share: the tile, its epilogue, and a model of its speed."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -24,8 +24,7 @@ from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.ir.values import Layout, Value
 from vkplan.runtime.target import Target
 
-MAX_PARTIAL_BYTES = 1 << 26
-SPLITS = (2, 3, 4, 6, 8, 12, 16)
+SPILL_VECTORS = 1152
 _BITS = {
     "float": ("vec4", "uintBitsToFloat", "floatBitsToUint"),
     "int": ("ivec4", "ivec4", "uvec4"),
@@ -64,22 +63,20 @@ class Tile:
     k: int
     threads: int
     groups_k: int
-    splits: int
     band: int  # the fewest rows that the epilogue can take in one pass
     operand_vectors: int  # of shared memory
 
     def _spill_vectors(self, rows: int) -> int:
         return self.groups_k * rows * (self.n // 4 + 1)
 
-    @property
+    @cached_property
     def pass_rows(self) -> int:
         """As many as fit in the operands' room, or in a little more."""
-        rows, room = self.m, max(self.operand_vectors, 1152)
-        while rows > self.band and self._spill_vectors(rows) > room:
-            rows //= 2
-        return rows
+        room = max(self.operand_vectors, SPILL_VECTORS)
+        choices = (rows for rows in range(self.m, self.band, -self.band) if self.m % rows == 0)
+        return next((rows for rows in choices if self._spill_vectors(rows) <= room), self.band)
 
-    @property
+    @cached_property
     def shared_bytes(self) -> int:
         return 16 * max(self.operand_vectors, self._spill_vectors(self.pass_rows))
 
@@ -87,17 +84,9 @@ class Tile:
         return self.threads <= target.max_invocations and self.shared_bytes <= target.max_shared_bytes
 
 
-def split_choices(tiles: int, most_tiles: int, steps: int, tile: Tile, target: Target) -> Iterator[int]:
-    """Cutting K between workgroups is for outputs with too few tiles to fill the device."""
-    yield 1
-    if target.max_storage_buffers >= 16:
-        for splits in SPLITS:
-            small = most_tiles * splits * tile.m * tile.n * 4 <= min(MAX_PARTIAL_BYTES, target.max_binding_bytes)
-            if splits <= steps and tiles * splits <= 4 * target.cores and small:
-                yield splits
-
-
-def add_tile(builder: KernelBuilder, node: Contract, tile: Tile, columns: Traversal, tiles_m: Dim, steps: Dim) -> Dim:
+def add_tile(
+    builder: KernelBuilder, node: Contract, tile: Tile, splits: int, columns: Traversal, tiles_m: Dim, steps: Dim
+) -> Dim:
     """Define what tile.glsl needs, and return the number of workgroups."""
     tiles_n = ceil_div(columns.elements, tile.n)
     tiles = Traversal(node.batch).count * tiles_m * tiles_n
@@ -110,20 +99,18 @@ def add_tile(builder: KernelBuilder, node: Contract, tile: Tile, columns: Traver
     vector, from_bits, to_bits = _BITS[value]
     builder.define(VALUE=value, VALUE4=vector, FROM_BITS=from_bits, TO_BITS=to_bits, WIDTH=columns.width)
     builder.define(TILE_M=tile.m, TILE_N=tile.n, TILE_K=tile.k, TILES_M=tiles_m, TILES_N=tiles_n, STEPS=steps)
-    builder.define(
-        GROUPS_K=tile.groups_k, SPLITS=tile.splits, PASS_ROWS=tile.pass_rows, STAGE_SIZE=tile.shared_bytes // 16
-    )
+    builder.define(GROUPS_K=tile.groups_k, SPLITS=splits, PASS_ROWS=tile.pass_rows, STAGE_SIZE=tile.shared_bytes // 16)
     items = -(-tile.pass_rows * tile.n // columns.width // tile.threads)
     builder.define(STORE_ROWS_FIRST=not along_n, EPILOGUE_UNROLL=unroll_hint(items, 4, builder.target))
-    if tile.splits > 1:
-        partials = builder.add_scratch(_words("split-K sums", capacity(tiles) * tile.splits * tile.m * tile.n))
+    if splits > 1:
+        partials = builder.add_scratch(_words("split-K sums", capacity(tiles) * splits * tile.m * tile.n))
         counters = builder.add_scratch(_words("split-K arrivals", capacity(tiles), zeroed=True))
         builder.define(
             load_partial=builder.access(partials, "receive"),
             store_partial=builder.access(partials, "send"),
             count_arrival=builder.access(counters, "count"),
         )
-    return tiles * tile.splits
+    return tiles * splits
 
 
 def _words(name: str, count: int, zeroed: bool = False) -> Value:

@@ -1,21 +1,19 @@
 """Contract on tensor cores, when the left factor is a sliding 2-D window."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from vkplan.compiler.codegen.accessors import Kernel, KernelBuilder, stores_at
-from vkplan.compiler.codegen.cost_model import Work, estimate
+from vkplan.compiler.codegen.cost_model import Work, with_splits
 from vkplan.compiler.codegen.kernels.contraction import (
     Tile,
     add_operand,
     add_tile,
     columns_of,
     reads_rows_first,
-    split_choices,
 )
-from vkplan.compiler.codegen.kernels.matrix import Fragments, add_weights, depth_of, fragment_of, group_shapes
+from vkplan.compiler.codegen.kernels.matrix import Fragments, add_weights, depth_of, fragment_of, fragment_shapes
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
 from vkplan.compiler.ir.expr import Dim, Expr, substitution, var
@@ -25,6 +23,7 @@ from vkplan.compiler.options import Options
 from vkplan.runtime.target import Target
 
 MAX_TAPS = 7
+MAX_UNROLLED = 576  # multiplications of fragments
 
 
 class Slide(NamedTuple):
@@ -109,7 +108,7 @@ class Halo(Fragments):
         builder.define(CHANNEL_FRAGMENTS=channels.elements // fragment_k)
         builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
         tiles_m = Traversal(window.images).count * tiles_y * tiles_x
-        workgroups = add_tile(builder, node, tile, columns, tiles_m, ceil_div(channels.elements, tile.k))
+        workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, ceil_div(channels.elements, tile.k))
         return builder.finish("halo", workgroups, tile.threads, tile.shared_bytes, target.subgroup_size)
 
 
@@ -122,34 +121,25 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
     strips = Traversal(node.batch + window.images).count * ceil_div(window.x.length, width)
     usual_strips, height, taps = max(sizes(strips), 1), max(sizes(window.y.length), 1), window.y.taps * window.x.taps
     most_strips, most_height = capacity(strips), capacity(window.y.length)
-    shapes = itertools.product(group_shapes(target), (1, 2, 4, 8), (1, 2, 4), (1, 2, 4))
-    for (groups_m, groups_n, groups_k), lines, across, deep in shapes:
+    for shape in fragment_shapes([height, -(-columns // fragment_n), channels // fragment_k], target):
+        lines, across, deep, groups_m, groups_n, groups_k = shape
         steps = -(-channels // (fragment_k * deep * groups_k))
-        schedule = Halo(lines, across, deep, groups_m, groups_n, groups_k, 1, prefetch=steps > 1)
-        rows, n, k = lines * groups_m, fragment_n * across * groups_n, fragment_k * deep * groups_k
-        if rows >= 2 * height or n >= 2 * max(columns, fragment_n + 1) or k >= 2 * channels:
+        schedule = Halo(*shape, 1, steps > 1)
+        if lines * across * deep * taps > MAX_UNROLLED or not (tile := schedule.tile(window, target)).fits(target):
             continue
-        if lines * across * deep * taps > 16 * 4 * 9 or not (tile := schedule.tile(window, target)).fits(target):
-            continue
-        staged = schedule.pixels(window, target) * k
-        held = lines * across * width * fragment_n + window.y.taps * across * fragment_n * fragment_k
-        registers = 30 + staged / 2 / tile.threads * (1 if steps > 1 else 0.5) + held / target.subgroup_size
-        across_n = -(-columns // n)
-        tiles, most_tiles = (
-            usual_strips * -(-height // rows) * across_n,
-            most_strips * -(-most_height // rows) * across_n,
+        staged, weights = schedule.pixels(window, target) * tile.k, tile.k * tile.n * groups_m * taps
+        held = staged / (2 if steps > 1 else 4) + tile.m * tile.n * groups_k + weights / deep / window.x.taps
+        work = Work(
+            tile=tile,
+            steps=steps,
+            registers=26 + held / tile.threads,
+            products=tile.m * tile.n * tile.k * taps,
+            staged=staged,
+            gathered=0,
+            shared_reads=(lines + window.y.taps - 1) * groups_m * groups_n * width * tile.k * window.x.taps,
+            weights=weights,
+            waits=deep * window.x.taps,
         )
-        for splits in split_choices(tiles, most_tiles, steps, tile, target) if registers <= 240 else ():
-            work = Work(
-                tile=tile,
-                tiles=tiles,
-                splits=splits,
-                steps=-(-steps // splits),
-                registers=registers,
-                products=tile.m * n * k * taps,
-                staged=staged,
-                shared_reads=(lines + window.y.taps - 1) * groups_m * groups_n * width * k * window.x.taps,
-                weights=k * n * groups_m * taps,
-                waits=deep * window.x.taps,
-            )
-            yield estimate("halo", work, target), replace(schedule, splits=splits)
+        rows, tiles_n = lines * groups_m, -(-columns // tile.n)
+        tiles = usual_strips * -(-height // rows) * tiles_n
+        yield from with_splits(schedule, work, tiles, most_strips * -(-most_height // rows) * tiles_n, target)

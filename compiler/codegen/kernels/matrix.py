@@ -1,11 +1,11 @@
 """Contract on tensor cores, for any operands."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from vkplan.compiler.codegen.accessors import Function, Kernel, KernelBuilder, stores_at
-from vkplan.compiler.codegen.cost_model import Work, estimate
+from vkplan.compiler.codegen.cost_model import Work, with_splits
 from vkplan.compiler.codegen.kernels.contraction import (
     Problem,
     Tile,
@@ -13,7 +13,6 @@ from vkplan.compiler.codegen.kernels.contraction import (
     add_tile,
     columns_of,
     reads_rows_first,
-    split_choices,
     vectors_along,
 )
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
@@ -24,6 +23,7 @@ from vkplan.compiler.ir.nodes import Contract, Primitive
 from vkplan.compiler.options import Options
 from vkplan.runtime.target import COOPERATIVE_MATRIX, Target
 
+FEW_TILES = 8
 MIN_COLUMNS, MIN_DEPTH = 4, 12  # a thinner product would be mostly padding
 
 
@@ -90,7 +90,6 @@ class Fragments(Schedule):
             k=k * self.fragments_k * self.groups_k,
             threads=target.subgroup_size * self.groups_m * self.groups_n * self.groups_k,
             groups_k=self.groups_k,
-            splits=self.splits,
             band=m * self.groups_m,
             operand_vectors=operand_vectors,
         )
@@ -131,7 +130,7 @@ class Matrix(Fragments):
         builder.define(PACKED=int(node.packed), RIGHT_ALONG_N=along_n, BUFFERS=self.buffers)
         builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
         tiles_m, steps = ceil_div(m.traversal.count, tile.m), ceil_div(depth.elements, tile.k)
-        workgroups = add_tile(builder, node, tile, columns, tiles_m, steps)
+        workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, steps)
         return builder.finish("matrix", workgroups, tile.threads, tile.shared_bytes, target.subgroup_size)
 
 
@@ -139,54 +138,61 @@ def _right_along_n(node: Contract) -> bool:
     return not node.packed and is_contiguous([node.right], node.n)
 
 
-def group_shapes(target: Target) -> list[tuple[int, int, int]]:
-    shapes = itertools.product((1, 2, 4, 8), (1, 2, 4, 8), (1, 2, 4, 8, 16))
-    most = min(target.max_invocations, 512) // target.subgroup_size
-    return [shape for shape in shapes if 2 <= shape[0] * shape[1] * shape[2] <= min(most, 16)]
+def tile_sides(fragments: int, most_each: int, most_groups: int) -> list[tuple[int, int]]:
+    """Ways to cover a side: fragments for each subgroup, and subgroups.
+
+    Besides powers of two there are those that cut a short side evenly, such as 7 of 14 or 3 of 6.
+    """
+    sides = []
+    for each, groups in itertools.product(range(1, most_each + 1), range(1, most_groups + 1)):
+        size = each * groups
+        tiles = -(-fragments // size)
+        is_even = tiles <= FEW_TILES and size == -(-fragments // tiles) and 1 in (each.bit_count(), groups.bit_count())
+        if size < 2 * fragments and (is_even or size.bit_count() == 1):
+            sides.append((each, groups))
+    return sides
+
+
+def fragment_shapes(fragments: Sequence[int], target: Target) -> Iterator[tuple[int, ...]]:
+    """The first six fields of Fragments, for a product of this many fragments along M, N and K."""
+    most_groups = min(target.max_invocations // target.subgroup_size, 16)
+    depths = [(each, groups) for each, groups in tile_sides(fragments[2], 4, 16) if groups.bit_count() == 1]
+    for (down, groups_m), (across, groups_n) in itertools.product(
+        tile_sides(fragments[0], 8, 8), tile_sides(fragments[1], 4, 8)
+    ):
+        for deep, groups_k in depths if down * across <= 16 and groups_m * groups_n <= most_groups else ():
+            groups = groups_m * groups_n * groups_k
+            if across * deep <= 8 and (1 < groups <= most_groups or groups == 1 == min(fragments[1:])):
+                yield down, across, deep, groups_m, groups_n, groups_k
 
 
 def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
     target = options.target
     problem = Problem.of(node, columns_of(node), depth_of(node, target), sizes)
     along_n, gathers = _right_along_n(node), not is_contiguous([node.left], node.k)
-    fragment_m, fragment_n, fragment_k = fragment_of(target)
-    for (groups_m, groups_n, groups_k), along_m, across, deep in itertools.product(
-        group_shapes(target), *[(1, 2, 4)] * 3
-    ):
-        m, n, k = fragment_m * along_m * groups_m, fragment_n * across * groups_n, fragment_k * deep * groups_k
-        if m >= 2 * max(problem.m, fragment_m * 2) or n >= 2 * max(problem.n, fragment_n) or across * deep > 8:
+    fragment = fragment_of(target)
+    counts = [-(-size // side) for size, side in zip((problem.m, problem.n, problem.k), fragment, strict=True)]
+    for shape in fragment_shapes(counts, target):
+        steps = -(-counts[2] // (shape[2] * shape[5]))
+        if shape[2] == 1 and steps > 4 and shape[0] < 4:  # too little work between barriers
             continue
-        steps = -(-problem.k // k)
-        if (
-            k >= 2 * max(problem.k, fragment_k)
-            or (deep == 1 and steps > 4)
-            or m * k > 64 * target.subgroup_size * groups_m * groups_n * groups_k
-        ):
+        for buffers in (2, 1) if steps > 1 else (1,):
+            schedule = Matrix(*shape, 1, buffers)
+            if (tile := schedule.tile(node.packed, along_n, target)).fits(target):
+                break
+        else:
             continue
-        schedule = Matrix(along_m, across, deep, groups_m, groups_n, groups_k, 1, 2)
-        tile = schedule.tile(node.packed, along_n, target)
-        if steps == 1 or not tile.fits(target):
-            schedule = replace(schedule, buffers=1)
-            tile = schedule.tile(node.packed, along_n, target)
-        if not tile.fits(target):
-            continue
-        tiles, most_tiles = problem.tiles(tile)
-        staged = k * (m + n * (not node.packed))
-        held = (2 * across * deep * fragment_n * fragment_k if node.packed else 0) / 2
-        registers = (
-            40 + staged / 2 / tile.threads + (along_m * across * fragment_m * fragment_n + held) / target.subgroup_size
+        staged = tile.k * (tile.m + tile.n * (not node.packed))
+        weights = tile.k * tile.n * schedule.groups_m * node.packed
+        work = Work(
+            tile=tile,
+            steps=steps,
+            registers=36 + (staged / 2 + tile.m * tile.n * tile.groups_k + weights * min(steps, 2) / 2) / tile.threads,
+            products=tile.m * tile.n * tile.k,
+            staged=staged,
+            gathered=tile.k * tile.m * gathers,
+            shared_reads=tile.k * (tile.m * schedule.groups_n + tile.n * schedule.groups_m * (not node.packed)),
+            weights=weights,
+            waits=3 - buffers,
         )
-        for splits in split_choices(tiles, most_tiles, steps, tile, target) if registers <= 240 else ():
-            work = Work(
-                tile=tile,
-                tiles=tiles,
-                splits=splits,
-                steps=-(-steps // splits),
-                registers=registers,
-                products=m * n * k,
-                staged=staged * (4 if gathers else 1),
-                shared_reads=k * (m * groups_n + n * groups_m * (not node.packed)),
-                weights=k * n * groups_m * node.packed,
-                waits=3 - schedule.buffers,
-            )
-            yield estimate("matrix", work, target), replace(schedule, splits=splits)
+        yield from with_splits(schedule, work, *problem.tiles(tile), target)

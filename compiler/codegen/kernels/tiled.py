@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from vkplan.compiler.codegen.accessors import Kernel, KernelBuilder, stores_at
-from vkplan.compiler.codegen.cost_model import Work, estimate
+from vkplan.compiler.codegen.cost_model import Work, with_splits
 from vkplan.compiler.codegen.kernels.contraction import (
     Problem,
     Tile,
@@ -13,7 +13,6 @@ from vkplan.compiler.codegen.kernels.contraction import (
     add_tile,
     columns_of,
     reads_rows_first,
-    split_choices,
     vectors_along,
 )
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, unroll_hint
@@ -44,7 +43,7 @@ class Tiled(Schedule):
     def tile(self) -> Tile:
         m, n, k = self.rows * self.threads_m, 4 * self.quads * self.threads_n, self.depth * self.groups_k
         threads, operands = self.threads_m * self.threads_n * self.groups_k, m * (k // 4 | 1) + k * n // 4
-        return Tile(m, n, k, threads, self.groups_k, self.splits, self.threads_m, operands)
+        return Tile(m, n, k, threads, self.groups_k, self.threads_m, operands)
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
@@ -61,7 +60,7 @@ class Tiled(Schedule):
         )
         builder.define(RIGHT_ROWS_FIRST=reads_rows_first(node.right, node.k, node.n))
         tiles_m, steps = ceil_div(m.traversal.count, tile.m), ceil_div(depth.elements, tile.k)
-        workgroups = add_tile(builder, node, tile, columns, tiles_m, steps)
+        workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, steps)
         builder.storer("store", [batch, m, n], stores_at(lanes_of([batch, m, n]), node.stores), "VALUE total0[4]")
         return builder.finish("tiled", workgroups, tile.threads, tile.shared_bytes)
 
@@ -86,18 +85,15 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
             continue
         if tile.m >= 2 * max(problem.m, 32) or tile.n >= 2 * max(problem.n, 16):
             continue
-        steps, (tiles, most_tiles) = -(-problem.k // tile.k), problem.tiles(tile)
-        for splits in split_choices(tiles, most_tiles, steps, tile, target):
-            work = Work(
-                tile=tile,
-                tiles=tiles,
-                splits=splits,
-                steps=-(-steps // splits),
-                registers=36 + 4 * quads * (rows + 4) + staged / tile.threads,
-                products=tile.m * tile.n * tile.k,
-                staged=staged + 2 * gathers * tile.k * tile.m,
-                shared_reads=tile.threads * depth * (rows + 4 * quads),
-                weights=0,
-                waits=2,
-            )
-            yield estimate("tiled", work, target), replace(schedule, splits=splits)
+        work = Work(
+            tile=tile,
+            steps=-(-problem.k // tile.k),
+            registers=36 + 4 * quads * (rows + 4) + staged / tile.threads,
+            products=tile.m * tile.n * tile.k,
+            staged=staged,
+            gathered=gathers * tile.k * tile.m,
+            shared_reads=tile.threads * depth * (rows + 4 * quads),
+            weights=0,
+            waits=depth // 4,
+        )
+        yield from with_splits(schedule, work, *problem.tiles(tile), target)
