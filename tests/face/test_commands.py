@@ -19,7 +19,7 @@ from vkplan.cli.terminal import shell_word
 @pytest.fixture(scope="module")
 def plan(tmp_path_factory):
     path = tmp_path_factory.mktemp("plan") / "perceptron.vkplan"
-    vkplan.compile(perceptron()).save(path)
+    vkplan.compile(perceptron(), target="portable").save(path)
     return path
 
 

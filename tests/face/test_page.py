@@ -75,7 +75,7 @@ def page(browser):
 
 def test_the_page_shows_passes_dispatches_tensors_memory_and_timings(cli, page):
     onnx.save(convolutions((1, 3, 16, 16)), "m.onnx")
-    cli("inspect", "m.onnx", "--html", "m.html", "--profile")
+    cli("inspect", "m.onnx", "--html", "m.html", "--profile", "--target", "portable")
     page.open("m.html")
     assert "3 dispatches" in page.text("#summary") and page.count(".node") == 4
     page.click(".node", "2 fused: Body, Skip")

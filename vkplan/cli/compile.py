@@ -9,7 +9,7 @@ import click
 from vkplan import api
 from vkplan.checks import destination
 from vkplan.cli.options import PATH, compile_options
-from vkplan.cli.terminal import bytes_text, json_option, progress_line, say, say_json
+from vkplan.cli.terminal import bytes_text, counted, json_option, progress_line, say, say_json
 from vkplan.reports.plan import summary
 
 
@@ -30,7 +30,7 @@ def command(model: Path, output: Path | None, options: dict[str, Any], as_json: 
         say_json(report)
         return
     say(
-        f"{output}: {report['dispatch_count']} dispatches, {bytes_text(report['weight_bytes'])} of weights, "
+        f"{output}: {counted(len(plan.dispatches), 'dispatch')}, {bytes_text(report['weight_bytes'])} of weights, "
         f"{bytes_text(plan.arena_bytes)} of activations; {plan.precision} for {plan.target.name}, "
         f"in {report['seconds']:.1f} s"
     )

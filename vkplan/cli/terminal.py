@@ -79,6 +79,10 @@ def bytes_text(count: float) -> str:
     return f"{count} B"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
+
+
 def shape_text(shape: Iterable[object]) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 

@@ -80,8 +80,6 @@ def _say_divergence(found: Divergence) -> None:
         say(f"\nThe first node that diverges is {node}.")
     else:
         say(f"\nThe first node seen to diverge is {node}; one fused before it may be at fault.")
-    say(
-        f"Tensor {found.tensor!r} has an error of {found.error:.2e}, while those it is computed from are within tolerance."
-    )
+    say(f"Tensor {found.tensor!r} has an error of {found.error:.2e}, and its sources are within tolerance.")
     if len(found.group) > 1:
         say(f"It is computed by {nodes_text(found.group, most=12)}.")

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from itertools import islice, pairwise
 from typing import Any
 
-from vkplan.cli.terminal import bytes_text, printable, say, say_table, shape_text
+from vkplan.cli.terminal import bytes_text, counted, printable, say, say_table, shape_text
 
 
 def say_model(report: dict[str, Any]) -> None:
     opsets = ", ".join(f"{domain or 'ai.onnx'} {version}" for domain, version in report["opsets"].items())
-    say(f"{report['node_count']} nodes; opset {opsets}; made by {report['producer'] or 'an unnamed tool'}")
+    say(f"{counted(report['node_count'], 'node')}; opset {opsets}; made by {report['producer'] or 'an unnamed tool'}")
     say(", ".join(f"{operator} {count}" for operator, count in report["operators"].items()))
     _say_ports(report)
     say()
@@ -31,7 +31,7 @@ def say_plan(report: dict[str, Any]) -> None:
     """With only `dispatches` in the report, show only those."""
     if "tensors" in report:
         say(f"{report['precision']} for {report['target']}; needs {', '.join(report['features']) or 'only Vulkan 1.1'}")
-        say("{dispatch_count} dispatches, {barrier_count} barriers, {shader_count} shaders".format_map(report))
+        say(", ".join(counted(report[f"{noun}_count"], noun) for noun in ("dispatch", "barrier", "shader")))
         say(f"{bytes_text(report['weight_bytes'])} of weights, {bytes_text(report['arena_bytes'])} of activations")
         _say_ports(report)
         for symbol in report["symbols"]:

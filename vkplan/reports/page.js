@@ -108,7 +108,7 @@ function start(data) {
   document.title = document.getElementById("title").textContent = data.title;
   document.getElementById("summary").textContent = [
     `${plan.precision} for ${plan.target}`,
-    `${plan.dispatch_count} dispatches`,
+    `${plan.dispatch_count} dispatch${plan.dispatch_count === 1 ? "" : "es"}`,
     `${bytesText(plan.weight_bytes)} of weights`,
     `${bytesText(plan.arena_bytes)} of activations`,
   ].join(" · ");
