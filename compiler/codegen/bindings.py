@@ -47,7 +47,9 @@ _ACCESSES = {
     "put4": _put("uvec4", 16),
     "put8bits": _put("uint8_t", 1, "uint"),
     "put16bits": _put("uint16_t", 2, "uint"),
-    "merge": _Access("uint", 4, "", "void", ", uvec2 bits", "atomicAnd({name}[{at}], ~bits.x); atomicOr({name}[{at}], bits.y);"),
+    "merge": _Access(
+        "uint", 4, "", "void", ", uvec2 bits", "atomicAnd({name}[{at}], ~bits.x); atomicOr({name}[{at}], bits.y);"
+    ),
     "swap32": _swap("uint", 4),
     "swap64": _swap("uint64_t", 8),
     "send": _put("uvec4", 16, qualifiers="coherent"),

@@ -10,7 +10,7 @@ from vkplan.runtime import target as vulkan
 from vkplan.runtime.target import Target
 
 # What a source mentions, the feature that a device needs for it, and the GLSL extensions.
-_NEEDS = (
+_NEEDS: tuple[tuple[str, str, list[str]], ...] = (
     (r"\bu?int64_t\b|\b(\d+|0x[\da-f]+)u?l\b", vulkan.INT64, ["GL_EXT_shader_explicit_arithmetic_types_int64"]),
     (r"\bdouble\b|\dlf\b", vulkan.FLOAT64, []),
     (r"\buint8_t\b", vulkan.STORAGE_8BIT, ["GL_EXT_shader_8bit_storage"]),

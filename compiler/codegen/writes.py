@@ -72,7 +72,7 @@ def words_of(elements: Sequence[Expr], layout: Layout, reads: Reads) -> tuple[Ex
     words = []
     for start in range(0, len(elements), per_word(layout)):
         group = elements[start : start + per_word(layout)]
-        if layout.format is F16:
+        if layout.format is F16 and not any(map(_is_raw_bits, group)):
             words.append(reads.pack_halves(group[0], group[1] if len(group) > 1 else const(0, group[0].dtype)))
         else:
             word = const(0, U32)
@@ -80,3 +80,8 @@ def words_of(elements: Sequence[Expr], layout: Layout, reads: Reads) -> tuple[Ex
                 word |= encode(element, layout.format) << number * layout.bits
             words.append(word)
     return tuple(words)
+
+
+def _is_raw_bits(x: Expr) -> bool:
+    """Whether a BitCast made it. A device's own conversion to half may change the payload of a NaN."""
+    return x.op == "cast" and x.args[0].op == "bitcast"

@@ -142,7 +142,7 @@ def broadcast_shape(*shapes: Sequence[Dim]) -> Shape:
 
 
 def constant(data: ArrayLike, dtype: DType | None = None) -> Tensor:
-    array: Array = np.asarray(data, dtype and dtype.numpy)
+    array: Array = np.asarray(data, dtype.numpy if dtype else None)
     return Tensor(Value.constant(builder().fresh_name(), array))
 
 

@@ -188,10 +188,10 @@ class _Space:
     def write(self, store: Store, axes: Index, combiner: str | None) -> None:
         target = self.evaluator.arrays[store.target]
         body, *index = np.broadcast_arrays(self.spread(store.body, axes), *map(self.evaluate, store.index))
-        if store.guard is TRUE and tuple(at for at in store.index if at != 0) == axes and body.size == target.size:
-            if combiner is None:
-                target[...] = body.reshape(target.shape)
-                return
+        is_whole = store.guard is TRUE and tuple(at for at in store.index if at != 0) == axes
+        if is_whole and body.size == target.size and combiner is None:
+            target[...] = body.reshape(target.shape)
+            return
         kept = np.broadcast_to(self.evaluate(store.guard), body.shape)
         for at, size in zip(index, target.shape, strict=True):
             kept = kept & (at >= 0) & (at < size)

@@ -250,8 +250,8 @@ def var(name: str, extent: Dim) -> Expr:
     return make("var", INDEX, value=(name, dim(extent)), span=(0, max(lift(extent).high - 1, 0)))
 
 
-def result(stage: int, dtype: DType) -> Expr:
-    """What a stage of the enclosing node has accumulated."""
+def result(stage: int | tuple[int, int], dtype: DType) -> Expr:
+    """What a stage of the enclosing node has accumulated. In a kernel, it is named by its stage and its lane."""
     return make("result", dtype, value=stage)
 
 

@@ -85,9 +85,9 @@ class _Analysis:
                 risks[part] = self._risk_of_tensor(part.value)
             else:
                 risks[part] = _risk_of_result(node, part, risks) if part.op == "result" else _risk_of(part, risks)
-        if isinstance(node, Contract) and node.left.dtype is F32 and not kept:
-            if risks[node.left] is risks[node.right] is Risk.NONE:
-                self.half_products.add(node)
+        may_round = not kept and all(risks[factor] is Risk.NONE for factor in node.operands())
+        if isinstance(node, Contract) and node.left.dtype is F32 and may_round:
+            self.half_products.add(node)
         for store in node.all_stores:
             risk = max(risks[store.body], risks[node.initial]) if isinstance(node, Scatter) else risks[store.body]
             risk = Risk.NONE if risk is Risk.TINY else risk
@@ -101,10 +101,10 @@ class _Analysis:
         parts = list(walk(node.expressions()))
         roots = [part for part in parts if part.op == "cast" and part.dtype.bits >= 32 and not part.dtype.is_float]
         roots += [store.body for store in node.all_stores if self.reasons.get(store.target) == coordinates]
-        if any(part.op == "result" for part in walk(roots)):
-            if not isinstance(node, Contract) or capacity(*extents(node.k)) <= FEW_TERMS:
-                roots += node.operands()
-                self.half_products -= {node}
+        is_layer = isinstance(node, Contract) and capacity(*extents(node.k)) > FEW_TERMS
+        if not is_layer and any(part.op == "result" for part in walk(roots)):
+            roots += node.operands()
+            self.half_products -= {node}
         self._keep(roots, coordinates)
         if isinstance(node, Reduce):
             stages = (stage.body for stage in node.stages if stage.body.op == "exp")

@@ -18,10 +18,10 @@ def inline_prologues(graph: Graph, options: Options) -> None:
         for source in graph.predecessors(node):
             if not isinstance(source, Map) or len(source.stores) > 1 or source.outputs[0] not in node.inputs:
                 continue
-            if _pays(graph, source, node) and (fused := inlined(source, node)):
-                if fits_one_kernel(fused, graph, options.target):
-                    graph.replace([node], [fused])
-                    node = fused
+            fused = inlined(source, node) if _pays(graph, source, node) else None
+            if fused and fits_one_kernel(fused, graph, options.target):
+                graph.replace([node], [fused])
+                node = fused
 
 
 def _pays(graph: Graph, source: Map, reader: Primitive) -> bool:

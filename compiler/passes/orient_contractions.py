@@ -22,10 +22,10 @@ def _with_scales_outside(node: Contract) -> Contract:
     total = scaled = result(0, node.left.dtype)
     factors = []
     for factor in (node.left, node.right):
-        if factor.op == "mul" and factor.args[0].op == "load" and factor.args[1].op == "const":
-            # A tiny or huge scale may be what keeps the sum in range.
-            if factor.dtype.is_float and 1 / MODEST_SCALE < abs(factor.args[1].value) < MODEST_SCALE:
-                factor, scaled = factor.args[0], scaled * factor.args[1]
+        is_scaled = factor.op == "mul" and factor.args[0].op == "load" and factor.args[1].op == "const"
+        # A tiny or huge scale may be what keeps the sum in range.
+        if is_scaled and factor.dtype.is_float and 1 / MODEST_SCALE < abs(factor.args[1].value) < MODEST_SCALE:
+            factor, scaled = factor.args[0], scaled * factor.args[1]
         factors.append(factor)
     stores = tuple(store.rewritten(substitution({total: scaled})) for store in node.stores)
     return replace(node, left=factors[0], right=factors[1], stores=stores)

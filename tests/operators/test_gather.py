@@ -1,6 +1,7 @@
 """Gathers and scatters."""
 
 import numpy as np
+import onnx
 import pytest
 
 import vkplan
@@ -56,6 +57,7 @@ def test_scatter_combines_repeated_indices(dtype):
     ("dtype", "values", "mean"),
     [(np.int8, [127, 127, 126], 126), (np.int32, [-3, -4, 0], -3), (np.float32, [3e38] * 3, 3e38)],
 )
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 29, reason="this onnx is older than the mean reduction")
 def test_scatter_mean_rounds_down_and_does_not_overflow(dtype, values, mean):
     sketch = Sketch(opset=29)
     x, updates = sketch.data([values[0], 7], dtype), sketch.data(values[1:], dtype)

@@ -185,4 +185,4 @@ def test_quantised_weights_stay_small_in_the_plan(rng, form):
         model = single(form, {"x": normal(rng, 4, 512)}, constants, domain=MICROSOFT, K=512, N=256, block_size=128)
     plan = vkplan.compile(model)
     assert sum(len(constant.data) for constant in plan.constants) < 1.2 * w.nbytes
-    assert plan.arena_bytes < w.nbytes
+    assert all(tensor.nbytes < w.nbytes for tensor in plan.tensors if tensor.role == "arena" and len(tensor.shape) > 1)

@@ -67,7 +67,7 @@ import sys
 from vkplan.runtime import device, plan_file, session
 print("imported", sorted({"onnx", "networkx", "vkplan.compiler"} & set(sys.modules)))
 device.devices()"""
-    output = python(code, PYTHONPATH=str(tmp_path))
+    output = python(code, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
     assert "imported []" in output
     assert "DeviceError: no Vulkan loader" in output
 

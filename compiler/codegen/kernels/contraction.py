@@ -53,7 +53,7 @@ def add_operand(builder: KernelBuilder, name: str, body: Expr, place: list[Coord
 
 def reads_rows_first(body: Expr, rows: Index, columns: Index) -> bool:
     """Whether neighbouring threads find neighbouring memory along the rows of a tile, and not its columns."""
-    return bool(rows) and not is_contiguous([body], columns) or not columns
+    return not columns or (bool(rows) and not is_contiguous([body], columns))
 
 
 @dataclass(frozen=True)
@@ -139,8 +139,8 @@ class Problem:
     @staticmethod
     def of(node: Contract, columns: Traversal, depth: Traversal, sizes: Sizes) -> "Problem":
         batch, rows = Traversal(node.batch).count, Traversal(node.m).count
-        usual = (max(sizes(size), 1) for size in (batch, rows, columns.elements, depth.elements))
-        return Problem(*usual, capacity(rows), capacity(batch), capacity(columns.elements))
+        b, m, n, k = (max(sizes(size), 1) for size in (batch, rows, columns.elements, depth.elements))
+        return Problem(b, m, n, k, capacity(rows), capacity(batch), capacity(columns.elements))
 
     def tiles(self, tile: Tile) -> tuple[int, int]:
         """At the usual size, and at most."""

@@ -153,7 +153,7 @@ def tile_sides(fragments: int, most_each: int, most_groups: int) -> list[tuple[i
     return sides
 
 
-def fragment_shapes(fragments: Sequence[int], target: Target) -> Iterator[tuple[int, ...]]:
+def fragment_shapes(fragments: Sequence[int], target: Target) -> Iterator[tuple[int, int, int, int, int, int]]:
     """The first six fields of Fragments, for a product of this many fragments along M, N and K."""
     most_groups = min(target.max_invocations // target.subgroup_size, 16)
     depths = [(each, groups) for each, groups in tile_sides(fragments[2], 4, 16) if groups.bit_count() == 1]
