@@ -15,6 +15,7 @@ from vkplan.compiler.frontend.limits import MAX_FOLDED_BYTES, MAX_NESTING, check
 from vkplan.compiler.frontend.ordering import nested_nodes
 from vkplan.compiler.ir.dtypes import Array, DType, from_numpy
 from vkplan.runtime.errors import ModelError
+from vkplan.runtime.plan_file import MANIFEST
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,7 @@ def _diagnosis(data: bytes) -> str:
     if start.startswith((b"<!doctype html", b"<html", b"<head", b"<!--")):
         return "is an HTML page, not an ONNX model; download the raw file rather than the page that shows it"
     if start.startswith(b"pk\x03\x04"):
-        if b"manifest.json" in start or b"manifest.json" in data[-65536:]:
+        if MANIFEST.encode() in start:  # it is a plan's first entry
             return "is a compiled plan, not an ONNX model; run it, or give the .onnx file that it came from"
         return "is a ZIP archive, such as a PyTorch checkpoint, not an ONNX model; unpack it or export it to ONNX"
     return "is not an ONNX model, or is damaged or cut short"

@@ -9,6 +9,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node as node
 
+import vkplan
 from support import node_cases
 from support.oracle import assert_same, check, model_of, reference, run, single
 from vkplan import ModelError
@@ -75,10 +76,11 @@ def test_paths_that_hold_no_model(tmp_path):
     assert "does not exist" in refusal(tmp_path / "none.onnx")
     assert "is a directory" in refusal(tmp_path)
     assert "not as int" in refusal(3)
-    for member, named in (("manifest.json", "compiled plan"), ("archive/data.pkl", "ZIP archive")):
-        with zipfile.ZipFile(tmp_path / "m.onnx", "w") as archive:
-            archive.writestr(member, "{}")
-        assert named in refusal(tmp_path / "m.onnx")
+    with zipfile.ZipFile(tmp_path / "m.onnx", "w") as archive:
+        archive.writestr("archive/data.pkl", "{}")
+    assert "ZIP archive" in refusal(tmp_path / "m.onnx")
+    vkplan.compile(single("Relu", {"x": W}), target="portable").save(tmp_path / "m.onnx")
+    assert "compiled plan" in refusal(tmp_path / "m.onnx")
 
 
 def test_faults_of_external_data(tmp_path):
