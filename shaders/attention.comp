@@ -52,7 +52,7 @@ void read_scores(int row, int vector, out float values[8]) {
 }
 
 void update_softmax(int step) {
-    int row = thread / SHARE, sharer = thread % SHARE;
+    int row = quotient(thread, SHARE), sharer = remainder(thread, SHARE);
     float mine[MY_VECTORS][8], new_peak = peak;
     [[unroll]] for (int i = 0; i < MY_VECTORS; ++i) {
         read_scores(row, i * SHARE + sharer, mine[i]);
@@ -117,8 +117,8 @@ void main() {
     if (workgroup_index() >= WORKGROUPS) return;
     thread = thread_index();
     group = int(gl_SubgroupID);
-    batch = workgroup_index() / TILES;
-    first_query = workgroup_index() % TILES * QUERIES;
+    batch = quotient(workgroup_index(), TILES);
+    first_query = remainder(workgroup_index(), TILES) * QUERIES;
     [[unroll]] for (int i = 0; i < MY_OUTPUTS; ++i) outputs[i] = SUMS(0.0);
 
     uvec4 keys[SHARE_OF(KEYS, DEPTH / 8)], values[SHARE_OF(KEYS, COLUMNS / 8)];

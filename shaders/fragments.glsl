@@ -9,9 +9,9 @@ int group_m, group_n, group_k;
 
 void start_sums() {
     int group = int(gl_SubgroupID);
-    group_n = group % GROUPS_N;
-    group_m = group / GROUPS_N % GROUPS_M;
-    group_k = group / GROUPS_N / GROUPS_M % GROUPS_K;
+    group_n = remainder(group, GROUPS_N);
+    group_m = remainder(quotient(group, GROUPS_N), GROUPS_M);
+    group_k = remainder(quotient(group, GROUPS_N * GROUPS_M), GROUPS_K);
     [[unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) {
         [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) sums[i][j] = SUMS(0.0);
     }
@@ -30,7 +30,7 @@ void spill(int pass) {
 
 int tile_row(int pass, int row) {
     const int BAND = PASS_FRAGMENTS * FRAGMENT_M;
-    return row / BAND * FRAGMENTS_M * FRAGMENT_M + pass * BAND + row % BAND;
+    return quotient(row, BAND) * FRAGMENTS_M * FRAGMENT_M + pass * BAND + remainder(row, BAND);
 }
 
 int fragment_column(int j) { return (tile_n * GROUPS_N + group_n) * FRAGMENTS_N + j; }

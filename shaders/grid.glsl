@@ -8,3 +8,7 @@ int thread_index() { return int(gl_SubgroupID) * SUBGROUP + int(gl_SubgroupInvoc
 #else
 int thread_index() { return int(gl_LocalInvocationIndex); }
 #endif
+
+// For numbers that cannot be negative, which spares the driver its corrections for the sign.
+int quotient(int a, int b) { return int(uint(a) / uint(b)); }
+int remainder(int a, int b) { return int(uint(a) % uint(b)); }

@@ -14,8 +14,8 @@ uvec4 next_patch[SHARE_OF(PIXELS, COLUMNS)];
 int image, top, left_edge;
 
 void fetch(int step) {
-    FOR_MY_VECTORS(PIXELS, COLUMNS, LEFT_ROWS_FIRST, next_patch[slot] =
-        load_pixel(batch, image, top + row / PATCH_WIDTH, left_edge + row % PATCH_WIDTH, step * COLUMNS + column))
+    FOR_MY_VECTORS(PIXELS, COLUMNS, LEFT_ROWS_FIRST, next_patch[slot] = load_pixel(
+        batch, image, top + quotient(row, PATCH_WIDTH), left_edge + remainder(row, PATCH_WIDTH), step * COLUMNS + column))
 }
 
 // A slice is one column of taps over one fragment of channels.
@@ -44,14 +44,14 @@ void multiply(RIGHT weights[TAPS_Y][FRAGMENTS_N], int slice) {
 }
 
 void store_row(int row, int vector, float total0[WIDTH]) {
-    store(batch, image, top + row / FRAGMENT_M, left_edge + row % FRAGMENT_M, vector, total0);
+    store(batch, image, top + quotient(row, FRAGMENT_M), left_edge + remainder(row, FRAGMENT_M), vector, total0);
 }
 
 void main() {
     if (!find_tile()) return;
-    left_edge = tile_m % TILES_X * FRAGMENT_M;
-    top = tile_m / TILES_X % TILES_Y * HEIGHT;
-    image = tile_m / TILES_X / TILES_Y;
+    left_edge = remainder(tile_m, TILES_X) * FRAGMENT_M;
+    top = remainder(quotient(tile_m, TILES_X), TILES_Y) * HEIGHT;
+    image = quotient(tile_m, TILES_X * TILES_Y);
     start_sums();
     if (PREFETCH && first_step < end_step) fetch(first_step);
     [[dont_unroll]] for (int step = first_step; step < end_step; ++step) {

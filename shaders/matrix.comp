@@ -13,58 +13,70 @@ const int RIGHT_COLUMNS = (RIGHT_ALONG_N ? TILE_N : TILE_K) / 8, RIGHT_PITCH = R
 const int RIGHT_START = TILE_M * LEFT_PITCH;
 const int BUFFER_SIZE = RIGHT_START + (PACKED == 1 ? 0 : RIGHT_ROWS * RIGHT_PITCH);
 
-uvec4 next_left[SHARE_OF(TILE_M, LEFT_COLUMNS)];
-RIGHT right[FRAGMENTS_K][FRAGMENTS_N];
+// The loads of AHEAD steps are in flight at once, each step's in its own turn of these rings.
+uvec4 next_left[AHEAD][SHARE_OF(TILE_M, LEFT_COLUMNS)];
 #if PACKED
-RIGHT next_right[FRAGMENTS_K][FRAGMENTS_N];
+RIGHT weights[AHEAD][FRAGMENTS_K][FRAGMENTS_N];
 #else
-uvec4 next_right[SHARE_OF(RIGHT_ROWS, RIGHT_COLUMNS)];
+uvec4 next_right[AHEAD][SHARE_OF(RIGHT_ROWS, RIGHT_COLUMNS)];
 #endif
 
-void fetch(int step) {
+void fetch(int turn, int step) {
     FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
-        next_left[slot] = load_left(batch, tile_m * TILE_M + row, step * LEFT_COLUMNS + column))
-#if PACKED
-    [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) {
-        [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
-            next_right[k][j] = load_weights(batch, fragment_column(j), (step * GROUPS_K + group_k) * FRAGMENTS_K + k);
-        }
-    }
-#else
+        next_left[turn][slot] = load_left(batch, tile_m * TILE_M + row, step * LEFT_COLUMNS + column))
+#if !PACKED
     ivec2 corner = RIGHT_ALONG_N ? ivec2(step, tile_n) : ivec2(tile_n, step);
     FOR_MY_VECTORS(RIGHT_ROWS, RIGHT_COLUMNS, false,
-        next_right[slot] = load_right(batch, corner.x * RIGHT_ROWS + row, corner.y * RIGHT_COLUMNS + column))
+        next_right[turn][slot] = load_right(batch, corner.x * RIGHT_ROWS + row, corner.y * RIGHT_COLUMNS + column))
 #endif
 }
 
-void publish(int base) {
-    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST, stage[base + row * LEFT_PITCH + column] = next_left[slot])
+void fetch_weights(int turn, int step, int k) {
 #if PACKED
-    [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) {
-        [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) right[k][j] = next_right[k][j];
+    [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
+        weights[turn][k][j] = load_weights(batch, fragment_column(j), (step * GROUPS_K + group_k) * FRAGMENTS_K + k);
     }
-#else
-    FOR_MY_VECTORS(RIGHT_ROWS, RIGHT_COLUMNS, false,
-        stage[base + RIGHT_START + row * RIGHT_PITCH + column] = next_right[slot])
 #endif
 }
 
-void multiply(int base) {
-    [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) {
-        int depth = (group_k * FRAGMENTS_K + k) * FRAGMENT_K;
+void publish(int turn, int base) {
+    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST, stage[base + row * LEFT_PITCH + column] = next_left[turn][slot])
 #if !PACKED
-        [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
-            int column = (group_n * FRAGMENTS_N + j) * FRAGMENT_N;
-            int at = RIGHT_ALONG_N ? depth * RIGHT_PITCH + column / 8 : column * RIGHT_PITCH + depth / 8;
-            coopMatLoad(right[k][j], stage, base + RIGHT_START + at, RIGHT_PITCH, RIGHT_ALONG_N ? ROW_MAJOR : COLUMN_MAJOR);
-        }
+    FOR_MY_VECTORS(RIGHT_ROWS, RIGHT_COLUMNS, false,
+        stage[base + RIGHT_START + row * RIGHT_PITCH + column] = next_right[turn][slot])
 #endif
-        [[unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) {
-            LEFT left;
-            int row = (group_m * FRAGMENTS_M + i) * FRAGMENT_M;
-            coopMatLoad(left, stage, base + row * LEFT_PITCH + depth / 8, LEFT_PITCH, ROW_MAJOR);
-            [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) sums[i][j] = coopMatMulAdd(left, right[k][j], sums[i][j]);
-        }
+}
+
+void multiply(int turn, int base, int k) {
+    int depth = (group_k * FRAGMENTS_K + k) * FRAGMENT_K;
+    RIGHT right[FRAGMENTS_N];
+    [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
+#if PACKED
+        right[j] = weights[turn][k][j];
+#else
+        int column = (group_n * FRAGMENTS_N + j) * FRAGMENT_N;
+        int at = RIGHT_ALONG_N ? depth * RIGHT_PITCH + column / 8 : column * RIGHT_PITCH + depth / 8;
+        coopMatLoad(right[j], stage, base + RIGHT_START + at, RIGHT_PITCH, RIGHT_ALONG_N ? ROW_MAJOR : COLUMN_MAJOR);
+#endif
+    }
+    [[unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) {
+        LEFT left;
+        int row = (group_m * FRAGMENTS_M + i) * FRAGMENT_M;
+        coopMatLoad(left, stage, base + row * LEFT_PITCH + depth / 8, LEFT_PITCH, ROW_MAJOR);
+        [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) sums[i][j] = coopMatMulAdd(left, right[j], sums[i][j]);
+    }
+}
+
+void take_step(int turn, int step) {
+    int base = (step & (BUFFERS - 1)) * BUFFER_SIZE;
+    bool more = step + AHEAD < end_step;
+    if (BUFFERS == 1 && step > first_step) barrier();
+    publish(turn, base);
+    if (more) fetch(turn, step + AHEAD);
+    barrier();
+    [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) {
+        multiply(turn, base, k);
+        if (more) fetch_weights(turn, step + AHEAD, k);
     }
 }
 
@@ -73,14 +85,15 @@ void store_row(int row, int vector, float total0[WIDTH]) { store(batch, tile_m *
 void main() {
     if (!find_tile()) return;
     start_sums();
-    if (first_step < end_step) fetch(first_step);
-    [[dont_unroll]] for (int step = first_step; step < end_step; ++step) {
-        int base = (step & (BUFFERS - 1)) * BUFFER_SIZE;
-        if (BUFFERS == 1 && step > first_step) barrier();
-        publish(base);
-        if (step + 1 < end_step) fetch(step + 1);
-        barrier();
-        multiply(base);
+    [[unroll]] for (int turn = 0; turn < AHEAD; ++turn) {
+        if (first_step + turn >= end_step) continue;
+        [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) fetch_weights(turn, first_step + turn, k);
+        fetch(turn, first_step + turn);
+    }
+    [[dont_unroll]] for (int step = first_step; step < end_step; step += AHEAD) {
+        [[unroll]] for (int turn = 0; turn < AHEAD; ++turn) {
+            if (step + turn < end_step) take_step(turn, step + turn);
+        }
     }
     finish();
 }

@@ -35,8 +35,8 @@ const int GAP = SHARERS_ADJACENT ? 1 : ROWS;  // between the threads of one row
 void main() {
     int group = workgroup_index(), thread = thread_index();
     if (group >= WORKGROUPS) return;
-    int sharer = thread / GAP % SHARE;
-    int row = group * ROWS + (SHARERS_ADJACENT ? thread / SHARE : thread % ROWS);
+    int sharer = remainder(quotient(thread, GAP), SHARE);
+    int row = group * ROWS + (SHARERS_ADJACENT ? quotient(thread, SHARE) : remainder(thread, ROWS));
     STAGES
     if (sharer == 0) store(row);
     UNROLL for (int step = 0; step < STORE_STEPS; ++step) store_row(row, step * SHARE + sharer);

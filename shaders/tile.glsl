@@ -20,13 +20,13 @@ void store_row(int row, int vector, VALUE total0[WIDTH]);
 bool find_tile() {
     int group = workgroup_index();
     thread = thread_index();
-    split = group % SPLITS;
-    tile = group / SPLITS;
-    tile_n = tile % TILES_N;
-    tile_m = tile / TILES_N % TILES_M;
-    batch = tile / TILES_N / TILES_M;
-    first_step = split * STEPS / SPLITS;
-    end_step = (split + 1) * STEPS / SPLITS;
+    split = remainder(group, SPLITS);
+    tile = quotient(group, SPLITS);
+    tile_n = remainder(tile, TILES_N);
+    tile_m = remainder(quotient(tile, TILES_N), TILES_M);
+    batch = quotient(quotient(tile, TILES_N), TILES_M);
+    first_step = quotient(split * STEPS, SPLITS);
+    end_step = quotient((split + 1) * STEPS, SPLITS);
     return group < WORKGROUPS;
 }
 
@@ -39,8 +39,11 @@ void emit(int row, int vector, VALUE4 sums[QUADS]) {
 }
 
 // Threads run along whichever axis is contiguous in the output.
-ivec2 place_of(int item, int rows) {
-    return STORE_ROWS_FIRST ? ivec2(item % rows, item / rows) : ivec2(item / VECTORS, item % VECTORS);
+// Where a thread keeps its column, this says so plainly, and the driver loads that column's bias only once.
+ivec2 place_of(int first, int rows) {
+    uint across = STORE_ROWS_FIRST ? rows : VECTORS, item = first + thread;
+    uvec2 at = uvec2(item / across, THREADS % across == 0 ? uint(thread) % across : item % across);
+    return ivec2(STORE_ROWS_FIRST ? at.yx : at.xy);
 }
 
 #if SPLITS > 1
@@ -59,8 +62,8 @@ void finish_splits() {
     memoryBarrierBuffer();
     barrier();
     if (stage[0].x != SPLITS - 1) return;
-    for (int item = thread; item < TILE_M * VECTORS; item += THREADS) {
-        ivec2 at = place_of(item, TILE_M);
+    for (int first = 0; first + thread < TILE_M * VECTORS; first += THREADS) {
+        ivec2 at = place_of(first, TILE_M);
         VALUE4 sums[QUADS];
         [[unroll]] for (int quad = 0; quad < QUADS; ++quad) {
             sums[quad] = VALUE4(0);
@@ -81,7 +84,7 @@ void finish() {
         barrier();
         EPILOGUE_UNROLL for (int first = 0; first < PASS_ROWS * VECTORS; first += THREADS) {
             if (PASS_ROWS * VECTORS % THREADS != 0 && first + thread >= PASS_ROWS * VECTORS) break;
-            ivec2 at = place_of(first + thread, PASS_ROWS);
+            ivec2 at = place_of(first, PASS_ROWS);
             VALUE4 sums[QUADS];
             [[unroll]] for (int quad = 0; quad < QUADS; ++quad) {
                 sums[quad] = FROM_BITS(stage[spill_index(0, at.x, at.y * WIDTH) + quad]);

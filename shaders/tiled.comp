@@ -59,9 +59,9 @@ void store_row(int row, int vector, VALUE total0[WIDTH]) { store(batch, tile_m *
 
 void main() {
     if (!find_tile()) return;
-    thread_n = thread % THREADS_N;
-    thread_m = thread / THREADS_N % THREADS_M;
-    group_k = thread / THREADS_N / THREADS_M % GROUPS_K;
+    thread_n = remainder(thread, THREADS_N);
+    thread_m = remainder(quotient(thread, THREADS_N), THREADS_M);
+    group_k = remainder(quotient(thread, THREADS_N * THREADS_M), GROUPS_K);
     [[unroll]] for (int i = 0; i < ROWS; ++i) {
         [[unroll]] for (int j = 0; j < QUADS_N; ++j) sums[i][j] = VALUE4(0);
     }

@@ -103,6 +103,7 @@ class Fragments(Schedule):
 class Matrix(Fragments):
     kernel = "matrix"
     buffers: int
+    ahead: int  # steps whose loads are in flight
 
     def tile(self, packed: bool, right_along_n: bool, target: Target) -> Tile:
         tile = self.sized_tile(target)
@@ -127,7 +128,7 @@ class Matrix(Fragments):
                 builder, "load_right", node.right, [batch, Coordinate("n", replace(columns, width=1), tile.n), k], k
             )
         builder.storer("store", [batch, m, n], stores_at(lanes_of([batch, m, n]), node.stores), "float total0[8]")
-        builder.define(PACKED=int(node.packed), RIGHT_ALONG_N=along_n, BUFFERS=self.buffers)
+        builder.define(PACKED=int(node.packed), RIGHT_ALONG_N=along_n, BUFFERS=self.buffers, AHEAD=self.ahead)
         builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
         tiles_m, steps = ceil_div(m.traversal.count, tile.m), ceil_div(depth.elements, tile.k)
         workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, steps)
@@ -177,7 +178,7 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
         if shape[2] == 1 and steps > 4 and shape[0] < 4:  # too little work between barriers
             continue
         for buffers in (2, 1) if steps > 1 else (1,):
-            schedule = Matrix(*shape, 1, buffers)
+            schedule = Matrix(*shape, 1, buffers, 1)
             if (tile := schedule.tile(node.packed, along_n, target)).fits(target):
                 break
         else:
