@@ -119,10 +119,16 @@ def _layout(
     reason += "; image by request" if options.storage == "image" else "; images suit this GPU"
     if isinstance(writer, Scatter) or any(len(reader.inputs) > target.max_sampled_images for reader in readers):
         return Layout(number_format, bits, inner, elempack, reason=f"{buffer.reason}; its kernels need a buffer")
-    if elempack > 1 and writer and not writes_vectors(writer, value, inner):
+    if elempack > 1 and writer and (not writes_vectors(writer, value, inner) or _tiles_one_column(writer, options)):
         return Layout(number_format, bits, inner, elempack, reason=f"{buffer.reason}; not written a texel at a time")
     # A one-channel half format is optional in Vulkan.
     image = Layout(*((F32, 32) if elempack == 1 else (number_format, bits)), inner, elempack, "image", reason)
     if max(image_size(value.shape, image)) > target.max_image_extent:
         return Layout(number_format, bits, inner, elempack, reason=f"{buffer.reason}; too large for an image")
     return image
+
+
+def _tiles_one_column(node: Primitive, options: Options) -> bool:
+    """A tiled kernel's vectors run along the product's columns, so with only one it cannot fill a texel."""
+    is_forced = not options.algorithms.isdisjoint(("tiled", "matrix", "halo"))
+    return isinstance(node, Contract) and not node.n and (node.packed or is_forced)
