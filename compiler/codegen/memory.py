@@ -1,17 +1,20 @@
 """Gives every tensor its place. Tensors that are never alive together share memory."""
 
 import hashlib
+import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from vkplan.compiler.codegen.images import format_of, image_size
+from vkplan.compiler.codegen.packing import Need, aligned, block_sizes, pack
 from vkplan.compiler.codegen.program import Control, Fence, Item, Launch, Program
 from vkplan.compiler.codegen.stored_bytes import stored_bytes
 from vkplan.compiler.ir.printer import format_value
 from vkplan.compiler.ir.values import Value
 from vkplan.runtime.errors import ModelError
-from vkplan.runtime.plan import ALIGNMENT, Block, Constant, Image, Span
+from vkplan.runtime.plan import Block, Constant, Image, Span
 from vkplan.runtime.target import Target
 
 Role = Literal["input", "output", "arena", "weights", "control"]
@@ -90,7 +93,7 @@ class Memory:
     def append(self, role: Role, nbytes: int) -> Span:
         """Take bytes from the end of the last block, or start another."""
         last = self.blocks[-1] if self.blocks else None
-        offset = _aligned(last.nbytes) if last and last.role == role else self._block_limit
+        offset = aligned(last.nbytes) if last and last.role == role else self._block_limit
         if offset + nbytes > self._block_limit:
             self.blocks.append(Block(role, 0))
             offset = 0
@@ -127,48 +130,20 @@ class Memory:
             self.places[value], self.roles[value] = seen[key], "weights"
 
     def _place_images(self, values: Iterable[Value]) -> None:
-        busy_until: defaultdict[Image, dict[int, int]] = defaultdict(dict)
+        in_use: defaultdict[Image, list[tuple[int, int]]] = defaultdict(list)  # heaps of (last stage, number)
         for value in sorted(values, key=self.lifetimes.__getitem__):
-            image, (first, last) = (
-                Image(*image_size(value.shape, value.stored), format_of(value.stored)),
-                self.lifetimes[value],
-            )
-            number = next((number for number, end in busy_until[image].items() if end < first), len(self.images))
-            self.images[number : number + 1] = [image]
-            busy_until[image][number] = last
+            image = Image(*image_size(value.shape, value.stored), format_of(value.stored))
+            first, last = self.lifetimes[value]
+            if in_use[image] and in_use[image][0][0] < first:
+                _, number = heapq.heappop(in_use[image])
+            else:
+                number = len(self.images)
+                self.images.append(image)
+            heapq.heappush(in_use[image], (last, number))
             self.places[value], self.roles[value] = number, "arena"
 
     def _place_arena(self, values: Sequence[Value]) -> None:
-        """Greedy first fit is near the best for one order or the other."""
-        sizes = {value: self._nbytes(value) for value in values}
-        spans = {value: self.lifetimes[value][1] - self.lifetimes[value][0] + 1 for value in values}
-        orders = (lambda value: -sizes[value], lambda value: -sizes[value] * spans[value], lambda value: -spans[value])
-        packings = [self._first_fit(sorted(values, key=order), sizes) for order in orders]
-        places, ends = min(packings, key=lambda packing: sum(packing[1].values()))
-        for value, (block, offset) in places.items():
-            self.places[value], self.roles[value] = Span(len(self.blocks) + block, offset, sizes[value]), "arena"
-        self.blocks += [Block("arena", ends[block]) for block in range(len(ends))]
-
-    def _first_fit(
-        self, values: Iterable[Value], sizes: dict[Value, int]
-    ) -> tuple[dict[Value, tuple[int, int]], dict[int, int]]:
-        taken: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)  # by stage: block, start, end
-        places, ends = {}, {0: 0} if sizes else {}
-        for value in values:
-            stages, nbytes = range(self.lifetimes[value][0], self.lifetimes[value][1] + 1), sizes[value]
-            block = offset = 0
-            for other_block, start, end in sorted({used for stage in stages for used in taken[stage]}):
-                if (other_block, start) >= (block, offset + nbytes):
-                    break
-                if other_block == block:
-                    offset = max(offset, _aligned(end))
-                if offset and offset + nbytes > self._block_limit:
-                    block, offset = block + 1, 0
-            places[value], ends[block] = (block, offset), max(ends.get(block, 0), offset + nbytes)
-            for stage in stages:
-                taken[stage].append((block, offset, offset + nbytes))
-        return places, ends
-
-
-def _aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+        spans = pack([Need(self._nbytes(value), *self.lifetimes[value]) for value in values], self._block_limit)
+        for value, span in zip(values, spans, strict=True):
+            self.places[value], self.roles[value] = replace(span, block=len(self.blocks) + span.block), "arena"
+        self.blocks += [Block("arena", nbytes) for nbytes in block_sizes(spans)]

@@ -56,6 +56,7 @@ BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
 }
 VARIADIC = {"Max": "max", "Min": "min", "Sum": "add"}
 
+_MOST_COMBINED = 7  # further operands to a node, which bounds its depth and the buffers that it binds
 _MOST_MULTIPLIED = 16  # the largest constant exponent that becomes multiplications
 
 
@@ -86,10 +87,17 @@ def _register_binary(name: str, function: Callable[[Expr, Expr], Expr]) -> None:
         return elementwise(function, a, aligned(b, a.rank, axis))
 
 
+def _combined(operation: str, total: Tensor, *operands: Tensor) -> Tensor:
+    for at in range(0, len(operands), _MOST_COMBINED):
+        group = operands[at : at + _MOST_COMBINED]
+        total = elementwise(lambda *values: reduce(partial(apply, operation), values), total, *group)
+    return total
+
+
 def _register_variadic(name: str, operation: str) -> None:
     @lowers(name)
     def variadic(*operands: Tensor) -> Tensor:
-        return elementwise(lambda *values: reduce(partial(apply, operation), values), *operands)
+        return _combined(operation, *operands)
 
 
 for _name, _operation in (UNARY | ROUNDING).items():
@@ -120,9 +128,9 @@ def is_inf(x: Expr, *, detect_negative: int = 1, detect_positive: int = 1) -> Ex
     return apply("is_inf", x) & where(x < 0, bool(detect_negative), bool(detect_positive))
 
 
-@pointwise("Mean")
-def mean(*values: Expr) -> Expr:
-    return sum(values[1:], values[0]) / len(values)
+@lowers("Mean")
+def mean(*operands: Tensor) -> Tensor:
+    return _combined("add", *operands) / len(operands)
 
 
 @pointwise("Where")
