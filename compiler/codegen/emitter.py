@@ -44,7 +44,7 @@ def literal(value: float, dtype: DType) -> str:
     if register.is_float and not math.isfinite(value):
         return f"{type_of(dtype)}(uintBitsToFloat({np.float32(value).view(np.uint32):#x}u))"
     if register.is_float:
-        text = f"{value!r}lf" if register is F64 else f"{np.float32(value)!s}"
+        text = f"{float(value)!r}lf" if register is F64 else f"{np.float32(value)!s}"
     else:
         suffix = "u" * (register.kind == "uint") + "l" * (register.bits == 64)
         wrapped = int(value) % (1 << register.bits)
@@ -90,7 +90,8 @@ class Emitter:
                 return self._divide(*expr.args)
             case "mod":
                 return self._remainder(*expr.args)
-        return self.define(type_of(expr.dtype), self._operation(expr, [self(arg) for arg in expr.args]))
+        glsl_type = "precise " * _scales_a_shift(expr) + type_of(expr.dtype)
+        return self.define(glsl_type, self._operation(expr, [self(arg) for arg in expr.args]))
 
     def _operation(self, expr: Expr, args: list[str]) -> str:
         match expr.op:
@@ -171,6 +172,13 @@ class Emitter:
         if divisor.op == "const" and divisor.value.bit_count() == 1:
             return self.define("int", f"{self(dividend)} & {divisor.value - 1}")
         return self.define("int", f"{self(dividend)} - {self(dividend // divisor)} * {self(divisor)}")
+
+
+def _scales_a_shift(expr: Expr) -> bool:
+    """A driver may multiply `(x - a) * b` out, which loses every digit where x is near a."""
+    if expr.op not in ("mul", "div") or not expr.dtype.is_float or all(arg.op != "const" for arg in expr.args):
+        return False
+    return any(part.op == "const" for arg in expr.args if arg.op in ("add", "sub") for part in arg.args)
 
 
 def _wrapped(text: str, dtype: DType) -> str:
