@@ -7,6 +7,8 @@ from vkplan.runtime.target import Target
 
 _VENDOR_AMD = 0x1002
 _VENDOR_INTEL = 0x8086
+_VENDOR_MESA = 0x10005
+_VENDOR_NVIDIA = 0x10DE
 _KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}  # by VkPhysicalDeviceType
 _NEVER = (99, 0)
 
@@ -121,6 +123,8 @@ class Adapter:
         }
         if fragments:
             features.add(target.COOPERATIVE_MATRIX)
+            if self.properties.vendorID in (_VENDOR_NVIDIA, _VENDOR_MESA):
+                features.add(target.UNSHARED_FRAGMENTS)
         operations = vk.VK_SUBGROUP_FEATURE_BASIC_BIT | vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
         in_compute = self._subgroups.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
         if in_compute and self._subgroups.supportedOperations & operations == operations:

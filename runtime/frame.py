@@ -15,6 +15,7 @@ from vkplan.runtime.plan import Port, Step
 from vkplan.runtime.program import Program
 from vkplan.runtime.resources import Resources, Shared
 from vkplan.runtime.signature import Shape, Signature, Tensor
+from vkplan.runtime.stretch import Stretch
 from vkplan.runtime.tensors import DeviceTensor, Lease, Pool, locate
 
 FETCHED_INPUT_BYTES = 128 << 10  # from this size, the device fetches a reusable array faster than the host writes it
@@ -33,7 +34,7 @@ class Frame:
     ) -> None:
         self.scope = scope
         self.batch = Batch(scope)
-        resources = Resources(scope, shared)
+        self._resources = resources = Resources(scope, shared)
         self.program = Program(resources, self.batch, steps)
         self._signature, self._host_pool, self._device_pool = signature, host, device
 
@@ -51,6 +52,13 @@ class Frame:
         self._held: list[Lease] = []  # what the device is using
         self._results: dict[str, Any] = {}
         self._to_copy: list[tuple[str, Array, Array | None]] = []  # output, where it arrives, where the caller wants it
+
+    def set_up(self) -> None:
+        """Do the work that a plan needs once, after its weights are uploaded."""
+        plan = self._resources.plan
+        if plan.setup:
+            Stretch(self._resources, self.batch, list(plan.setup), len(plan.dispatches), 1, repeated=False).run({})
+            self.batch.flush()
 
     def copy_in(self, tensors: list[Tensor]) -> None:
         if self._in_use:  # an interrupt came between two calls

@@ -35,7 +35,7 @@ def descriptor_type(binding: Binding) -> int:
 
 def build_pipelines(scope: Scope, plan: Plan) -> list[Pipeline]:
     """Return the pipeline for each of the plan's dispatches, building each distinct one once."""
-    keys = [_key(dispatch) for dispatch in plan.dispatches]
+    keys = [_key(dispatch) for dispatch in plan.dispatches_and_setup]
     distinct = list(dict.fromkeys(keys))
     if not distinct:
         return []

@@ -219,10 +219,16 @@ class Plan:
     faults: tuple[str, ...] = ()
     tensors: tuple[TensorInfo, ...] = ()
     counts_runs: bool = False  # the parameter after the last symbol is how many runs the session has started
+    setup: tuple[Dispatch, ...] = ()  # run once, at load, in any order
 
     @property
     def dispatches(self) -> list[Dispatch]:
+        """Those of a run."""
         return [step for step in walk(self.steps) if isinstance(step, Dispatch)]
+
+    @property
+    def dispatches_and_setup(self) -> list[Dispatch]:
+        return [*self.dispatches, *self.setup]
 
     @property
     def arena_bytes(self) -> int:

@@ -71,7 +71,7 @@ def _fits(option: Any, value: Any, union: Any) -> bool:
         return type(value) is str
     if type(value) is dict and isinstance(option, type) and dataclasses.is_dataclass(option):
         alone = sum(map(dataclasses.is_dataclass, _options(union))) == 1
-        return bool(value.get(TAG) == (None if alone else option.__name__.lower()))
+        return bool(value.get(TAG) == option.__name__.lower() or (alone and TAG not in value))
     if get_origin(option) is Literal:
         return value in get_args(option)
     return get_origin(option) is tuple and type(value) is list

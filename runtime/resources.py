@@ -100,7 +100,7 @@ class Resources:
 
     def _describe(self, scope: Scope) -> vk.Struct:
         """Make a descriptor set for each dispatch."""
-        device, dispatches = scope.device, self.plan.dispatches
+        device, dispatches = scope.device, self.plan.dispatches_and_setup
         sets = vk.ffi.new("VkDescriptorSet[]", len(dispatches))
         if not dispatches:
             return sets

@@ -52,7 +52,7 @@ class Session:
         self._release.atexit = False
         try:
             self._shared = Shared(self._scope, plan)
-            self._add_frame()
+            self._add_frame().set_up()
         except BaseException:
             self._release()
             raise
@@ -114,7 +114,7 @@ class Session:
         if runs < 1:
             raise InputError(f"a profile needs at least one run, not {runs}")
         with self._lock, self._idle_frame() as frame:
-            return measure(frame, self._signature, len(self._shared.pipelines), inputs, runs, warm_up)
+            return measure(frame, self._signature, len(self._shared.plan.dispatches), inputs, runs, warm_up)
 
     def close(self) -> None:
         """Let the runs in flight end, and free the plan's memory. Outputs and DeviceTensors stay valid."""

@@ -11,6 +11,8 @@ STORAGE_16BIT = "storageBuffer16BitAccess"
 STORAGE_8BIT = "storageBuffer8BitAccess"
 COOPERATIVE_MATRIX = "cooperativeMatrix"  # implies vulkanMemoryModel
 SUBGROUP_SHUFFLE = "subgroupShuffle"  # basic and shuffle operations in compute shaders
+# Not Vulkan's: each element of a cooperative matrix belongs to one invocation. On AMD, two hold each factor's.
+UNSHARED_FRAGMENTS = "unsharedCooperativeMatrix"
 
 VENDOR_ARM = 0x13B5
 VENDOR_QUALCOMM = 0x5143

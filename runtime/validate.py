@@ -65,6 +65,9 @@ class _Validator:
         if plan.status:
             self.check_span(plan.status, "control")
         self.check_steps(plan.steps, 0)
+        for dispatch in plan.setup:
+            self.check_dispatch(dispatch)
+            _require(all(type(size) is int for size in (*dispatch.grid, dispatch.when)), "a setup grid is not fixed")
         _require(self.symbols <= self.given, f"nothing gives a value to {sorted(self.symbols - self.given)}")
         for tensor in plan.tensors:
             self.check_formulas(tensor.shape, any_symbol=True)

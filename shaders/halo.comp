@@ -1,8 +1,8 @@
 // A stride-1 convolution on tensor cores. A patch of pixels is staged once with its halo, and every tap reads it at
 // a shifted offset. A fragment is FRAGMENT_M neighbours in a row of pixels, and serves all the taps above and below.
 //   uvec4 load_pixel(int batch, int image, int y, int x, int channel_vector)      zero beyond the last channel
-//   RIGHT load_weights(int batch, int n_fragment, int k_fragment)
-//   void store(int batch, int image, int y, int x, int n_vector, float total0[WIDTH])
+//   WEIGHTS load_weights(int batch, int n_fragment, int k_fragment)
+//   void store(int batch, int image, int y, int x, int n_vector, float total0[WIDTH], Held held), and hold
 #include "fragments.glsl"
 #include "staging.glsl"
 
@@ -19,7 +19,7 @@ void fetch(int step) {
 }
 
 // A slice is one column of taps over one fragment of channels.
-void load_slice(out RIGHT weights[TAPS_Y][FRAGMENTS_N], int step, int slice) {
+void load_slice(out WEIGHTS weights[TAPS_Y][FRAGMENTS_N], int step, int slice) {
     int channels = min((step * GROUPS_K + group_k) * FRAGMENTS_K + slice / TAPS_X, CHANNEL_FRAGMENTS - 1);
     [[unroll]] for (int y = 0; y < TAPS_Y; ++y) {
         [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
@@ -28,7 +28,7 @@ void load_slice(out RIGHT weights[TAPS_Y][FRAGMENTS_N], int step, int slice) {
     }
 }
 
-void multiply(RIGHT weights[TAPS_Y][FRAGMENTS_N], int slice) {
+void multiply(WEIGHTS weights[TAPS_Y][FRAGMENTS_N], int slice) {
     int depth = (group_k * FRAGMENTS_K + slice / TAPS_X) * FRAGMENT_K;
     [[unroll]] for (int line = 0; line < FRAGMENTS_M + TAPS_Y - 1; ++line) {
         LEFT pixels;
@@ -37,14 +37,18 @@ void multiply(RIGHT weights[TAPS_Y][FRAGMENTS_N], int slice) {
         [[unroll]] for (int y = 0; y < TAPS_Y; ++y) {
             if (line < y || line - y >= FRAGMENTS_M) continue;
             [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
-                sums[line - y][j] = coopMatMulAdd(pixels, weights[y][j], sums[line - y][j]);
+                sums[line - y][j] = coopMatMulAdd(pixels, fragment_of(weights[y][j]), sums[line - y][j]);
             }
         }
     }
 }
 
-void store_row(int row, int vector, float total0[WIDTH]) {
-    store(batch, image, top + quotient(row, FRAGMENT_M), left_edge + remainder(row, FRAGMENT_M), vector, total0);
+Held hold_row(int row, int vector) {
+    return hold(batch, image, top + quotient(row, FRAGMENT_M), left_edge + remainder(row, FRAGMENT_M), vector);
+}
+
+void store_row(int row, int vector, float total0[WIDTH], Held held) {
+    store(batch, image, top + quotient(row, FRAGMENT_M), left_edge + remainder(row, FRAGMENT_M), vector, total0, held);
 }
 
 void main() {
@@ -55,7 +59,7 @@ void main() {
     start_sums();
     if (PREFETCH && first_step < end_step) fetch(first_step);
     [[dont_unroll]] for (int step = first_step; step < end_step; ++step) {
-        RIGHT weights[2][TAPS_Y][FRAGMENTS_N];
+        WEIGHTS weights[2][TAPS_Y][FRAGMENTS_N];
         if (!PREFETCH) fetch(step);
         load_slice(weights[0], step, 0);
         if (step > first_step) barrier();

@@ -1,8 +1,8 @@
 // A contraction on tensor cores. Vectors are eight halves, and zero beyond the end of K.
 //   uvec4 load_left(int batch, int m, int k_vector)
-//   if PACKED:   RIGHT load_weights(int batch, int n_fragment, int k_fragment)
+//   if PACKED:   WEIGHTS load_weights(int batch, int n_fragment, int k_fragment)
 //   otherwise:   uvec4 load_right(int batch, int n, int k_vector), or (batch, k, n_vector) if RIGHT_ALONG_N
-//   void store(int batch, int m, int n_vector, float total0[WIDTH])
+//   void store(int batch, int m, int n_vector, float total0[WIDTH], Held held), and Held hold(batch, m, n_vector)
 #include "fragments.glsl"
 #include "staging.glsl"
 
@@ -16,7 +16,7 @@ const int BUFFER_SIZE = RIGHT_START + (PACKED == 1 ? 0 : RIGHT_ROWS * RIGHT_PITC
 // The loads of AHEAD steps are in flight at once, each step's in its own turn of these rings.
 uvec4 next_left[AHEAD][SHARE_OF(TILE_M, LEFT_COLUMNS)];
 #if PACKED
-RIGHT weights[AHEAD][FRAGMENTS_K][FRAGMENTS_N];
+WEIGHTS weights[AHEAD][FRAGMENTS_K][FRAGMENTS_N];
 #else
 uvec4 next_right[AHEAD][SHARE_OF(RIGHT_ROWS, RIGHT_COLUMNS)];
 #endif
@@ -52,7 +52,7 @@ void multiply(int turn, int base, int k) {
     RIGHT right[FRAGMENTS_N];
     [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
 #if PACKED
-        right[j] = weights[turn][k][j];
+        right[j] = fragment_of(weights[turn][k][j]);
 #else
         int column = (group_n * FRAGMENTS_N + j) * FRAGMENT_N;
         int at = RIGHT_ALONG_N ? depth * RIGHT_PITCH + column / 8 : column * RIGHT_PITCH + depth / 8;
@@ -65,6 +65,12 @@ void multiply(int turn, int base, int k) {
         coopMatLoad(left, stage, base + row * LEFT_PITCH + depth / 8, LEFT_PITCH, ROW_MAJOR);
         [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) sums[i][j] = coopMatMulAdd(left, right[j], sums[i][j]);
     }
+}
+
+void start_step(int turn, int step) {
+    if (step >= end_step) return;
+    fetch(turn, step);
+    [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) fetch_weights(turn, step, k);
 }
 
 void take_step(int turn, int step) {
@@ -80,20 +86,27 @@ void take_step(int turn, int step) {
     }
 }
 
-void store_row(int row, int vector, float total0[WIDTH]) { store(batch, tile_m * TILE_M + row, vector, total0); }
+Held hold_row(int row, int vector) { return hold(batch, tile_m * TILE_M + row, vector); }
+
+void store_row(int row, int vector, VALUE total0[WIDTH], Held held) {
+    store(batch, tile_m * TILE_M + row, vector, total0, held);
+}
 
 void main() {
     if (!find_tile()) return;
     start_sums();
-    [[unroll]] for (int turn = 0; turn < AHEAD; ++turn) {
-        if (first_step + turn >= end_step) continue;
-        [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) fetch_weights(turn, first_step + turn, k);
-        fetch(turn, first_step + turn);
-    }
+    [[unroll]] for (int turn = 0; turn < AHEAD; ++turn) start_step(turn, first_step + turn);
+    // Written out, because a driver does not unroll a loop that holds a barrier.
     [[dont_unroll]] for (int step = first_step; step < end_step; step += AHEAD) {
-        [[unroll]] for (int turn = 0; turn < AHEAD; ++turn) {
-            if (step + turn < end_step) take_step(turn, step + turn);
-        }
+        take_step(0, step);
+#if AHEAD > 1
+        if (step + 1 >= end_step) break;
+        take_step(1, step + 1);
+#endif
+#if AHEAD > 2
+        if (step + 2 >= end_step) break;
+        take_step(2, step + 2);
+#endif
     }
     finish();
 }

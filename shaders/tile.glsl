@@ -3,7 +3,8 @@
 // GROUPS_K parts of the workgroup, and SPLITS workgroups, may each have summed a part of K.
 //   void spill(int pass)                  the template writes that pass's sums with spill_index
 //   int tile_row(int pass, int row)       which row of the tile that was
-//   void store_row(int row, int vector, VALUE total0[WIDTH])      a row of the tile, a vector of all N
+//   Held hold_row(int row, int vector)    what the epilogue reads for a row of the tile and a vector of all N
+//   void store_row(int row, int vector, VALUE total0[WIDTH], Held held)
 #include "grid.glsl"
 
 const int SPILL_PITCH = TILE_N / 4 + 1;
@@ -15,7 +16,8 @@ int thread, tile, batch, tile_m, tile_n, first_step, end_step, split;
 
 void spill(int pass);
 int tile_row(int pass, int row);
-void store_row(int row, int vector, VALUE total0[WIDTH]);
+Held hold_row(int row, int vector);
+void store_row(int row, int vector, VALUE total0[WIDTH], Held held);
 
 bool find_tile() {
     int group = workgroup_index();
@@ -32,10 +34,10 @@ bool find_tile() {
 
 int spill_index(int part, int row, int column) { return (part * PASS_ROWS + row) * SPILL_PITCH + column / 4; }
 
-void emit(int row, int vector, VALUE4 sums[QUADS]) {
+void emit(int row, int vector, VALUE4 sums[QUADS], Held held) {
     VALUE values[WIDTH];
     [[unroll]] for (int lane = 0; lane < WIDTH; ++lane) values[lane] = sums[lane / 4][lane % 4];
-    store_row(row, tile_n * VECTORS + vector, values);
+    store_row(row, tile_n * VECTORS + vector, values, held);
 }
 
 // Threads run along whichever axis is contiguous in the output.
@@ -64,6 +66,7 @@ void finish_splits() {
     if (stage[0].x != SPLITS - 1) return;
     for (int first = 0; first + thread < TILE_M * VECTORS; first += THREADS) {
         ivec2 at = place_of(first, TILE_M);
+        Held held = hold_row(at.x, tile_n * VECTORS + at.y);
         VALUE4 sums[QUADS];
         [[unroll]] for (int quad = 0; quad < QUADS; ++quad) {
             sums[quad] = VALUE4(0);
@@ -71,33 +74,54 @@ void finish_splits() {
                 sums[quad] += FROM_BITS(load_partial(partial_index(part, at.x, at.y, quad)));
             }
         }
-        emit(at.x, at.y, sums);
+        emit(at.x, at.y, sums, held);
     }
 }
 #endif
 
+const int ITEMS = PASS_ROWS * VECTORS;
+Held batch_held[BATCH];
+
+bool is_item(int first) { return ITEMS % (BATCH * THREADS) == 0 || first + thread < ITEMS; }
+
+// A batch's reads all start before its first store, which a driver would not move them past.
+void hold_batch(int pass, int first) {
+    [[unroll]] for (int slot = 0; slot < BATCH && SPLITS == 1; ++slot) {
+        ivec2 at = place_of(first + slot * THREADS, PASS_ROWS);
+        if (!is_item(first + slot * THREADS)) at = ivec2(0);
+        batch_held[slot] = hold_row(tile_row(pass, at.x), tile_n * VECTORS + at.y);
+    }
+}
+
+void finish_item(int pass, int first, Held held) {
+    ivec2 at = place_of(first, PASS_ROWS);
+    VALUE4 sums[QUADS];
+    [[unroll]] for (int quad = 0; quad < QUADS; ++quad) {
+        sums[quad] = FROM_BITS(stage[spill_index(0, at.x, at.y * WIDTH) + quad]);
+        [[unroll]] for (int part = 1; part < GROUPS_K; ++part) {
+            sums[quad] += FROM_BITS(stage[spill_index(part, at.x, at.y * WIDTH) + quad]);
+        }
+#if SPLITS > 1
+        store_partial(partial_index(split, tile_row(pass, at.x), at.y, quad), TO_BITS(sums[quad]));
+#endif
+    }
+#if SPLITS == 1
+    emit(tile_row(pass, at.x), at.y, sums, held);
+#endif
+}
+
 void finish() {
-    // A real loop, so that the epilogue's code is not repeated for every pass.
+    // Real loops, so that the epilogue's code is not repeated for every pass.
     [[dont_unroll]] for (int pass = 0; pass < TILE_M / PASS_ROWS; ++pass) {
+        hold_batch(pass, 0);
         barrier();
         spill(pass);
         barrier();
-        EPILOGUE_UNROLL for (int first = 0; first < PASS_ROWS * VECTORS; first += THREADS) {
-            if (PASS_ROWS * VECTORS % THREADS != 0 && first + thread >= PASS_ROWS * VECTORS) break;
-            ivec2 at = place_of(first, PASS_ROWS);
-            VALUE4 sums[QUADS];
-            [[unroll]] for (int quad = 0; quad < QUADS; ++quad) {
-                sums[quad] = FROM_BITS(stage[spill_index(0, at.x, at.y * WIDTH) + quad]);
-                [[unroll]] for (int part = 1; part < GROUPS_K; ++part) {
-                    sums[quad] += FROM_BITS(stage[spill_index(part, at.x, at.y * WIDTH) + quad]);
-                }
-#if SPLITS > 1
-                store_partial(partial_index(split, tile_row(pass, at.x), at.y, quad), TO_BITS(sums[quad]));
-#endif
+        [[dont_unroll]] for (int first = 0; first < ITEMS; first += BATCH * THREADS) {
+            [[unroll]] for (int slot = 0; slot < BATCH; ++slot) {
+                if (is_item(first + slot * THREADS)) finish_item(pass, first + slot * THREADS, batch_held[slot]);
             }
-#if SPLITS == 1
-            emit(tile_row(pass, at.x), at.y, sums);
-#endif
+            if (first + BATCH * THREADS < ITEMS) hold_batch(pass, first + BATCH * THREADS);
         }
     }
 #if SPLITS > 1

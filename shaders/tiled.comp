@@ -1,7 +1,7 @@
 // A contraction in registers. A thread holds ROWS × 4 * QUADS_N sums, and the workgroup is
 // THREADS_M × THREADS_N × GROUPS_K threads. Vectors are four values as bits, and zero beyond the end of K.
 //   uvec4 load_left(int batch, int m, int k_vector), uvec4 load_right(int batch, int k, int n_vector)
-//   void store(int batch, int m, int n_vector, VALUE total0[WIDTH])
+//   void store(int batch, int m, int n_vector, VALUE total0[WIDTH], Held held), and Held hold(batch, m, n_vector)
 #include "tile.glsl"
 #include "staging.glsl"
 
@@ -55,7 +55,11 @@ void spill(int pass) {
 
 int tile_row(int pass, int row) { return pass * PASS_ROWS + row; }
 
-void store_row(int row, int vector, VALUE total0[WIDTH]) { store(batch, tile_m * TILE_M + row, vector, total0); }
+Held hold_row(int row, int vector) { return hold(batch, tile_m * TILE_M + row, vector); }
+
+void store_row(int row, int vector, VALUE total0[WIDTH], Held held) {
+    store(batch, tile_m * TILE_M + row, vector, total0, held);
+}
 
 void main() {
     if (!find_tile()) return;

@@ -19,6 +19,7 @@ from vkplan.runtime.plan import Symbol
 from vkplan.runtime.target import INT64, Target
 
 STATUS = 999  # the operand that is the plan's status word
+MAX_HELD_WORDS = 24
 _VECTORS = {1: "uint", 2: "uvec2", 4: "uvec4"}
 
 
@@ -130,17 +131,26 @@ class KernelBuilder:
             words = [encode(lane, lane.dtype.register) for lane in lanes]
         body.finish(f"uvec4 {name}", f"return uvec4({', '.join(map(body, words))});")
 
-    def storer(self, name: str, coordinates: Sequence[Coordinate], stores: Sequence[Store], *arguments: str) -> None:
-        body = Function(
-            self, coordinates, [part for store in stores for part in (store.body, store.guard, *store.index)]
-        )
+    def storer(
+        self, name: str, coordinates: Sequence[Coordinate], stores: Sequence[Store], *arguments: str, hold: bool = False
+    ) -> None:
+        """With `hold`, a function of that name makes the store's reads, so that a template can start them early."""
+        roots = [part for store in stores for part in (store.body, store.guard, *store.index)]
+        body = Function(self, coordinates, roots, MAX_HELD_WORDS * hold)
         calls = []
         for write in writes_for(stores, body.reads, self.target):
             vector = "vec4" if write.access == "paint" else _VECTORS[len(write.parts)]
             operands = [*map(body, write.place), f"{vector}({', '.join(map(body, write.parts))})"]
             test = "" if write.condition is TRUE else f"if ({body(write.condition)}) "
             calls.append(f"{test}{self.access(write.value, write.access)}({', '.join(operands)});")
-        body.finish(f"void {name}", *calls, arguments=arguments)
+        if hold:
+            self._holder(Function(self, coordinates, roots), body.held)
+        body.finish(f"void {name}", *calls, arguments=[*arguments, *["Held held"] * hold])
+
+    def _holder(self, body: Function, reads: Sequence[Expr]) -> None:
+        fields = [f"{_type_read(read)} part{number};" for number, read in enumerate(reads)]
+        self.add(f"struct Held {{ {' '.join(fields) or 'int nothing;'} }};")
+        body.finish("Held hold", f"return Held({', '.join(map(body, reads)) or 0});")
 
     def finish(
         self, template: str, workgroups: Dim, threads: int, shared_bytes: int = 0, subgroup_size: int = 0
@@ -163,8 +173,12 @@ class KernelBuilder:
 class Function:
     """One generated function. Calling it with an expression gives the name of that value."""
 
-    def __init__(self, builder: KernelBuilder, coordinates: Sequence[Coordinate], roots: Iterable[Expr]) -> None:
+    def __init__(
+        self, builder: KernelBuilder, coordinates: Sequence[Coordinate], roots: Iterable[Expr], held_words: int = 0
+    ) -> None:
         self._builder, self._coordinates = builder, coordinates
+        self.held: list[Expr] = []  # reads that arrive in an argument
+        self._room = held_words
         self._definitions = {name: value for each in coordinates for name, value in each.definitions().items()}
         self.reads = Reads(roots)
         self.emitter = Emitter(self._special)
@@ -199,6 +213,15 @@ class Function:
 
     def _read(self, read: Expr) -> str:
         (value, count), (*place, condition) = read.value, read.args
-        vector, kind = ("vec4", "fetch") if value.stored.storage == "image" else (_VECTORS[count], f"get{count}")
+        if count <= self._room and all(part.op != "result" for part in read.variables):
+            self._room -= count
+            self.held.append(read)
+            return f"held.part{len(self.held) - 1}"
+        vector, kind = _type_read(read), "fetch" if value.stored.storage == "image" else f"get{count}"
         call = f"{self._builder.access(value, kind)}({', '.join(map(self, place))})"
         return self.emitter.define(vector, call if condition is TRUE else f"{self(condition)} ? {call} : {vector}(0)")
+
+
+def _type_read(read: Expr) -> str:
+    value, count = read.value
+    return "vec4" if value.stored.storage == "image" else _VECTORS[count]

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from vkplan.compiler.codegen.accessors import STATUS, Kernel
-from vkplan.compiler.codegen.bindings import Binder
+from vkplan.compiler.codegen.bindings import Binder, gathered
 from vkplan.compiler.codegen.formulas import formula_of
+from vkplan.compiler.codegen.kernels import deal
 from vkplan.compiler.codegen.memory import Memory
 from vkplan.compiler.codegen.program import Control, Fence, Item, Launch, Program, describe, flattened
 from vkplan.compiler.codegen.schedule import Variant
@@ -23,12 +24,13 @@ from vkplan.compiler.ir.values import Value
 from vkplan.compiler.options import Options
 from vkplan.runtime import plan as steps
 from vkplan.runtime.errors import ModelError
-from vkplan.runtime.plan import Binding, Dispatch, Plan, Port, Shader, Span, Step, Symbol, TensorInfo
+from vkplan.runtime.plan import Binding, Dispatch, Formula, Plan, Port, Shader, Span, Step, Symbol, TensorInfo
 
 
 def assemble(program: Program, memory: Memory, options: Options, progress: Callable[[int, int], None]) -> Plan:
     assembler = _Assembler(program, memory, options)
     body = tuple(assembler.steps(program.items))
+    setup = tuple(assembler.setup())
     shaders = []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for shader in pool.map(lambda shader: replace(shader, spirv=compile_glsl(shader.glsl)), assembler.shaders):
@@ -46,6 +48,7 @@ def assemble(program: Program, memory: Memory, options: Options, progress: Calla
         images=tuple(memory.images),
         shaders=tuple(shaders),
         steps=body,
+        setup=setup,
         status=assembler.status,
         faults=tuple(assembler.faults),
         tensors=tuple(map(assembler.tensor_info, memory.places)),
@@ -68,6 +71,8 @@ class _Assembler:
         self.faults: dict[str, int] = {}
         self.status: Span | None = None
         self._sources: dict[tuple[str, str], int] = {}
+        self._dealt: dict[Span, Primitive] = {}  # and a node that reads each
+        self._undealt: set[Span] = set()
         self._dispatches = 0
         self._uses: dict[Value, tuple[int, int]] = {}
 
@@ -105,7 +110,8 @@ class _Assembler:
                 case Require():
                     yield steps.Check(formula_of(item.condition), item.message)
                 case Launch():
-                    yield from (self.dispatch(item.node, variant, kernel) for variant, kernel in item.kernels)
+                    for variant, kernel in item.kernels:
+                        yield from self.launch(item.node, variant, kernel)
                 case Control():
                     yield self.control(item)
 
@@ -125,15 +131,11 @@ class _Assembler:
         for value in operands:
             self._uses[value] = self._uses.get(value, (self._dispatches,))[0], self._dispatches
         self._dispatches += 1
-        sizes, most = usual_sizes(node, self.options), self.target.max_workgroups
-        fits = lift(kernel.workgroups).high <= most
-        across, down = (
-            (kernel.workgroups, 1) if fits else (minimum(kernel.workgroups, most), ceil_div(kernel.workgroups, most))
-        )
+        sizes = usual_sizes(node, self.options)
         return Dispatch(
             shader=self.shader(node, kernel, "\n".join(binder.lines)),
             bindings=tuple(binder.bindings),
-            grid=(formula_of(across), formula_of(down), 1),
+            grid=self.grid(kernel.workgroups),
             constants=tuple(binder.constants),
             when=formula_of(variant.when),
             kernel=variant.schedule.kernel,
@@ -144,6 +146,21 @@ class _Assembler:
             flops=max(sizes(_flops(node)), 0),
             nbytes=sum(max(sizes(value.size), 0) * value.stored.bits // 8 for value in node.inputs + node.outputs),
         )
+
+    def grid(self, workgroups: Dim) -> tuple[Formula, Formula, Formula]:
+        most = self.target.max_workgroups
+        if lift(workgroups).high <= most:
+            return formula_of(workgroups), 1, 1
+        return formula_of(minimum(workgroups, most)), formula_of(ceil_div(workgroups, most)), 1
+
+    def setup(self) -> Iterator[Dispatch]:
+        assert self._undealt.isdisjoint(self._dealt), "weights are read both as packed and as dealt out"
+        for span, reader in self._dealt.items():
+            kernel, binder = deal.kernel_for(span.nbytes, self.target), Binder()
+            binder.bind_buffers({0: span}, {0: [kind for _, kind in kernel.accesses]}, self.target)
+            binder.specialise("fragment_count", int(kernel.workgroups))
+            shader, grid = self.shader(reader, kernel, "\n".join(binder.lines)), self.grid(kernel.workgroups)
+            yield Dispatch(shader, tuple(binder.bindings), grid, tuple(binder.constants), kernel=kernel.template)
 
     def bind(self, node: Primitive, kernel: Kernel, operands: Sequence[Value]) -> Binder:
         binder = Binder()
@@ -158,6 +175,10 @@ class _Assembler:
             elif place:
                 spans[number] = place
                 kinds[number].append(kind)
+                if kind == "share":
+                    self._dealt[place] = node
+                elif number != STATUS and operands[number].stored.in_fragments:
+                    self._undealt.add(place)
         binder.bind_buffers(spans, kinds, self.target)
         if (
             count := sum(isinstance(each.resource, Span) for each in binder.bindings)

@@ -1,7 +1,7 @@
 """Connects a kernel's raw access functions to descriptors.
 
 A tensor has a binding of its own. It has several if it is larger than one may be, and shares one with its
-neighbours if the target has too few.
+neighbours if the target has too few. Operands that lie in too many buffers for that are first gathered in one.
 """
 
 from collections import defaultdict
@@ -12,6 +12,9 @@ from vkplan.compiler.codegen.images import format_of
 from vkplan.compiler.ir.values import Value
 from vkplan.runtime.plan import Binding, Span
 from vkplan.runtime.target import Target
+
+
+_GATHERED_ALIGNMENT = 1024  # so that no matrix fragment straddles two bindings
 
 
 class _Access(NamedTuple):
@@ -38,6 +41,11 @@ def _swap(element: str, nbytes: int) -> _Access:
     return _Access(element, nbytes, "", element, arguments, "return atomicCompSwap({name}[{at}], expected, value);")
 
 
+def _fragment(qualifiers: str) -> _Access:
+    statement = "RIGHT whole; coopMatLoad(whole, {name}, {at}, FRAGMENT_K / 8, COLUMN_MAJOR); return whole;"
+    return _Access("uvec4", 16, qualifiers, "RIGHT", "", statement)
+
+
 _ACCESSES = {
     "get1": _get("uint", 4),
     "get2": _get("uvec2", 8),
@@ -55,12 +63,56 @@ _ACCESSES = {
     "send": _put("uvec4", 16, qualifiers="coherent"),
     "receive": _get("uvec4", 16, "coherent"),
     "count": _Access("uint", 4, "coherent", "uint", ", uint amount", "return atomicAdd({name}[{at}], amount);"),
-    "fragment": _Access(
-        "uvec4", 16, "restrict readonly", "RIGHT", "",
-        "RIGHT fragment; coopMatLoad(fragment, {name}, {at}, FRAGMENT_K / 8, COLUMN_MAJOR); return fragment;",
-    ),
+    "fragment": _fragment("restrict readonly"),
+    "undealt": _fragment("coherent"),
+    "share": _get("uvec4", 16),  # of weights that have been dealt out
     "raise": _Access("uint", 4, "", "void", ", uint fault", "atomicMax({name}[{at}], fault);"),
 }  # fmt: skip
+
+
+class _Window(NamedTuple):
+    """A range of one block, bound a chunk at a time."""
+
+    operands: list[int]
+    start: int
+    end: int
+    chunk: int
+
+    @staticmethod
+    def over(operands: list[int], spans: Mapping[int, Span], target: Target) -> "_Window":
+        start = min(spans[number].offset for number in operands)
+        end = max(spans[number].offset + spans[number].nbytes for number in operands)
+        most = target.max_binding_bytes
+        return _Window(operands, start, end, most if end - start <= most else 1 << most.bit_length() - 1)
+
+    @property
+    def bindings(self) -> int:
+        return -(-(self.end - self.start) // self.chunk)
+
+
+def _windows(spans: Mapping[int, Span], target: Target) -> list[_Window]:
+    separate = [_Window.over([number], spans, target) for number in spans]
+    if sum(window.bindings for window in separate) <= target.max_storage_buffers:
+        return separate
+    by_block: defaultdict[int, list[int]] = defaultdict(list)
+    for number, span in spans.items():
+        by_block[span.block].append(number)
+    return [_Window.over(operands, spans, target) for operands in by_block.values()]
+
+
+def gathered(spans: Mapping[int, Span], block: int, target: Target) -> dict[int, Span] | None:
+    """New places, side by side in `block`, for as few of the smallest operands as lets a dispatch bind them all.
+
+    None if even that takes more bindings than the target has.
+    """
+    moved: dict[int, Span] = {}
+    waiting, offset = sorted(spans, key=lambda number: -spans[number].nbytes), 0
+    while sum(window.bindings for window in _windows({**spans, **moved}, target)) > target.max_storage_buffers:
+        if not waiting or offset + (nbytes := spans[waiting[-1]].nbytes) > target.max_allocation_bytes:
+            return None
+        moved[waiting.pop()] = Span(block, offset, nbytes)
+        offset += -(-nbytes // _GATHERED_ALIGNMENT) * _GATHERED_ALIGNMENT
+    return moved
 
 
 class Binder:
@@ -95,18 +147,7 @@ class Binder:
 
     def bind_buffers(self, spans: Mapping[int, Span], kinds: Mapping[int, Sequence[str]], target: Target) -> None:
         """Both mappings are by operand."""
-        chunk = target.max_binding_bytes
-        if any(span.nbytes > chunk for span in spans.values()):
-            chunk = 1 << chunk.bit_length() - 1
-        groups = [[number] for number in spans]
-        if sum(-(-span.nbytes // chunk) for span in spans.values()) > target.max_storage_buffers:
-            by_block: defaultdict[int, list[int]] = defaultdict(list)
-            for number, span in spans.items():
-                by_block[span.block].append(number)
-            groups = list(by_block.values())
-        for group in groups:
-            start = min(spans[number].offset for number in group)
-            end = max(spans[number].offset + spans[number].nbytes for number in group)
+        for group, start, end, chunk in _windows(spans, target):
             written = any("readonly" not in _ACCESSES[kind].qualifiers for number in group for kind in kinds[number])
             block = spans[group[0]].block
             slots = [

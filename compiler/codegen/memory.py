@@ -64,6 +64,7 @@ class Memory:
         self.roles: dict[Value, Role] = {}
         self.lifetimes = lifetimes_of(program.items)
         self._target = target
+        self._gathering_block: int | None = None
         # With few bindings, tensors share one, which has to span their block.
         self._block_limit = target.max_allocation_bytes
         if target.max_storage_buffers < FEW_BINDINGS:
@@ -100,6 +101,17 @@ class Memory:
         self.blocks[-1] = Block(role, offset + nbytes)
         return Span(len(self.blocks) - 1, offset, nbytes)
 
+    @property
+    def gathering_block(self) -> int:
+        """Where a dispatch's operands are copied if it cannot bind them in place. It exists once it is reserved."""
+        return len(self.blocks) if self._gathering_block is None else self._gathering_block
+
+    def reserve_for_gathering(self, nbytes: int) -> None:
+        if self._gathering_block is None:
+            self._gathering_block = len(self.blocks)
+            self.blocks.append(Block("arena", 0))
+        self.blocks[self._gathering_block] = Block("arena", max(nbytes, self.blocks[self._gathering_block].nbytes))
+
     def _nbytes(self, value: Value) -> int:
         nbytes = value.stored.nbytes(value.shape)
         if nbytes > self._target.max_allocation_bytes or nbytes * 8 // value.stored.bits >= 1 << 31:
@@ -120,7 +132,7 @@ class Memory:
                 continue
             data, layout = stored_bytes(value), value.stored
             form = (*image_size(value.shape, layout), format_of(layout)) if layout.storage == "image" else None
-            key = value if value in written else (form, hashlib.sha256(data).digest())
+            key = value if value in written else (form, layout.in_fragments, hashlib.sha256(data).digest())
             if key not in seen and form:
                 seen[key] = len(self.images)
                 self.images.append(Image(*form, data))

@@ -17,12 +17,13 @@ _NEEDS: tuple[tuple[str, str, list[str]], ...] = (
     (r"\buint16_t\b", vulkan.STORAGE_16BIT, ["GL_EXT_shader_16bit_storage"]),
     (r"\bswap64_", vulkan.INT64_ATOMICS, ["GL_EXT_shader_atomic_int64"]),
     (r"\bcoopmat<", vulkan.COOPERATIVE_MATRIX, ["GL_KHR_cooperative_matrix", "GL_KHR_memory_scope_semantics"]),
+    (r"\bshare_\d", vulkan.UNSHARED_FRAGMENTS, []),
     (r"\bfloat16_t\b", vulkan.FLOAT16, ["GL_EXT_shader_explicit_arithmetic_types_float16"]),
     (r"\btexture2D\b", "", ["GL_EXT_samplerless_texture_functions"]),
 )
 _WIDE_TYPES = (re.compile(r"\bu?int64_t\b"), re.compile(r"\bdouble\b|\bdvec\d\b"))
 _HELPER_CALL = re.compile(r"\bvk_\w+(?=\()")
-_TENSOR_CORE_TEMPLATES = ("matrix", "halo", "attention")
+_TENSOR_CORE_TEMPLATES = ("matrix", "halo", "attention", "deal")
 
 
 @cache

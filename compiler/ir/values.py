@@ -21,6 +21,7 @@ class Layout:
     elempack: int = 1
     storage: Literal["buffer", "image"] = "buffer"
     reason: str = ""
+    in_fragments: bool = False  # packed weights, whose order within a fragment may change at load
 
     def order(self, rank: int) -> list[int]:
         return sorted(range(rank), key=lambda axis: axis == self.inner)

@@ -54,7 +54,7 @@ def _packed(node: Contract, options: Options) -> Expr | None:
     data = np.ascontiguousarray(data.swapaxes(-2, -3))
     name = next(part.value.name for part in walk([node.right]) if part.op == "load")
     weights = Value.constant(f"{name}.fragments", data)
-    weights.layout = Layout(F16, 16, data.ndim - 1, 8, reason="prepacked as matrix fragments")
+    weights.layout = Layout(F16, 16, data.ndim - 1, 8, reason="prepacked as matrix fragments", in_fragments=True)
     n, k = columns.element_position(), depth.element_position()
     return weights[*node.batch, n // fragment_n, k // fragment_k, n % fragment_n, k % fragment_k].cast(node.right.dtype)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, at_lane
 from vkplan.compiler.codegen.emitter import type_of
-from vkplan.compiler.codegen.schedule import Sizes, unroll_hint
+from vkplan.compiler.codegen.schedule import Sizes
 from vkplan.compiler.codegen.traversal import (
     MIN_PADDED,
     TEXEL,
@@ -25,6 +25,7 @@ from vkplan.compiler.ir.values import Layout, Value
 from vkplan.runtime.target import Target
 
 SPILL_VECTORS = 1152
+MAX_BATCH = 4
 _BITS = {
     "float": ("vec4", "uintBitsToFloat", "floatBitsToUint"),
     "int": ("ivec4", "ivec4", "uvec4"),
@@ -101,7 +102,7 @@ def add_tile(
     builder.define(TILE_M=tile.m, TILE_N=tile.n, TILE_K=tile.k, TILES_M=tiles_m, TILES_N=tiles_n, STEPS=steps)
     builder.define(GROUPS_K=tile.groups_k, SPLITS=splits, PASS_ROWS=tile.pass_rows, STAGE_SIZE=tile.shared_bytes // 16)
     items = -(-tile.pass_rows * tile.n // columns.width // tile.threads)
-    builder.define(STORE_ROWS_FIRST=not along_n, EPILOGUE_UNROLL=unroll_hint(items, 4, builder.target))
+    builder.define(STORE_ROWS_FIRST=not along_n, BATCH=1 if builder.target.kind == "software" else _batch(items))
     if splits > 1:
         partials = builder.add_scratch(_words("split-K sums", capacity(tiles) * splits * tile.m * tile.n))
         counters = builder.add_scratch(_words("split-K arrivals", capacity(tiles), zeroed=True))
@@ -111,6 +112,11 @@ def add_tile(
             count_arrival=builder.access(counters, "count"),
         )
     return tiles * splits
+
+
+def _batch(items: int) -> int:
+    """How many vectors a thread finishes at once, with their reads in flight together."""
+    return -(-items // -(-items // MAX_BATCH))
 
 
 def _words(name: str, count: int, zeroed: bool = False) -> Value:

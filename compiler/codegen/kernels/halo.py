@@ -101,7 +101,7 @@ class Halo(Fragments):
             Coordinate("x", Traversal(window.x.axes), width),
             Coordinate("n", columns, tile.n // 8),
         ]
-        builder.storer("store", place, stores_at(lanes_of(place), node.stores), "float total0[8]")
+        builder.storer("store", place, stores_at(lanes_of(place), node.stores), "float total0[8]", hold=True)
         builder.define(
             TAPS_Y=window.y.taps, TAPS_X=window.x.taps, TILES_Y=tiles_y, TILES_X=tiles_x, PREFETCH=self.prefetch
         )

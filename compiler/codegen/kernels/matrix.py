@@ -15,6 +15,7 @@ from vkplan.compiler.codegen.kernels.contraction import (
     reads_rows_first,
     vectors_along,
 )
+from vkplan.compiler.codegen.kernels.deal import can_deal
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, is_contiguous, lanes_of, largest_load, texel_axis
 from vkplan.compiler.ir.expr import lift, var
@@ -63,11 +64,11 @@ def add_weights(builder: KernelBuilder, node: Contract) -> None:
     body = Function(builder, [batch], [])
     body.emitter.lines.append(f"column = min(column, {shape[-4] - 1}); depth = min(depth, {shape[-3] - 1});")
     start = body(flatten(index, shape[:-2]) * lift(shape[-2] * shape[-1] // 8))
-    body.finish(
-        "RIGHT load_weights",
-        f"return {builder.access(load.value, 'fragment')}({start});",
-        arguments=["int column", "int depth"],
-    )
+    is_dealt = can_deal(fragment_of(builder.target), builder.target)
+    builder.define(DEALT=int(is_dealt), WEIGHTS="uvec4" if is_dealt else "RIGHT")
+    kind, lane = ("share", " + int(gl_SubgroupInvocationID)") if is_dealt else ("fragment", "")
+    read = f"return {builder.access(load.value, kind)}({start}{lane});"
+    body.finish("WEIGHTS load_weights", read, arguments=["int column", "int depth"])
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,9 @@ class Matrix(Fragments):
             add_operand(
                 builder, "load_right", node.right, [batch, Coordinate("n", replace(columns, width=1), tile.n), k], k
             )
-        builder.storer("store", [batch, m, n], stores_at(lanes_of([batch, m, n]), node.stores), "float total0[8]")
+        builder.storer(
+            "store", [batch, m, n], stores_at(lanes_of([batch, m, n]), node.stores), "float total0[8]", hold=True
+        )
         builder.define(PACKED=int(node.packed), RIGHT_ALONG_N=along_n, BUFFERS=self.buffers, AHEAD=self.ahead)
         builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
         tiles_m, steps = ceil_div(m.traversal.count, tile.m), ceil_div(depth.elements, tile.k)

@@ -61,7 +61,9 @@ class Tiled(Schedule):
         builder.define(RIGHT_ROWS_FIRST=reads_rows_first(node.right, node.k, node.n))
         tiles_m, steps = ceil_div(m.traversal.count, tile.m), ceil_div(depth.elements, tile.k)
         workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, steps)
-        builder.storer("store", [batch, m, n], stores_at(lanes_of([batch, m, n]), node.stores), "VALUE total0[4]")
+        builder.storer(
+            "store", [batch, m, n], stores_at(lanes_of([batch, m, n]), node.stores), "VALUE total0[4]", hold=True
+        )
         return builder.finish("tiled", workgroups, tile.threads, tile.shared_bytes)
 
 

@@ -1,0 +1,29 @@
+"""Packed weights, dealt out at load so that each invocation reads its share of a fragment as one vector."""
+
+from vkplan.compiler.codegen.accessors import Kernel
+from vkplan.runtime.target import UNSHARED_FRAGMENTS, Target
+
+SHARE = 8  # halves
+
+
+def can_deal(fragment: tuple[int, int, int], target: Target) -> bool:
+    _, n, k = fragment
+    return UNSHARED_FRAGMENTS in target.features and n * k == SHARE * target.subgroup_size
+
+
+def kernel_for(nbytes: int, target: Target) -> Kernel:
+    """Its one operand is the weights. Its bindings must define `fragment_count`."""
+    size = target.subgroup_size
+    constants = {"THREADS": size, "SUBGROUP": size, "fragment": "undealt_0", "put_share": "send_0"}
+    return Kernel(
+        template="deal",
+        code="\n".join(f"#define {name} {value}" for name, value in constants.items()),
+        accesses=((0, "undealt"), (0, "send")),
+        symbols=(),
+        uses_run_number=False,
+        scratch=(),
+        workgroups=nbytes // (2 * SHARE * size),
+        threads=size,
+        shared_bytes=0,
+        subgroup_size=size,
+    )
