@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from vkplan.compiler.codegen.accessors import STATUS, Kernel
-from vkplan.compiler.codegen.bindings import Binder, gathered
+from vkplan.compiler.codegen.bindings import Binder
 from vkplan.compiler.codegen.formulas import formula_of
 from vkplan.compiler.codegen.kernels import deal
 from vkplan.compiler.codegen.memory import Memory
@@ -110,8 +110,7 @@ class _Assembler:
                 case Require():
                     yield steps.Check(formula_of(item.condition), item.message)
                 case Launch():
-                    for variant, kernel in item.kernels:
-                        yield from self.launch(item.node, variant, kernel)
+                    yield from (self.dispatch(item.node, variant, kernel) for variant, kernel in item.kernels)
                 case Control():
                     yield self.control(item)
 
