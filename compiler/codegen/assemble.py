@@ -2,12 +2,12 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from vkplan.compiler.codegen.accessors import STATUS, Kernel
-from vkplan.compiler.codegen.bindings import Binder
+from vkplan.compiler.codegen.bindings import Binder, gathered
 from vkplan.compiler.codegen.formulas import formula_of
 from vkplan.compiler.codegen.kernels import deal
 from vkplan.compiler.codegen.memory import Memory
@@ -110,7 +110,8 @@ class _Assembler:
                 case Require():
                     yield steps.Check(formula_of(item.condition), item.message)
                 case Launch():
-                    yield from (self.dispatch(item.node, variant, kernel) for variant, kernel in item.kernels)
+                    for variant, kernel in item.kernels:
+                        yield from self.launch(item.node, variant, kernel)
                 case Control():
                     yield self.control(item)
 
@@ -124,12 +125,42 @@ class _Assembler:
             return steps.Bind(item.bind.symbol.value.name, flag, item.bind.message)
         return steps.While(flag, bodies[0]) if item.kind == "while" else steps.Branch(flag, *bodies)
 
-    def dispatch(self, node: Primitive, variant: Variant, kernel: Kernel) -> Dispatch:
+    def launch(self, node: Primitive, variant: Variant, kernel: Kernel) -> list[Step]:
+        """A dispatch, between copies if its operands have to be gathered."""
         operands = node.inputs + node.outputs + kernel.scratch
-        binder = self.bind(node, kernel, operands)
         for value in operands:
             self._uses[value] = self._uses.get(value, (self._dispatches,))[0], self._dispatches
         self._dispatches += 1
+        places = {number: self.place(number, operands) for number, _ in sorted(kernel.accesses)}
+        spans = {number: place for number, place in places.items() if isinstance(place, Span)}
+        for number, kind in sorted(kernel.accesses):
+            if kind == "share":
+                self._dealt[spans[number]] = node
+            elif number != STATUS and operands[number].stored.in_fragments:
+                self._undealt.add(spans[number])
+        if (moved := gathered(spans, self.memory.gathering_block, self.target)) is None:
+            raise ModelError(
+                f"{describe(node)}: its tensors take {sum(span.nbytes for span in spans.values())} bytes, more than "
+                f"the {self.target.max_storage_buffers} bindings of {self.target.name} can reach; "
+                "compile for the device itself, or for smaller sizes"
+            )
+        dispatch = self.dispatch(node, variant, kernel, self.bind(node, kernel, operands, {**places, **moved}))
+        if not moved:
+            return [dispatch]
+        self.memory.reserve_for_gathering(max(span.offset + span.nbytes for span in moved.values()))
+        # Outputs are copied in too, since a kernel may write only a part of one, or be skipped by its guard.
+        before = [steps.Copy(spans[number], span) for number, span in moved.items()]
+        after = [steps.Copy(span, spans[number]) for number, span in moved.items() if number >= len(node.inputs)]
+        fence = steps.Barrier()
+        return [fence, *before, fence, dispatch, *([fence, *after] if after else []), fence]
+
+    def place(self, number: int, operands: Sequence[Value]) -> Span | int:
+        if number != STATUS:
+            return self.memory.places[operands[number]]
+        self.status = self.status or self.memory.append("control", 16)
+        return self.status
+
+    def dispatch(self, node: Primitive, variant: Variant, kernel: Kernel, binder: Binder) -> Dispatch:
         sizes = usual_sizes(node, self.options)
         return Dispatch(
             shader=self.shader(node, kernel, "\n".join(binder.lines)),
@@ -161,31 +192,19 @@ class _Assembler:
             shader, grid = self.shader(reader, kernel, "\n".join(binder.lines)), self.grid(kernel.workgroups)
             yield Dispatch(shader, tuple(binder.bindings), grid, tuple(binder.constants), kernel=kernel.template)
 
-    def bind(self, node: Primitive, kernel: Kernel, operands: Sequence[Value]) -> Binder:
+    def bind(
+        self, node: Primitive, kernel: Kernel, operands: Sequence[Value], places: Mapping[int, Span | int]
+    ) -> Binder:
         binder = Binder()
         spans: dict[int, Span] = {}
         kinds: defaultdict[int, list[str]] = defaultdict(list)
         for number, kind in sorted(kernel.accesses):
-            if number == STATUS:
-                self.status = self.status or self.memory.append("control", 16)
-            place = self.status if number == STATUS else self.memory.places[operands[number]]
-            if isinstance(place, int):
+            if isinstance(place := places[number], int):
                 binder.bind_image(number, operands[number], place, kind)
-            elif place:
+            else:
                 spans[number] = place
                 kinds[number].append(kind)
-                if kind == "share":
-                    self._dealt[place] = node
-                elif number != STATUS and operands[number].stored.in_fragments:
-                    self._undealt.add(place)
         binder.bind_buffers(spans, kinds, self.target)
-        if (
-            count := sum(isinstance(each.resource, Span) for each in binder.bindings)
-        ) > self.target.max_storage_buffers:
-            raise ModelError(
-                f"{describe(node)}: its tensors are so large that they need {count} bindings, and {self.target.name} "
-                f"has {self.target.max_storage_buffers}; compile for the device itself, or for smaller sizes"
-            )
         for number, message in enumerate(faults_of(node)):
             binder.specialise(f"FAULT{number}", self.faults.setdefault(message, len(self.faults) + 1))
         words = {f"SYMBOL{number}": self.symbols[symbol] for number, symbol in enumerate(kernel.symbols)}
