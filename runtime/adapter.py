@@ -22,6 +22,7 @@ _FEATURES = {
     "VulkanMemoryModel": ("VK_KHR_vulkan_memory_model", (1, 2), ["vulkanMemoryModel", "vulkanMemoryModelDeviceScope"]),
     "SubgroupSizeControl": ("VK_EXT_subgroup_size_control", (1, 3), ["subgroupSizeControl", "computeFullSubgroups"]),
     "Maintenance4": ("VK_KHR_maintenance4", (1, 3), ["maintenance4"]),
+    "PipelineRobustness": ("VK_EXT_pipeline_robustness", _NEVER, ["pipelineRobustness"]),
     "CooperativeMatrix": ("VK_KHR_cooperative_matrix", _NEVER, [target.COOPERATIVE_MATRIX]),
 }
 _CORE_FEATURES = (target.FLOAT64, target.INT64, "shaderInt16")
@@ -82,7 +83,7 @@ class Adapter:
         for stem, (extension, core_since, names) in _FEATURES.items():
             if not self._has(extension, core_since):
                 continue
-            make = getattr(vk, f"VkPhysicalDevice{stem}Features{'KHR' if core_since == _NEVER else ''}")
+            make = getattr(vk, f"VkPhysicalDevice{stem}Features{extension.split('_')[1] if core_since == _NEVER else ''}")
             supported = make()
             query = vk.VkPhysicalDeviceFeatures2(pNext=supported)
             vk.lib.vkGetPhysicalDeviceFeatures2(self.handle, vk.ffi.addressof(query))

@@ -13,6 +13,7 @@ from vkplan.runtime.plan import Binding, Dispatch, Plan, Shader, Span
 
 PIPELINE_CACHE = Cache("pipelines", max_bytes=1 << 30, max_entries=256)
 _REQUIRE_FULL_SUBGROUPS = 2  # a shader stage flag, which the bindings define as None
+_ROBUSTNESS_DISABLED = 1
 
 _Slots: TypeAlias = tuple[int, ...]  # descriptor types
 _Key: TypeAlias = tuple[int, tuple[int, ...], _Slots]  # shader, specialisation constants, slots
@@ -114,7 +115,12 @@ def _compile(
         pName="main",
         pSpecializationInfo=specialisation if constants else None,
     )
-    info = vk.VkComputePipelineCreateInfo(stage=stage, layout=layout)
+    # The shaders guard their own accesses. Unless told not to, NVIDIA's driver tests every one again.
+    unchecked = vk.VkPipelineRobustnessCreateInfoEXT(
+        storageBuffers=_ROBUSTNESS_DISABLED, uniformBuffers=_ROBUSTNESS_DISABLED
+    )
+    can_uncheck = "pipelineRobustness" in adapter.enabled
+    info = vk.VkComputePipelineCreateInfo(pNext=unchecked if can_uncheck else None, stage=stage, layout=layout)
     handle = vk.ffi.new("VkPipeline*")
     result = vk.lib.vkCreateComputePipelines(device.handle, cache, 1, vk.ffi.addressof(info), vk.ffi.NULL, handle)
     device.check(result, "building a pipeline")

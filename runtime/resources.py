@@ -14,7 +14,8 @@ from vkplan.runtime.pipelines import build_pipelines, descriptor_type
 from vkplan.runtime.plan import ALIGNMENT, Binding, Plan, Span
 from vkplan.runtime.upload import bytes_of, uploading
 
-DIRECT_OUTPUT_BYTES = 64 << 10  # shaders write an output block up to this size across the bus, which saves a copy
+# Shaders write an output block up to this size across the bus. That saves a copy, but scattered writes are slow there.
+DIRECT_OUTPUT_BYTES = 16 << 10
 DIRECT_INPUT_BYTES = 1 << 30  # the host writes an input block up to this size across the bus, if it is mappable
 GRID_BYTES = 12
 

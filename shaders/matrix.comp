@@ -16,43 +16,46 @@ const int BUFFER_SIZE = RIGHT_START + (PACKED == 1 ? 0 : RIGHT_ROWS * RIGHT_PITC
 // The loads of AHEAD steps are in flight at once, each step's in its own turn of these rings.
 uvec4 next_left[AHEAD][SHARE_OF(TILE_M, LEFT_COLUMNS)];
 #if PACKED
-WEIGHTS weights[AHEAD][FRAGMENTS_K][FRAGMENTS_N];
+WEIGHTS next_weights[AHEAD][FRAGMENTS_K][FRAGMENTS_N], weights[FRAGMENTS_K][FRAGMENTS_N];
 #else
 uvec4 next_right[AHEAD][SHARE_OF(RIGHT_ROWS, RIGHT_COLUMNS)];
 #endif
 
 void fetch(int turn, int step) {
+    if (step >= end_step) return;
     FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
         next_left[turn][slot] = load_left(batch, tile_m * TILE_M + row, step * LEFT_COLUMNS + column))
-#if !PACKED
+#if PACKED
+    [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) {
+        int depth = (step * GROUPS_K + group_k) * FRAGMENTS_K + k;
+        [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
+            next_weights[turn][k][j] = load_weights(batch, fragment_column(j), depth);
+        }
+    }
+#else
     ivec2 corner = RIGHT_ALONG_N ? ivec2(step, tile_n) : ivec2(tile_n, step);
     FOR_MY_VECTORS(RIGHT_ROWS, RIGHT_COLUMNS, false,
         next_right[turn][slot] = load_right(batch, corner.x * RIGHT_ROWS + row, corner.y * RIGHT_COLUMNS + column))
 #endif
 }
 
-void fetch_weights(int turn, int step, int k) {
-#if PACKED
-    [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
-        weights[turn][k][j] = load_weights(batch, fragment_column(j), (step * GROUPS_K + group_k) * FRAGMENTS_K + k);
-    }
-#endif
-}
-
 void publish(int turn, int base) {
-    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST, stage[base + row * LEFT_PITCH + column] = next_left[turn][slot])
-#if !PACKED
+    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
+        stage[base + row * LEFT_PITCH + column] = next_left[turn][slot])
+#if PACKED
+    weights = next_weights[turn];
+#else
     FOR_MY_VECTORS(RIGHT_ROWS, RIGHT_COLUMNS, false,
         stage[base + RIGHT_START + row * RIGHT_PITCH + column] = next_right[turn][slot])
 #endif
 }
 
-void multiply(int turn, int base, int k) {
+void multiply(int base, int k) {
     int depth = (group_k * FRAGMENTS_K + k) * FRAGMENT_K;
     RIGHT right[FRAGMENTS_N];
     [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
 #if PACKED
-        right[j] = fragment_of(weights[turn][k][j]);
+        right[j] = fragment_of(weights[k][j]);
 #else
         int column = (group_n * FRAGMENTS_N + j) * FRAGMENT_N;
         int at = RIGHT_ALONG_N ? depth * RIGHT_PITCH + column / 8 : column * RIGHT_PITCH + depth / 8;
@@ -67,23 +70,13 @@ void multiply(int turn, int base, int k) {
     }
 }
 
-void start_step(int turn, int step) {
-    if (step >= end_step) return;
-    fetch(turn, step);
-    [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) fetch_weights(turn, step, k);
-}
-
 void take_step(int turn, int step) {
     int base = (step & (BUFFERS - 1)) * BUFFER_SIZE;
-    bool more = step + AHEAD < end_step;
     if (BUFFERS == 1 && step > first_step) barrier();
     publish(turn, base);
-    if (more) fetch(turn, step + AHEAD);
+    fetch(turn, step + AHEAD);
     barrier();
-    [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) {
-        multiply(turn, base, k);
-        if (more) fetch_weights(turn, step + AHEAD, k);
-    }
+    [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) multiply(base, k);
 }
 
 Held hold_row(int row, int vector) { return hold(batch, tile_m * TILE_M + row, vector); }
@@ -95,17 +88,13 @@ void store_row(int row, int vector, VALUE total0[WIDTH], Held held) {
 void main() {
     if (!find_tile()) return;
     start_sums();
-    [[unroll]] for (int turn = 0; turn < AHEAD; ++turn) start_step(turn, first_step + turn);
+    [[unroll]] for (int turn = 0; turn < AHEAD; ++turn) fetch(turn, first_step + turn);
     // Written out, because a driver does not unroll a loop that holds a barrier.
     [[dont_unroll]] for (int step = first_step; step < end_step; step += AHEAD) {
         take_step(0, step);
-#if AHEAD > 1
+#if AHEAD == 2
         if (step + 1 >= end_step) break;
         take_step(1, step + 1);
-#endif
-#if AHEAD > 2
-        if (step + 2 >= end_step) break;
-        take_step(2, step + 2);
 #endif
     }
     finish();

@@ -53,17 +53,32 @@ int partial_index(int part, int row, int vector, int quad) {
     return (((tile * SPLITS + part) * QUADS + quad) * TILE_M + row) * VECTORS + vector;
 }
 
+bool arrive() {
+    bool is_last = count_arrival(tile, 1u) == SPLITS - 1;
+    if (is_last) count_arrival(tile, uint(-SPLITS));  // ready for the next dispatch
+    return is_last;
+}
+
+#ifdef FRAGMENT_M
+// Under Vulkan's memory model, one thread's fences serve all that it has met at a barrier.
+#define MEET controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, \
+    gl_StorageSemanticsBuffer | gl_StorageSemanticsShared, gl_SemanticsAcquireRelease)
+#define FENCE(semantics) memoryBarrier(gl_ScopeQueueFamily, gl_StorageSemanticsBuffer, semantics)
+#else
+#define MEET memoryBarrierBuffer(); barrier()
+#define FENCE(semantics)
+#endif
+
 // The last workgroup of a tile to arrive adds the parts, always in the same order. None waits for another.
 void finish_splits() {
-    memoryBarrierBuffer();
-    barrier();
+    MEET;
     if (thread == 0) {
-        stage[0].x = count_arrival(tile, 1u);
-        if (stage[0].x == SPLITS - 1) count_arrival(tile, uint(-SPLITS));  // ready for the next dispatch
+        FENCE(gl_SemanticsRelease);
+        stage[0].x = uint(arrive());
+        FENCE(gl_SemanticsAcquire);
     }
-    memoryBarrierBuffer();
-    barrier();
-    if (stage[0].x != SPLITS - 1) return;
+    MEET;
+    if (stage[0].x == 0u) return;
     for (int first = 0; first + thread < TILE_M * VECTORS; first += THREADS) {
         ivec2 at = place_of(first, TILE_M);
         Held held = hold_row(at.x, tile_n * VECTORS + at.y);

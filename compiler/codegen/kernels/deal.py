@@ -12,13 +12,14 @@ def can_deal(fragment: tuple[int, int, int], target: Target) -> bool:
 
 
 def kernel_for(nbytes: int, target: Target) -> Kernel:
-    """Its one operand is the weights. Its bindings must define `fragment_count`."""
+    """Its one operand is the weights."""
     size = target.subgroup_size
     constants = {"THREADS": size, "SUBGROUP": size, "fragment": "undealt_0", "put_share": "send_0"}
+    constants["VECTORS"] = "length_0(0)"  # not a constant, so that one pipeline serves all weights
     return Kernel(
         template="deal",
         code="\n".join(f"#define {name} {value}" for name, value in constants.items()),
-        accesses=((0, "undealt"), (0, "send")),
+        accesses=((0, "undealt"), (0, "send"), (0, "length")),
         symbols=(),
         uses_run_number=False,
         scratch=(),

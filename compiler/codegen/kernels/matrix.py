@@ -104,7 +104,7 @@ class Fragments(Schedule):
 class Matrix(Fragments):
     kernel = "matrix"
     buffers: int
-    ahead: int  # steps whose loads are in flight
+    ahead: int  # 1 or 2: steps whose loads are in flight
 
     def tile(self, packed: bool, right_along_n: bool, target: Target) -> Tile:
         tile = self.sized_tile(target)
@@ -188,15 +188,18 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
             continue
         staged = tile.k * (tile.m + tile.n * (not node.packed))
         weights = tile.k * tile.n * schedule.groups_m * node.packed
+        sums, in_flight = tile.m * tile.n * tile.groups_k / tile.threads, (staged + weights) / 2 / tile.threads
+        if steps > 2 and tile.threads <= 256 and sums <= 64 and in_flight <= 48:  # there are registers to spare
+            schedule = replace(schedule, ahead=2)
         work = Work(
             tile=tile,
             steps=steps,
-            registers=36 + (staged / 2 + tile.m * tile.n * tile.groups_k + weights * min(steps, 2) / 2) / tile.threads,
+            registers=36 + sums + schedule.ahead * in_flight + (steps > 1) * weights / 2 / tile.threads,
             products=tile.m * tile.n * tile.k,
             staged=staged,
             gathered=tile.k * tile.m * gathers,
             shared_reads=tile.k * (tile.m * schedule.groups_n + tile.n * schedule.groups_m * (not node.packed)),
             weights=weights,
-            waits=3 - buffers,
+            waits=2 / schedule.ahead,
         )
         yield from with_splits(schedule, work, *problem.tiles(tile), target)

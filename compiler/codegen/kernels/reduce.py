@@ -75,7 +75,7 @@ class Rows(Schedule):
             calls.append(f"STAGE(start{number}, accumulate{number}, total{number}, combine{number}, board{number})")
         shared = range(len(node.stages)) if outer.width == 1 else ()
         builder.storer("store", [row], stores_at(row.lanes(), node.stores, shared))
-        builder.storer("store_row", [row, step], stores_at(lanes_of([row, step]), node.row_stores, shared))
+        builder.storer("store_row", [row, step], stores_at(lanes_of([row, step]), node.row_stores, shared), hold=True)
         steps = ceil_div(inner.count, self.share)
         builder.define(
             LANES=outer.width,
@@ -83,6 +83,7 @@ class Rows(Schedule):
             SHARERS_ADJACENT=_vector_axis(node) in node.row,
             STEPS=steps,
             STORE_STEPS=steps if node.row_stores else 0,
+            HELD_STEPS=steps if node.row_stores and steps in (1, 2) else 0,
             STAGES=" ".join(calls),
             UNROLL=unroll_hint(steps, MAX_UNROLL, target),
         )
