@@ -117,8 +117,8 @@ class Dispatch:
     algorithm: str = ""
     schedule: str = ""
     reason: str = ""
-    flops: int = 0
-    nbytes: int = 0
+    flops: Formula = 0  # these two also decide where long work is cut
+    nbytes: Formula = 0
 
 
 @dataclass(frozen=True)
@@ -229,6 +229,10 @@ class Plan:
     @property
     def dispatches_and_setup(self) -> list[Dispatch]:
         return [*self.dispatches, *self.setup]
+
+    @property
+    def largest_sizes(self) -> dict[str, int]:
+        return {symbol.name: symbol.high for symbol in self.symbols}
 
     @property
     def arena_bytes(self) -> int:

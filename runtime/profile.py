@@ -29,6 +29,7 @@ class Profile:
     submit: float  # includes the waits for a condition or a size that the device computes
     wait: float
     copy_out: float
+    sizes: Sizes  # the symbols' values at the end of a run
 
     @property
     def total(self) -> float:
@@ -39,6 +40,8 @@ class Profile:
 def measure(
     frame: Frame, signature: Signature, dispatches: int, inputs: Mapping[str, Any], runs: int, warm_up: float
 ) -> Profile:
+    final_sizes: dict[str, int] = {}
+
     def host_phases() -> list[float]:
         marks = [perf_counter()]
         tensors, sizes = signature.accept(inputs)
@@ -58,7 +61,7 @@ def measure(
         frame.copy_in(tensors)
         frame.batch.flush()
         timer.seconds = np.zeros(dispatches + 1)
-        frame.program.run(sizes, timer.run)
+        final_sizes.update(frame.program.run(sizes, timer.run))
         frame.release()
         return timer.seconds
 
@@ -74,7 +77,8 @@ def measure(
             alone = np.median([on_device(each)[:-1] for _ in range(runs)], axis=0)
         finally:
             scope.device.drain()
-    return Profile(tuple(alone.tolist()), float(device), *host.tolist())
+    copy_in, submit, wait, copy_out = host.tolist()
+    return Profile(tuple(alone.tolist()), float(device), copy_in, submit, wait, copy_out, final_sizes)
 
 
 class _Timer:

@@ -9,11 +9,12 @@ from typing import TypeAlias
 import numpy as np
 
 from vkplan.runtime.commands import Batch
+from vkplan.runtime.durations import Duration
 from vkplan.runtime.errors import InputError
 from vkplan.runtime.formulas import Sizes, evaluate, symbols_in
 from vkplan.runtime.plan import Barrier, Bind, Branch, Check, Dispatch, Formula, Plan, Repeat, Span, Step, While, walk
 from vkplan.runtime.resources import Resources
-from vkplan.runtime.stretch import Straight, Stretch, estimate_seconds
+from vkplan.runtime.stretch import Straight, Stretch
 
 
 def hoist_checks(plan: Plan) -> tuple[tuple[Step, ...], list[Check]]:
@@ -105,11 +106,11 @@ class Program:
         yield from self._stretches(self._cut(straight), 1, repeated)
 
     def _cut(self, steps: list[Straight]) -> list[list[Straight]]:
-        """Cut steps into parts that each fit one submit."""
+        """Cut steps into parts that each fit one submit at the largest sizes. At smaller ones, parts share a submit."""
         parts: list[list[Straight]] = []
-        total = 0.0
+        total, largest = 0.0, self._resources.plan.largest_sizes
         for step in steps:
-            seconds = estimate_seconds(step, self._batch.device.target.kind)
+            seconds = Duration([step], self._batch.device.target.kind, largest).longest
             if not parts or not self._batch.fits(total + seconds):
                 if isinstance(step, Barrier):  # each part ends with one anyway
                     continue

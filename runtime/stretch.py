@@ -7,6 +7,7 @@ import numpy as np
 
 from vkplan.runtime import vk
 from vkplan.runtime.commands import Batch, Commands
+from vkplan.runtime.durations import Duration
 from vkplan.runtime.errors import DeviceError
 from vkplan.runtime.formulas import Formulas, Sizes, evaluate, symbols_in
 from vkplan.runtime.plan import Barrier, Copy, Dispatch, Fill, Formula
@@ -17,21 +18,6 @@ Grid: TypeAlias = tuple[int, ...]
 
 DIRECT_RECORDINGS = 8  # how many sets of sizes each stretch remembers
 MAX_UNROLLED_STEPS = 16384
-# FLOP/s and bytes/s of a slow device of each kind. They decide only where long work is cut into submits.
-SLOW_RATES = {"discrete": (1e12, 5e10), "software": (5e10, 1e10)}
-SLOWEST_RATES = (5e10, 5e9)
-_SECONDS_PER_STEP = 1e-5
-
-
-def estimate_seconds(step: Straight, kind: str) -> float:
-    flops, nbytes = 0, 0
-    match step:
-        case Dispatch():
-            flops, nbytes = step.flops, step.nbytes
-        case Copy(destination=span) | Fill(span=span):
-            nbytes = span.nbytes
-    flop_rate, byte_rate = SLOW_RATES.get(kind, SLOWEST_RATES)
-    return _SECONDS_PER_STEP + max(flops / flop_rate, nbytes / byte_rate)
 
 
 class Stretch:
@@ -48,7 +34,7 @@ class Stretch:
         self.steps = steps
         self.first = first
         self._resources, self._batch, self._repeated = resources, batch, repeated
-        self._seconds = sum(estimate_seconds(step, batch.device.target.kind) for step in steps)
+        self._duration = Duration(steps, batch.device.target.kind, resources.plan.largest_sizes)
         self._has_transfers = any(isinstance(step, Copy | Fill) for step in steps)
         # Each dispatch has a fixed grid, or the index of one among those that vary.
         varying: dict[tuple[Formula, ...], int] = {}
@@ -76,14 +62,15 @@ class Stretch:
         count = numbers[-1]
         if count <= 0:
             return
+        seconds = self._duration.at(sizes)
         commands = self._recent[numbers] if self._indirect is None else self._direct(numbers)
         if commands is not None and (count == 1 or self._unrolls(count)):
-            self._batch.add(commands, self._seconds * count)
+            self._batch.add(commands, seconds * count)
             return
         commands = commands or self._indirect
         assert commands is not None
         for _ in range(count):
-            self._batch.add(commands, self._seconds)
+            self._batch.add(commands, seconds)
 
     def _direct(self, numbers: tuple[int, ...]) -> Commands | None:
         """Return the recording for numbers that were met before. For new ones, prepare the indirect recording."""
@@ -105,7 +92,7 @@ class Stretch:
         return None
 
     def _unrolls(self, count: int) -> bool:
-        return count * len(self.steps) <= MAX_UNROLLED_STEPS and self._batch.fits(self._seconds * count)
+        return count * len(self.steps) <= MAX_UNROLLED_STEPS and self._batch.fits(self._duration.longest * count)
 
     def _record_direct(self, numbers: tuple[int, ...]) -> Commands:
         commands = self._spare.pop() if self._spare else Commands(self._batch, repeated=self._repeated)

@@ -159,8 +159,7 @@ class _Validator:
         _require(0 <= dispatch.shader < len(self.plan.shaders), f"there is no shader {dispatch.shader}")
         _require(len(dispatch.grid) == 3, "a grid does not have three axes")
         _require(all(map(_is_word, dispatch.constants)), "a specialisation constant is wider than 32 bits")
-        _require(0 <= dispatch.flops < 1 << 100 and 0 <= dispatch.nbytes < 1 << 100, "a dispatch has a wrong cost")
-        self.check_formulas([*dispatch.grid, dispatch.when])
+        self.check_formulas([*dispatch.grid, dispatch.when, dispatch.flops, dispatch.nbytes])
         _require([b.resource for b in dispatch.bindings].count("parameters") <= 1, "the parameters are bound twice")
         for binding in dispatch.bindings:
             if isinstance(binding.resource, Span):

@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from vkplan.compiler.codegen.accessors import STATUS, Kernel
+from vkplan.compiler.codegen.barriers import BoundRanges
 from vkplan.compiler.codegen.bindings import Binder, gathered
 from vkplan.compiler.codegen.formulas import formula_of
 from vkplan.compiler.codegen.kernels import deal
 from vkplan.compiler.codegen.memory import Memory
 from vkplan.compiler.codegen.program import Control, Fence, Item, Launch, Program, describe, flattened
 from vkplan.compiler.codegen.schedule import Variant
-from vkplan.compiler.codegen.selector import usual_sizes
 from vkplan.compiler.codegen.signature import faults_of
 from vkplan.compiler.codegen.source import source_of
 from vkplan.compiler.codegen.spirv import compile_glsl
@@ -103,16 +103,22 @@ class _Assembler:
         )
 
     def steps(self, items: Sequence[Item]) -> Iterator[Step]:
+        bound = BoundRanges()
         for item in items:
             match item:
                 case Fence():
+                    bound.clear()
                     yield steps.Barrier()
                 case Require():
                     yield steps.Check(formula_of(item.condition), item.message)
                 case Launch():
-                    for variant, kernel in item.kernels:
-                        yield from self.launch(item.node, variant, kernel)
+                    variants = [self.launch(item.node, variant, kernel) for variant, kernel in item.kernels]
+                    bindings = [binding for _, binder in variants for binding in binder.bindings]
+                    if not bound.admit(bindings, any(binder.shares for _, binder in variants)):
+                        yield steps.Barrier()
+                    yield from (step for work, _ in variants for step in work)
                 case Control():
+                    bound.clear()
                     yield self.control(item)
 
     def control(self, item: Control) -> Step:
@@ -125,7 +131,7 @@ class _Assembler:
             return steps.Bind(item.bind.symbol.value.name, flag, item.bind.message)
         return steps.While(flag, bodies[0]) if item.kind == "while" else steps.Branch(flag, *bodies)
 
-    def launch(self, node: Primitive, variant: Variant, kernel: Kernel) -> list[Step]:
+    def launch(self, node: Primitive, variant: Variant, kernel: Kernel) -> tuple[list[Step], Binder]:
         """A dispatch, between copies if its operands have to be gathered."""
         operands = node.inputs + node.outputs + kernel.scratch
         for value in operands:
@@ -144,15 +150,17 @@ class _Assembler:
                 f"the {self.target.max_storage_buffers} bindings of {self.target.name} can reach; "
                 "compile for the device itself, or for smaller sizes"
             )
-        dispatch = self.dispatch(node, variant, kernel, self.bind(node, kernel, operands, {**places, **moved}))
+        binder = self.bind(node, kernel, operands, {**places, **moved})
+        dispatch = self.dispatch(node, variant, kernel, binder)
         if not moved:
-            return [dispatch]
+            return [dispatch], binder
         self.memory.reserve_for_gathering(max(span.offset + span.nbytes for span in moved.values()))
         # Outputs are copied in too, since a kernel may write only a part of one, or be skipped by its guard.
         before = [steps.Copy(spans[number], span) for number, span in moved.items()]
         after = [steps.Copy(span, spans[number]) for number, span in moved.items() if number >= len(node.inputs)]
         fence = steps.Barrier()
-        return [fence, *before, fence, dispatch, *([fence, *after] if after else []), fence]
+        work: list[Step] = [fence, *before, fence, dispatch, fence]
+        return [*work, *after, fence] if after else work, binder
 
     def place(self, number: int, operands: Sequence[Value]) -> Span | int:
         if number != STATUS:
@@ -161,7 +169,7 @@ class _Assembler:
         return self.status
 
     def dispatch(self, node: Primitive, variant: Variant, kernel: Kernel, binder: Binder) -> Dispatch:
-        sizes = usual_sizes(node, self.options)
+        bits = sum(value.size * value.stored.bits for value in node.inputs + node.outputs)
         return Dispatch(
             shader=self.shader(node, kernel, "\n".join(binder.lines)),
             bindings=tuple(binder.bindings),
@@ -173,8 +181,8 @@ class _Assembler:
             algorithm=node.algorithm,
             schedule=str(variant.schedule),
             reason=variant.reason,
-            flops=max(sizes(_flops(node)), 0),
-            nbytes=sum(max(sizes(value.size), 0) * value.stored.bits // 8 for value in node.inputs + node.outputs),
+            flops=formula_of(_flops(node)),
+            nbytes=formula_of(bits // 8),
         )
 
     def grid(self, workgroups: Dim) -> tuple[Formula, Formula, Formula]:
@@ -188,7 +196,6 @@ class _Assembler:
         for span, reader in self._dealt.items():
             kernel, binder = deal.kernel_for(span.nbytes, self.target), Binder()
             binder.bind_buffers({0: span}, {0: [kind for _, kind in kernel.accesses]}, self.target)
-            binder.specialise("fragment_count", int(kernel.workgroups))
             shader, grid = self.shader(reader, kernel, "\n".join(binder.lines)), self.grid(kernel.workgroups)
             yield Dispatch(shader, tuple(binder.bindings), grid, tuple(binder.constants), kernel=kernel.template)
 
@@ -230,8 +237,7 @@ class _Assembler:
 
 
 def _flops(node: Primitive) -> Dim:
-    points = size_of(extents(node.axes))
     if isinstance(node, Attention):
         depth, keys, columns = extents([node.depth, node.key, node.column])
-        return 2 * points // columns * keys * (depth + columns)
-    return points * size_of(extents(node.inner_axes)) * (2 if isinstance(node, Contract) else 1)
+        return 2 * size_of(extents((*node.batch, node.query))) * keys * (depth + columns)
+    return size_of(extents(node.axes + node.inner_axes)) * (2 if isinstance(node, Contract) else 1)

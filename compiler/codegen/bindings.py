@@ -13,7 +13,6 @@ from vkplan.compiler.ir.values import Value
 from vkplan.runtime.plan import Binding, Span
 from vkplan.runtime.target import Target
 
-
 _GATHERED_ALIGNMENT = 1024  # so that no matrix fragment straddles two bindings
 
 
@@ -65,6 +64,7 @@ _ACCESSES = {
     "count": _Access("uint", 4, "coherent", "uint", ", uint amount", "return atomicAdd({name}[{at}], amount);"),
     "fragment": _fragment("restrict readonly"),
     "undealt": _fragment("coherent"),
+    "length": _Access("uvec4", 16, "coherent", "int", "", "return {name}.length();"),
     "share": _get("uvec4", 16),  # of weights that have been dealt out
     "raise": _Access("uint", 4, "", "void", ", uint fault", "atomicMax({name}[{at}], fault);"),
 }  # fmt: skip
@@ -122,6 +122,7 @@ class Binder:
         self.bindings: list[Binding] = []
         self.constants: list[int] = []
         self.lines: list[str] = []
+        self.shares = False  # whether any binding serves several operands
 
     def specialise(self, name: str, value: int) -> str:
         self.lines.append(f"layout(constant_id = {len(self.constants)}) const int {name} = 0;")
@@ -150,6 +151,7 @@ class Binder:
         for group, start, end, chunk in _windows(spans, target):
             written = any("readonly" not in _ACCESSES[kind].qualifiers for number in group for kind in kinds[number])
             block = spans[group[0]].block
+            self.shares |= len(group) > 1
             slots = [
                 self.bind(Binding(Span(block, at, min(chunk, end - at)), written)) for at in range(start, end, chunk)
             ]

@@ -94,6 +94,17 @@ def test_long_work_is_cut_into_submits(driver, looped):
         assert driver.calls.count("vkQueueSubmit") >= 5
 
 
+def test_ranged_work_is_cut_only_at_the_sizes_that_make_it_long(driver):
+    b, zero, add = counter(n=(0, 100))
+    with Session(b.plan(*zero, *(add(flops=("mul", "n", 10**13)), Barrier()) * 5)) as session:
+        submits = []
+        for n in (0, 100, 0):
+            driver.calls.clear()
+            assert count(session, n=n) == 5
+            submits.append(driver.calls.count("vkQueueSubmit"))
+    assert submits[0] == submits[2] == 1 and submits[1] >= 5
+
+
 def test_branch_on_a_flag():
     b = Builder()
     x, y, flag = b.port("input", "x", [], "int32"), b.port("output", "y", []), b.span("control")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from vkplan.runtime.formulas import show
+from vkplan.runtime.formulas import Sizes, evaluate, show
 from vkplan.runtime.plan import Barrier, Dispatch, Formula, Plan, Port, TensorInfo, walk
 
 
@@ -26,7 +26,7 @@ def summary(plan: Plan) -> dict[str, Any]:
 
 
 def describe(plan: Plan) -> dict[str, Any]:
-    dispatches = [_dispatch(index, dispatch) for index, dispatch in enumerate(plan.dispatches)]
+    dispatches = [_dispatch(index, dispatch, plan.largest_sizes) for index, dispatch in enumerate(plan.dispatches)]
     return {**summary(plan), "dispatches": dispatches, "tensors": [_tensor(tensor) for tensor in plan.tensors]}
 
 
@@ -38,7 +38,7 @@ def _port(port: Port) -> dict[str, Any]:
     return {"name": port.name, "dtype": port.dtype, "shape": _sizes(port.shape)}
 
 
-def _dispatch(index: int, dispatch: Dispatch) -> dict[str, Any]:
+def _dispatch(index: int, dispatch: Dispatch, largest: Sizes) -> dict[str, Any]:
     return {
         "index": index,
         "kernel": dispatch.kernel,
@@ -50,8 +50,8 @@ def _dispatch(index: int, dispatch: Dispatch) -> dict[str, Any]:
         "constants": dispatch.constants,
         "grid": _sizes(dispatch.grid),
         "when": None if dispatch.when == 1 else show(dispatch.when),
-        "flops": dispatch.flops,
-        "bytes": dispatch.nbytes,
+        "flops": evaluate(dispatch.flops, largest),
+        "bytes": evaluate(dispatch.nbytes, largest),
     }
 
 

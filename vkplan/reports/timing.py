@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from vkplan.runtime.plan import Dispatch, Plan, Repeat, While, walk
+from vkplan.runtime.formulas import evaluate
+from vkplan.runtime.plan import Plan, Repeat, While, walk
 from vkplan.runtime.profile import Profile
 from vkplan.runtime.session import Session
 
@@ -35,7 +36,7 @@ def time_runs(session: Session, inputs: Mapping[str, Any], runs: int | None, war
 
 def describe_profile(plan: Plan, profile: Profile) -> dict[str, Any]:
     total = sum(profile.dispatches)
-    timed = zip(plan.dispatches, profile.dispatches, _work_is_counted(plan), strict=True)
+    timed = zip(plan.dispatches, profile.dispatches, _runs_once(plan), strict=True)
     dispatches = [
         {
             "index": index,
@@ -43,25 +44,20 @@ def describe_profile(plan: Plan, profile: Profile) -> dict[str, Any]:
             "nodes": dispatch.nodes,
             "ms": seconds * 1e3,
             "share": seconds / total if total else 0.0,
-            "tflops": dispatch.flops / seconds / 1e12 if seconds and counted else None,
-            "gb_per_s": dispatch.nbytes / seconds / 1e9 if seconds and counted else None,
+            "tflops": evaluate(dispatch.flops, profile.sizes) / seconds / 1e12 if seconds and once else None,
+            "gb_per_s": evaluate(dispatch.nbytes, profile.sizes) / seconds / 1e9 if seconds and once else None,
         }
-        for index, (dispatch, seconds, counted) in enumerate(timed)
+        for index, (dispatch, seconds, once) in enumerate(timed)
     ]
     host = {f"{phase}_ms": getattr(profile, phase) * 1e3 for phase in HOST_PHASES}
     return {"device_ms": profile.device * 1e3, "host": host, "dispatches": dispatches}
 
 
-def _work_is_counted(plan: Plan) -> list[bool]:
-    """A plan counts a dispatch's work once and at one size, which gives no true rate in a loop or a range."""
+def _runs_once(plan: Plan) -> list[bool]:
+    """A dispatch's time is summed over the iterations of a loop and its work is not, which gives no true rate."""
     loops = (step for step in walk(plan.steps) if isinstance(step, Repeat | While))
     repeated = {id(step) for loop in loops for step in walk(loop.body)}
-    return [id(dispatch) not in repeated and not _is_ranged(dispatch) for dispatch in plan.dispatches]
-
-
-def _is_ranged(dispatch: Dispatch) -> bool:
-    reads_sizes = any(binding.resource == "parameters" for binding in dispatch.bindings)
-    return reads_sizes or not all(isinstance(count, int) for count in dispatch.grid)
+    return [id(dispatch) not in repeated for dispatch in plan.dispatches]
 
 
 def chrome_trace(profile: Mapping[str, Any]) -> dict[str, Any]:
