@@ -36,8 +36,12 @@ def _form(schema: OpSchema) -> tuple[dict[str, int], list[str], list[tuple[str, 
 def check_form(schema: OpSchema, inputs: Sequence[Item | None], attributes: Mapping[str, int]) -> None:
     """Refuse a node whose inputs, or whose attributes' names and types, are not the operator's."""
     types, required, formals = _form(schema)
-    if not schema.min_input <= len(inputs) <= schema.max_input:
-        bound = f"at least {schema.min_input}" if len(inputs) < schema.min_input else f"at most {schema.max_input}"
+    # Optional inputs before a variadic one count towards the schema's least, though they may be left out.
+    optional = OpSchema.FormalParameterOption.Optional
+    omitted = schema.inputs[len(inputs) : schema.min_input] if len(inputs) < schema.min_input else []
+    least = 0 if omitted and all(each.option == optional for each in omitted) else schema.min_input
+    if not least <= len(inputs) <= schema.max_input:
+        bound = f"at least {least}" if len(inputs) < least else f"at most {schema.max_input}"
         raise ValueError(f"it has {len(inputs)} inputs, but {schema.name} takes {bound}")
     for position, item in enumerate(inputs):
         name, needed, tensor_only = formals[min(position, len(formals) - 1)]
