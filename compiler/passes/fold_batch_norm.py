@@ -18,7 +18,8 @@ from vkplan.compiler.passes.fusion import is_constant, joint_origin
 def fold_batch_norm(graph: Graph, options: Options) -> None:
     for node in graph:
         if isinstance(node, Composite) and node.weights.data is not None and node.output.dtype is F32:
-            _fold(graph, node, node.weights.data)
+            with np.errstate(all="ignore"):  # a scale that is not finite is left unfolded
+                _fold(graph, node, node.weights.data)
 
 
 def _fold(graph: Graph, node: Composite, weights: Array) -> None:

@@ -1,7 +1,8 @@
 """Recognise softmax(Q·K)·V, so that the scores never reach memory."""
 
 from vkplan.compiler.codegen.kernels import attention
-from vkplan.compiler.ir.expr import TRUE, Expr, apply, result, rewriting, substitution, var, where
+from vkplan.compiler.ir.dtypes import F16, F32
+from vkplan.compiler.ir.expr import TRUE, Expr, result, rewriting, substitution, var, where
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import extent
 from vkplan.compiler.ir.inversion import invert
@@ -39,12 +40,24 @@ def _softmax_input(node: Reduce) -> tuple[Expr, bool] | None:
     """What the node takes the softmax of, and whether it then turns a row of NaN into zeros."""
     if [stage.combiner for stage in node.stages] != ["max", "add"]:
         return None
-    score, body = node.stages[0].body, node.row_stores[0].body
-    grown = apply("exp", score - result_of(node, 0))
-    share = grown / result_of(node, 1)
-    if node.stages[1].body is grown and body in (share, where(apply("is_nan", share), 0, share)):
-        return score, body is not share
-    return None
+    score, grown, share = map(_unrounded, (*node.operands(), node.row_stores[0].body))
+    if zeroes_nan := share.op == "where":
+        test, zero, share = map(_unrounded, share.args)
+        if zero != 0 or not _is(test, "is_nan", share):
+            return None
+    is_shifted = grown.op == "exp" and _is(_unrounded(grown.args[0]), "sub", score, result_of(node, 0))
+    return (score, zeroes_nan) if is_shifted and _is(share, "div", grown, result_of(node, 1)) else None
+
+
+def _unrounded(x: Expr) -> Expr:
+    """A model typed fp16 casts between its steps, and the kernel rounds where it sees fit."""
+    while x.op == "cast" and {x.dtype, x.args[0].dtype} == {F16, F32}:
+        x = x.args[0]
+    return x
+
+
+def _is(x: Expr, op: str, *operands: Expr) -> bool:
+    return x.op == op and tuple(map(_unrounded, x.args)) == operands
 
 
 def _reaching(store: Store, load: Expr) -> dict[Expr, Expr] | None:

@@ -1,7 +1,8 @@
 """Let readers index through reshapes, transposes, slices, pads and concatenations, which then cost no dispatch."""
 
+from vkplan.compiler.ir.dtypes import BOOL
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.nodes import Map, Primitive
+from vkplan.compiler.ir.nodes import Contract, Map, Primitive
 from vkplan.compiler.options import Options
 from vkplan.compiler.passes.fusion import cost_of, fits_one_kernel, inlined
 
@@ -15,6 +16,9 @@ def inline_views(graph: Graph, options: Options) -> None:
         # Views come before their readers, so each has already absorbed the views before it.
         for source in graph.predecessors(node):
             if not isinstance(source, Map) or cost_of(source.stores[0].body) > 0 or len(source.loads) > MAX_PIECES:
+                continue
+            # A selection by a mask is better done once, as an epilogue, than for every tile of a product.
+            if isinstance(node, Contract) and any(value.dtype is BOOL for value in source.inputs):
                 continue
             if source.outputs[0] not in node.inputs or (fused := inlined(source, node)) is None:
                 continue

@@ -1,0 +1,75 @@
+"""Compiling for described devices, and checking the passes with the NumPy evaluator. None of it needs a driver."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from support import oracle
+from vkplan.compiler.frontend.loading import load_model
+from vkplan.compiler.ir.evaluate import Evaluator
+from vkplan.compiler.ir.graph import Graph
+from vkplan.request import Request
+from vkplan.runtime import target as vulkan
+from vkplan.runtime.plan import Plan
+from vkplan.runtime.target import Target
+
+LARGE_GPU = Target(
+    name="large GPU",
+    kind="discrete",
+    features=(
+        vulkan.COOPERATIVE_MATRIX,
+        vulkan.FLOAT16,
+        vulkan.FLOAT64,
+        vulkan.INT64,
+        vulkan.INT64_ATOMICS,
+        vulkan.STORAGE_8BIT,
+        vulkan.STORAGE_16BIT,
+        vulkan.SUBGROUP_SHUFFLE,
+    ),
+    subgroup_size=32,
+    fragments=((16, 16, 16),),
+    cores=132,
+    max_invocations=1024,
+    max_shared_bytes=48 << 10,
+    max_binding_bytes=(1 << 32) - 1,
+    max_allocation_bytes=(1 << 32) - (1 << 21),
+    max_storage_buffers=1 << 20,
+    max_storage_images=1 << 20,
+    max_sampled_images=1 << 20,
+    max_image_extent=1 << 15,
+)
+
+
+@dataclass
+class Compiled:
+    plan: Plan
+    graph: Graph  # after every pass
+
+    @property
+    def kernels(self):
+        return [dispatch.kernel for dispatch in self.plan.dispatches]
+
+    @property
+    def formats(self):
+        """The stored number format of each tensor that reaches memory, by name."""
+        return {tensor.name: tensor.format for tensor in self.plan.tensors}
+
+    def evaluate(self, feeds, **sizes):
+        arrays = Evaluator(sizes=sizes).run_graph(self.graph, [feeds[value.name] for value in self.graph.inputs])
+        return {value.name: array for value, array in zip(self.graph.outputs, arrays, strict=True)}
+
+
+def compiled(model, target=LARGE_GPU, **options):
+    request = Request.checked(target=target, **options)
+    graph = request.imported(load_model(model))
+    return Compiled(request.compile_graph(graph), graph)
+
+
+def checked(net, outputs=None, **options):
+    """Compile a Net, and see that the passes kept its meaning. Under fp16 they round packed weights."""
+    model = net.model(outputs)
+    result, expected = compiled(model, **options), oracle.reference(model, net.feeds)
+    scale = max(np.abs(np.nan_to_num(array.astype(float))).max(initial=0) for array in expected.values())
+    error = 4e-3 if options.get("precision") == "fp16" else 1e-5
+    oracle.assert_same(result.evaluate(net.feeds), expected, rtol=0, atol=error * scale)
+    return result
