@@ -1,0 +1,83 @@
+"""The PP-OCR models and MiniLM, in both precisions."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import vkplan
+from support.agreement import TOLERANCES, Reference, assert_agree
+from support.third_party import fetch, sample_inputs
+
+FLAGS = {
+    "ocr-detector": ["--shape", "x=1,3,32:160:32,32:288:32"],
+    "ocr-recogniser": ["--shape", "x=1,3,48,16:333"],
+    "ocr-direction": ["--shape", "x=1,3,48,192"],
+    "minilm": ["--dim", "batch_size=1:3", "--dim", "sequence_length=1:129"],
+}
+# Each list starts with a usual size, then has both ends of the range. The detector takes only multiples of 32, so its
+# odd sizes are odd multiples.
+PAGES = [(96, 224), (32, 32), (160, 288), (32, 288), (160, 32), (64, 64), (96, 96), (128, 160), (64, 256), (160, 192)]
+SENTENCES = [(1, 128), (1, 1), (3, 129), (3, 1), (1, 2), (2, 7), (1, 16), (2, 17), (1, 63), (1, 65)]
+SIZES = {
+    "ocr-detector": [{"height": height, "width": width} for height, width in PAGES],
+    "ocr-recogniser": [{"width": width} for width in (320, 16, 333, 17, 31, 48, 75, 101, 128, 257)],
+    "ocr-direction": [{}],
+    "minilm": [{"batch": batch, "length": length} for batch, length in SENTENCES],
+}
+
+
+def command(*arguments):
+    done = subprocess.run([sys.executable, "-m", "vkplan", *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+@pytest.mark.parametrize("name", FLAGS)
+def test_one_plan_matches_onnxruntime_from_the_commands_and_at_every_size(name, precision, tmp_path):
+    """One test, so that parallel workers do not each compile the plan."""
+    model, plan = fetch(name), tmp_path / "model.vkplan"
+    reference, tolerance = Reference(model), TOLERANCES[precision]
+    command("compile", model, "-o", plan, "--precision", precision, *FLAGS[name])
+
+    usual, *others = SIZES[name]
+    inputs = sample_inputs(name, **usual)
+    np.savez(tmp_path / "in.npz", **inputs)
+    command("run", plan, "-i", tmp_path / "in.npz", "-o", tmp_path / "out.npz")
+    with np.load(tmp_path / "out.npz") as outputs:
+        assert_agree(dict(outputs), reference.run(inputs), tolerance, "from the command")
+
+    with vkplan.load(plan) as session:
+        for size in others:
+            inputs = sample_inputs(name, **size)
+            assert_agree(session.run(inputs), reference.run(inputs), tolerance, f"at {size}")
+
+
+def test_the_detector_runs_from_a_portable_plan():
+    model, inputs = fetch("ocr-detector"), sample_inputs("ocr-detector")
+    plan = vkplan.compile(model, shapes={"x": inputs["x"].shape}, target="portable")
+    assert plan.target.name == "portable"
+    with vkplan.load(plan) as session:
+        assert_agree(session.run(inputs), Reference(model).run(inputs), TOLERANCES["fp32"])
+
+
+def test_quantised_minilm_points_the_same_way():
+    """A last-bit difference moves a rounding step, so onnxruntime differs from itself here: compare by cosine."""
+    model = fetch("minilm-int8")
+    reference = Reference(model)
+    plan = vkplan.compile(model, dims={"batch_size": 1, "sequence_length": (1, 128)})
+    assert len(plan.to_bytes()) < 1.2 * model.stat().st_size  # the weights stay 8-bit
+    with vkplan.load(plan) as session:
+        for length in (128, 23):
+            inputs = sample_inputs("minilm-int8", length=length)
+            found, wanted = (engine.run(inputs)["last_hidden_state"] for engine in (session, reference))
+            assert found.shape == wanted.shape
+            assert np.vdot(found, wanted) / (np.linalg.norm(found) * np.linalg.norm(wanted)) >= 0.998
+
+
+@pytest.mark.parametrize("precision", TOLERANCES)
+def test_magika_names_the_same_file_types(precision):
+    model, inputs = fetch("magika"), sample_inputs("magika", batch=2)
+    with vkplan.load(vkplan.compile(model, shapes={"bytes": (2, 2048)}, precision=precision)) as session:
+        assert_agree(session.run(inputs), Reference(model).run(inputs), TOLERANCES[precision])
