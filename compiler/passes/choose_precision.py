@@ -31,6 +31,7 @@ class Risk(IntEnum):
 
 
 _REASONS = {Risk.COUNT: "holds counts or positions", Risk.SUM: "holds sums", Risk.HUGE: "may exceed half's range"}
+_COORDINATES = "feeds coordinates or integers"
 _CARRY_RISK = {"add", "sub", "neg", "abs", "min", "max", "where", "floor", "ceil", "round", "trunc", "checked", "cast"}
 
 
@@ -49,12 +50,16 @@ class _Analysis:
         self.risks: dict[Value, Risk] = {}
         self.reasons: dict[Value, str] = {}
         self.half_products: set[Contract] = set()
+        self._extremes: set[Value] = set()  # each element is a row's greatest or least
+        self._compared: set[Value] = set()
         nodes = list(graph.primitives())
         kept = {node for node in nodes if not options.keep_fp32.isdisjoint(node.origin)}
         self._keep_state(graph)
         for node in nodes:
             self._trace_range(node, node in kept)
+            self._extremes.update(store.target for store in node.all_stores if self._is_extreme(node, store.body))
         for node in reversed(nodes):
+            self._trace_comparisons(node)
             self._trace_sensitivity(node, node in kept)
         factors = {part.value for node in self.half_products for part in walk(node.operands()) if part.op == "load"}
         for value in {value for node in nodes for value in node.inputs if value.data is not None}:
@@ -95,17 +100,36 @@ class _Analysis:
             if kept or risk:
                 self.reasons[store.target] = "kept by request" if kept else _REASONS[risk]
 
+    def _is_extreme(self, node: Primitive, x: Expr) -> bool:
+        if x.op == "result":
+            return isinstance(node, Reduce) and node.stages[x.value].combiner in ("min", "max")
+        return x.op == "load" and x.value in self._extremes
+
+    def _trace_comparisons(self, node: Primitive) -> None:
+        """Backwards: an element must still equal its row's maximum when the two meet again in another kernel."""
+        roots = [
+            part
+            for part in walk(node.expressions())
+            if part.op in ("eq", "lt", "le")
+            and all(side.op != "const" for side in part.args)
+            and any(side.op == "load" and side.value in self._extremes for side in part.args)
+        ]
+        for store in node.all_stores:
+            if store.target in self._compared and store.target in self._extremes:
+                roots += [store.body, *node.operands()]
+        self._compared.update(part.value for part in walk(roots) if part.op == "load")
+        self._keep(roots, "is compared with a row's extreme")
+
     def _trace_sensitivity(self, node: Primitive, kept: bool) -> None:
         """Backwards: which tensors become coordinates or exponents, where a rounding error is magnified."""
-        coordinates = "feeds coordinates or integers"
         parts = list(walk(node.expressions()))
         roots = [part for part in parts if part.op == "cast" and part.dtype.bits >= 32 and not part.dtype.is_float]
-        roots += [store.body for store in node.all_stores if self.reasons.get(store.target) == coordinates]
+        roots += [store.body for store in node.all_stores if self.reasons.get(store.target) == _COORDINATES]
         is_layer = isinstance(node, Contract) and capacity(*extents(node.k)) > FEW_TERMS
         if not is_layer and any(part.op == "result" for part in walk(roots)):
             roots += node.operands()
             self.half_products -= {node}
-        self._keep(roots, coordinates)
+        self._keep(roots, _COORDINATES)
         if isinstance(node, Reduce):
             stages = (stage.body for stage in node.stages if stage.body.op == "exp")
             self._keep(list(stages), "feeds a softmax")
@@ -113,7 +137,9 @@ class _Analysis:
             self._keep(parts, "kept by request")
 
     def _keep(self, roots: list[Expr], reason: str) -> None:
-        self.reasons.update({part.value: reason for part in walk(roots) if part.op == "load"})
+        for part in walk(roots):
+            if part.op == "load" and self.reasons.get(part.value) != _COORDINATES:  # that reason is traced further
+                self.reasons[part.value] = reason
 
 
 def _risk_of_result(node: Primitive, part: Expr, risks: dict[Expr, Risk]) -> Risk:

@@ -1,5 +1,7 @@
 """Under fp16, what is at risk of overflowing or of losing needed digits stays fp32, and the rest is halved."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -8,6 +10,7 @@ from support import layers, oracle
 from support.compiling import compiled
 from support.layers import conv, ints, number, weights
 from support.net import Net
+from vkplan.runtime.target import PORTABLE
 
 SIDE = 32
 
@@ -119,3 +122,18 @@ def test_risky_values_come_through_a_run(net):
     angles = net.add("Add", positions(net), number(5000.25))
     net.add("Sin", net.add("CumSum", angles, number(0, np.int32)))
     oracle.check(net.model(), net.feeds, precision="fp16", rtol=0, atol=2e-2)
+
+
+@pytest.mark.parametrize("comparison", ["Equal", "GreaterOrEqual"])
+def test_a_maximum_found_in_one_kernel_still_equals_its_element_in_the_next(net, comparison):
+    x = net.input(12, 20_000)  # long enough to be reduced in parts
+    net.add(comparison, x, net.add("ReduceMax", x, ints(1)))
+    assert len(compiled(net.model(), PORTABLE, precision="fp16").kernels) > 1
+    net.check(precision="fp16", target=PORTABLE)
+
+
+def test_a_log_softmax_that_is_cut_into_several_kernels(net):
+    net.add("LogSoftmax", net.input(256, 5))
+    cramped = replace(PORTABLE, max_binding_bytes=4096)
+    assert len(compiled(net.model(), cramped, precision="fp16").kernels) > 1
+    net.check(precision="fp16", target=cramped, rtol=0, atol=5e-3)
