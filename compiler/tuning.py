@@ -1,9 +1,10 @@
 """Chooses schedules by timing them."""
 
 import math
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
+from time import monotonic
 
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Variant
 from vkplan.compiler.codegen.selector import candidates, usual_sizes
@@ -13,19 +14,34 @@ from vkplan.compiler.ir.nodes import Primitive, Scatter
 from vkplan.compiler.options import Options
 from vkplan.compiler.records import Record, Records
 from vkplan.compiler.trials import Trial, bytes_needed, run_trials
+from vkplan.runtime.target import Target
 
 TRIED = 20  # schedules of each kernel
 PER_ROUND = 5  # so that a short budget is spent on the best guesses of every kernel
+CLEAR_GAIN = 0.98  # a smaller one is as likely to be noise
 BATCH_BYTES = 1 << 30
 BATCH_TRIALS = 128
 
 
-@dataclass
+@dataclass(eq=False)
 class _Job:
     node: Primitive
     key: str
     shortlist: list[Schedule]
-    seconds: dict[Schedule, float] = field(default_factory=dict)  # infinite for one that gave a wrong answer
+    # A device's clock drifts, so each time is relative to the best guess's in the same batch.
+    ratios: dict[Schedule, float] = field(default_factory=dict)  # infinite for one that gave a wrong answer
+    guess_seconds: float = math.inf
+
+    def note(self, seconds: Mapping[Schedule, float]) -> None:
+        if 0 < (guess := seconds[self.shortlist[0]]) < math.inf:
+            self.guess_seconds = min(self.guess_seconds, guess)
+            self.ratios |= {schedule: each / guess for schedule, each in seconds.items()}
+
+    def record(self, target: Target) -> Record:
+        best = min(self.ratios, key=self.ratios.__getitem__)
+        best = best if self.ratios[best] < CLEAR_GAIN else self.shortlist[0]
+        microseconds = round(self.ratios[best] * self.guess_seconds * 1e6, 2)
+        return Record(target.name, target.driver, self.key, str(best), microseconds, len(self.ratios))
 
 
 @dataclass(frozen=True)
@@ -58,25 +74,34 @@ class Tuner:
         return record is not None and record.tried >= len(job.shortlist)
 
     def _measure(self, jobs: Sequence[_Job], options: Options) -> None:
-        deadline = time.monotonic() + (self.seconds or math.inf)
-        done, total, pace = 0, sum(len(job.shortlist) for job in jobs), 0.0
-        for batch in _batches(jobs):
-            started = time.monotonic()
-            if self.seconds is not None:  # until the pace is known, risk little
-                batch = batch[: int((deadline - started) / pace) if pace else 2 * PER_ROUND]
-            if not batch or started > deadline:
-                break
+        deadline = monotonic() + (self.seconds or math.inf)
+        waiting = deque(
+            (job, schedule)
+            for start in range(0, TRIED, PER_ROUND)
+            for job in jobs
+            for schedule in job.shortlist[start : start + PER_ROUND]
+        )
+        total = len(waiting)
+        affordable: float = 2 * PER_ROUND if self.seconds else BATCH_TRIALS  # until the pace is known, risk little
+        while batch := _take_batch(waiting, min(affordable, BATCH_TRIALS)):
             if self.progress:
-                self.progress("tune", done, total)
-            trials = [Trial(job.node, schedule, job.shortlist[0]) for job, schedule in batch]
-            for (job, schedule), seconds in zip(batch, run_trials(trials, options), strict=True):
-                job.seconds[schedule] = min(seconds, job.seconds.get(schedule, math.inf))
-                best = min(job.seconds, key=job.seconds.__getitem__)
-                if math.isfinite(job.seconds[best]):
-                    names = options.target.name, options.target.driver, job.key, str(best)
-                    self.records.add(Record(*names, round(job.seconds[best] * 1e6, 2), len(job.seconds)))
+                self.progress("tune", total - len(waiting) - len(batch), total)
+            started = monotonic()
+            for job, seconds in _timed(batch, options).items():
+                job.note(seconds)
+                if job.ratios:
+                    self.records.add(job.record(options.target))
             self.records.add_to_cache()
-            done, pace = done + len(batch), (time.monotonic() - started) / len(batch)
+            affordable = len(batch) * (deadline - monotonic()) / max(monotonic() - started, 1e-6)
+
+
+def _timed(batch: Sequence[tuple[_Job, Schedule]], options: Options) -> dict[_Job, dict[Schedule, float]]:
+    pairs = dict.fromkeys((job, each) for job, schedule in batch for each in (job.shortlist[0], schedule))
+    trials = [Trial(job.node, schedule, job.shortlist[0]) for job, schedule in pairs]
+    timings: dict[_Job, dict[Schedule, float]] = {job: {} for job, _ in pairs}
+    for (job, schedule), seconds in zip(pairs, run_trials(trials, options), strict=True):
+        timings[job][schedule] = seconds
+    return timings
 
 
 def _key(signature: str, node: Primitive, options: Options) -> str:
@@ -99,18 +124,13 @@ def shortlist(ranked: Sequence[Candidate], count: int) -> list[Schedule]:
     return picked
 
 
-def _batches(jobs: Sequence[_Job]) -> Iterator[list[tuple[_Job, Schedule]]]:
+def _take_batch(waiting: deque[tuple[_Job, Schedule]], most: float) -> list[tuple[_Job, Schedule]]:
     """Trials that run as one plan: its pipelines are built in parallel, and then timed back to back."""
     batch: list[tuple[_Job, Schedule]] = []
-    nbytes = 0
-    for start in range(0, TRIED, PER_ROUND):
-        for job in jobs:
-            if schedules := job.shortlist[start : start + PER_ROUND]:
-                needed = bytes_needed(job.node, len(schedules))
-                if batch and (nbytes + needed > BATCH_BYTES or len(batch) >= BATCH_TRIALS):
-                    yield batch
-                    batch, nbytes = [], 0
-                batch += [(job, schedule) for schedule in schedules]
-                nbytes += needed
-    if batch:
-        yield batch
+    trials: Counter[_Job] = Counter()
+    while waiting and len(batch) + 1 <= most:
+        trials[waiting[0][0]] += 1
+        if batch and sum(bytes_needed(job.node, count + 1) for job, count in trials.items()) > BATCH_BYTES:
+            break
+        batch.append(waiting.popleft())
+    return batch

@@ -61,4 +61,13 @@ class Elementwise(Schedule):
 
 def candidates(node: Map, options: Options, sizes: Sizes) -> Iterator[Candidate]:
     axes = ordered_axes(node)
-    yield 2.0, Elementwise(vector_width(node, axes[-1] if axes else None))
+    widest = vector_width(node, axes[-1] if axes else None)
+    yield 2.0, Elementwise(widest)
+    if widest > 1 and texel_axis(node) is None:  # neighbouring threads' gathers then share cache lines
+        yield 1.9 if _mostly_gathers(node, axes[-1]) else 3.0, Elementwise(1)
+
+
+def _mostly_gathers(node: Map, axis: Expr) -> bool:
+    """Whether most loads find their place along this axis from the data, as a sampler's do."""
+    places = [[part for part in walk(load.args) if part.op == "load"] for load in node.loads]
+    return 2 * sum(any(axis in part.variables for part in parts) for parts in places) > len(places)

@@ -138,7 +138,6 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
             gathered=0,
             shared_reads=(lines + window.y.taps - 1) * groups_m * groups_n * width * tile.k * window.x.taps,
             weights=weights,
-            waits=deep * window.x.taps,
         )
         rows, tiles_n = lines * groups_m, -(-columns // tile.n)
         tiles = usual_strips * -(-height // rows) * tiles_n

@@ -200,6 +200,5 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
             gathered=tile.k * tile.m * gathers,
             shared_reads=tile.k * (tile.m * schedule.groups_n + tile.n * schedule.groups_m * (not node.packed)),
             weights=weights,
-            waits=2 / schedule.ahead,
         )
         yield from with_splits(schedule, work, *problem.tiles(tile), target)

@@ -96,6 +96,5 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
             gathered=gathers * tile.k * tile.m,
             shared_reads=tile.threads * depth * (rows + 4 * quads),
             weights=0,
-            waits=depth // 4,
         )
         yield from with_splits(schedule, work, *problem.tiles(tile), target)

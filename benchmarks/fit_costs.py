@@ -1,0 +1,96 @@
+"""Fit the cost model's weights to this device, by timing many schedules of the suite's contractions.
+
+It prints a table to replace WEIGHTS in compiler/codegen/cost_model.py. It needs SciPy, and reaches into the compiler.
+"""
+
+import random
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from unittest.mock import patch
+
+import click
+import numpy as np
+from scipy.optimize import nnls
+
+import vkplan
+from vkplan.compiler import tuning
+from vkplan.compiler.codegen import cost_model
+from vkplan.compiler.codegen.selector import candidates, usual_sizes
+from vkplan.compiler.codegen.signature import signature_of
+from vkplan.compiler.ir.nodes import Contract
+from vkplan.compiler.options import Options
+from vkplan.compiler.trials import Trial, run_trials
+from vkplan.request import Request
+
+sys.path.insert(0, str(Path(__file__).parent))
+
+from harness import SUITE, export_all, model_path
+
+Sample = tuple[str, dict[str, float], float]  # kernel, features, microseconds
+SHARED_ERROR = 0.8  # an error that all of a node's schedules share does not change their order, so it counts little
+
+
+class Described(float):
+    """An estimate that remembers what it was made from."""
+
+    features: dict[str, float]
+
+
+def described(kernel: str, *problem: object, estimate=cost_model.estimate) -> Described:
+    cost = Described(estimate(kernel, *problem))
+    cost.features = cost_model.features(*problem)
+    return cost
+
+
+def contractions(model: Path, precision: str) -> Iterator[tuple[Contract, Options]]:
+    request, graphs = Request.checked(precision=precision), {}
+    request.compile(model, observe=lambda name, graph: graphs.update({name: list(graph.primitives())}))
+    nodes = {signature_of(node, exact=False): node for node in graphs["choose_layouts"] if isinstance(node, Contract)}
+    return ((node, request.options) for node in nodes.values())
+
+
+def measure(node: Contract, options: Options, count: int) -> list[Sample]:
+    """Half are the present best guesses, and half are drawn from those not far behind."""
+    with patch.object(cost_model, "estimate", described):
+        ranked = [each for each in candidates(node, options, usual_sizes(node, options)) if type(each[0]) is Described]
+    if not ranked:
+        return []
+    costs, chosen = {schedule: cost for cost, schedule in ranked}, tuning.shortlist(ranked, count // 2)
+    rest = [schedule for cost, schedule in ranked if cost < 1.7 * ranked[0][0] and schedule not in chosen]
+    chosen += random.Random(0).sample(rest, min(count // 2, len(rest)))
+    times = run_trials([Trial(node, schedule, chosen[0]) for schedule in chosen], options)
+    return [(s.kernel, costs[s].features, 1e6 * t) for s, t in zip(chosen, times, strict=True) if np.isfinite(t)]
+
+
+def fit(nodes: list[list[Sample]]) -> np.ndarray:
+    """Weights by kernel and feature, none negative. Errors are relative, and count most among the fast schedules."""
+    rows, targets = [], []
+    for samples in filter(None, nodes):
+        amounts = [np.outer([k == kernel for k in cost_model.KERNELS], [*f.values()]) for kernel, f, _ in samples]
+        table = np.array([[*each.ravel(), time] for each, (_, _, time) in zip(amounts, samples, strict=True)])
+        weight = table[:, -1].min() / table[:, -1] ** 2
+        table = (table - SHARED_ERROR * np.average(table, 0, weight**2)) * weight[:, None]
+        rows.append(table[:, :-1])
+        targets.append(table[:, -1])
+    matrix = np.vstack(rows)
+    scale = np.linalg.norm(matrix, axis=0) + 1e-9
+    return (nnls(matrix / scale, np.concatenate(targets))[0] / scale).reshape(len(cost_model.KERNELS), -1)
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.argument("models", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.option("-n", "--count", type=click.IntRange(2), default=32, help="Schedules to time for each contraction.")
+def main(models: tuple[Path, ...], count: int) -> None:
+    if not models:
+        export_all((name, {}) for name in SUITE)
+    click.echo(f"Timing on {vkplan.devices()[0].name}", err=True)
+    paths = models or [model_path(name) for name in SUITE]
+    work = (each for path in paths for precision in ("fp16", "fp32") for each in contractions(path, precision))
+    weights = fit([measure(node, options, count) for node, options in work])
+    for name, row in zip(cost_model.WEIGHTS, weights.T, strict=True):
+        click.echo(f'    "{name}": ({", ".join(f"{weight:.3g}" for weight in row)}),')
+
+
+if __name__ == "__main__":
+    main()
