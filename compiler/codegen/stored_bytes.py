@@ -9,9 +9,12 @@ def stored_bytes(value: Value) -> memoryview:
     """Without a copy, where the constant is in that form already."""
     assert value.data is not None
     layout, data = value.stored, np.atleast_1d(value.data)
-    data = np.moveaxis(data, layout.inner, -1).astype(layout.format.numpy, order="C", copy=False)
+    data = np.moveaxis(data, layout.inner, -1)
     if extra := -data.shape[-1] % layout.elempack:
-        data = np.concatenate([data, np.zeros((*data.shape[:-1], extra), data.dtype)], axis=-1)
+        padded = np.zeros((*data.shape[:-1], data.shape[-1] + extra), layout.format.numpy)
+        padded[..., :-extra] = data
+        data = padded
+    data = data.astype(layout.format.numpy, order="C", copy=False)
     raw = data.ravel().view(np.uint8)
     if layout.bits < 8:
         groups = np.pad(raw & (1 << layout.bits) - 1, (0, -len(raw) % (8 // layout.bits))).reshape(-1, 8 // layout.bits)

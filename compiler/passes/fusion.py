@@ -60,7 +60,7 @@ def fits_one_kernel(node: Primitive, graph: Graph, target: Target, dropped: Iter
         elif value.data is not None or graph.is_output(value):
             shared.add("output" if value.data is None else "weights")
         else:
-            shared.add("input" if value in graph.inputs else "arena")
+            shared.add("arena" if graph.producer(value) else "input")
     is_small = len(parts) <= MAX_PARTS and all(part.depth <= MAX_DEPTH for part in parts)
     return is_small and len(shared) + separate <= target.max_storage_buffers
 

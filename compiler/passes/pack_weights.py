@@ -45,12 +45,17 @@ def _should_pack(node: Contract, options: Options) -> bool:
 def _packed(node: Contract, options: Options) -> Expr | None:
     _, fragment_n, fragment_k = matrix.fragment_of(options.target)
     columns, depth = columns_of(node), matrix.depth_of(node, options.target)
-    data = Evaluator().tabulate(node.right, node.batch + node.n + node.k).astype(np.float16)
+    data = Evaluator().tabulate(node.right, node.batch + node.n + node.k).astype(np.float16, order="C")
     if not np.isfinite(data).all():  # kernels multiply spare fragments by zero
         return None
-    batch = data.shape[: len(node.batch)]
-    data = _flattened(data, len(batch), columns, fragment_n)
-    data = _flattened(data, len(batch) + 2, depth, fragment_k)
+    # Each step takes the place of the last, so that at most two copies of large weights exist.
+    for start, traversal, fragment in (
+        (len(node.batch), columns, fragment_n),
+        (len(node.batch) + 2, depth, fragment_k),
+    ):
+        if traversal.axes:
+            data = _padded(data, start + len(traversal.axes) - 1, traversal.multiple)
+        data = _flattened(data, start, traversal, fragment)
     data = np.ascontiguousarray(data.swapaxes(-2, -3))
     name = next(part.value.name for part in walk([node.right]) if part.op == "load")
     weights = Value.constant(f"{name}.fragments", data)
@@ -62,8 +67,6 @@ def _packed(node: Contract, options: Options) -> Expr | None:
 def _flattened(data: Array, start: int, traversal: Traversal, fragment: int) -> Array:
     """Replace the traversal's axes by two, the fragment and the place within it, padding with zeros."""
     end = start + len(traversal.axes)
-    if traversal.axes:
-        data = _padded(data, end - 1, traversal.multiple)
     data = _padded(data.reshape(*data.shape[:start], -1, *data.shape[end:]), start, fragment)
     return data.reshape(*data.shape[:start], -1, fragment, *data.shape[start + 1 :])
 
