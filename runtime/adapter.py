@@ -83,7 +83,8 @@ class Adapter:
         for stem, (extension, core_since, names) in _FEATURES.items():
             if not self._has(extension, core_since):
                 continue
-            make = getattr(vk, f"VkPhysicalDevice{stem}Features{extension.split('_')[1] if core_since == _NEVER else ''}")
+            suffix = extension.split("_")[1] if core_since == _NEVER else ""
+            make = getattr(vk, f"VkPhysicalDevice{stem}Features{suffix}")
             supported = make()
             query = vk.VkPhysicalDeviceFeatures2(pNext=supported)
             vk.lib.vkGetPhysicalDeviceFeatures2(self.handle, vk.ffi.addressof(query))

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from vkplan.runtime.commands import Batch, Commands, Transfer
+from vkplan.runtime.copying import copy_flat
 from vkplan.runtime.device import Scope
 from vkplan.runtime.errors import InputError
 from vkplan.runtime.formulas import Sizes
-from vkplan.runtime.memory import Array, Buffer, copy_flat
+from vkplan.runtime.memory import Array, Buffer
 from vkplan.runtime.plan import Port, Step
 from vkplan.runtime.program import Program
 from vkplan.runtime.resources import Resources, Shared
@@ -24,6 +25,7 @@ FETCHED_INPUT_BYTES = 128 << 10  # from this size, the device fetches a reusable
 LENT_OUTPUT_BYTES = 64 << 10
 MAX_LENT_OUTPUTS = 64
 MAX_LENT_BYTES = 1 << 30
+READIED_BYTES = 64 << 20  # a ranged input or output up to this size has its memory made ready at load
 
 
 class Frame:
@@ -59,6 +61,19 @@ class Frame:
         if plan.setup:
             Stretch(self._resources, self.batch, list(plan.setup), len(plan.dispatches), 1, repeated=False).run({})
             self.batch.flush()
+        if plan.symbols:
+            self._ready_memory()
+
+    def _ready_memory(self) -> None:
+        """Spare the first run at a new size from faulting in pages and pinning memory, which take milliseconds."""
+        for *_, flat in self._inputs:
+            flat[: READIED_BYTES // flat.itemsize].view(np.uint8).fill(0)
+        plan, blocks = self._resources.plan, self._resources.blocks
+        staged = [port.span for port in plan.inputs + plan.outputs if blocks[port.span.block].place == "device"]
+        room = READIED_BYTES
+        for span in staged:
+            if (room := room - span.nbytes) >= 0:
+                self._host_pool.reserve(span.nbytes)
 
     def copy_in(self, tensors: list[Tensor]) -> None:
         if self._in_use:  # an interrupt came between two calls

@@ -1,7 +1,5 @@
 """Buffers and images, and the choice of memory for them."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -18,8 +16,6 @@ Array: TypeAlias = NDArray[Any]
 Place: TypeAlias = Literal["device", "host", "upload"]
 
 UPLOAD_HEAP_SHARE = 1 / 4  # the most that one buffer takes of the mappable device memory, often just 256 MiB
-COPY_THREADS = min(6, os.cpu_count() or 1)
-COPY_BYTES_PER_THREAD = 1 << 20  # less than this is copied in the time that a thread takes to wake
 
 _LOCAL, _VISIBLE, _COHERENT, _CACHED = 1, 2, 4, 8  # VkMemoryPropertyFlagBits
 _MAPPED = _VISIBLE | _COHERENT
@@ -30,26 +26,6 @@ _PREFERENCES: dict[Place, list[tuple[int, int]]] = {
     "host": [(_MAPPED | _CACHED, 0), (_MAPPED, _LOCAL), (_MAPPED, 0)],
     "upload": [(_LOCAL | _MAPPED, 0)],
 }
-_copiers = ThreadPoolExecutor(32, "vkplan-copy")  # threads start on demand
-
-
-def copy_flat(destination: Array, source: Array) -> None:
-    """Copy between one-dimensional arrays of one size and type. One core cannot fill the bus, so several share it."""
-    threads = min(COPY_THREADS, source.nbytes // COPY_BYTES_PER_THREAD)
-    if threads < 2:
-        destination[...] = source
-        return
-    step = -(-source.size // (threads * 64)) * 64
-    parts = []
-    try:
-        for start in range(step, source.size, step):
-            parts.append(_copiers.submit(np.copyto, destination[start : start + step], source[start : start + step]))
-        destination[:step] = source[:step]
-        for part in parts:
-            part.result()
-    except BaseException:
-        wait(parts)  # the memory may be freed next
-        raise
 
 
 def _allocate(scope: Scope, needs: vk.Struct, place: Place) -> vk.Handle | None:

@@ -15,6 +15,7 @@ from vkplan.runtime.resources import GRID_BYTES, Resources
 
 Straight: TypeAlias = Dispatch | Barrier | Copy | Fill
 Grid: TypeAlias = tuple[int, ...]
+_MOVING = 1 << 40  # in place of the numbers of a grid that a recording leaves indirect
 
 DIRECT_RECORDINGS = 8  # how many sets of sizes each stretch remembers
 MAX_UNROLLED_STEPS = 16384
@@ -24,7 +25,8 @@ class Stretch:
     """Straight steps, run `count` times.
 
     Sizes met for the first time are served by a recording whose dispatches are indirect. Those are slower, so sizes
-    that come again get a recording of their own, with direct dispatches and the repeats unrolled.
+    that come again get a recording of their own, with direct dispatches and the repeats unrolled. While each
+    run has new sizes that move the same few grids, as a growing cache does, only those grids stay indirect.
     """
 
     def __init__(
@@ -52,6 +54,11 @@ class Stretch:
         self._recent: dict[tuple[int, ...], Commands | None] = {}  # oldest first; None if met only once
         self._spare: list[Commands] = []
         self._indirect: Commands | None = None
+        self._partial: Commands | None = None
+        # The numbers of the last run if they were new; which of them stayed put; and those that `_partial` holds.
+        self._new: tuple[int, ...] = ()
+        self._steady: tuple[int, ...] = ()
+        self._recorded: tuple[int, ...] = ()
         if varying or symbols_in(count):
             self._indirect = self.record(Commands(batch, repeated=repeated), None, 1)
         else:
@@ -67,7 +74,7 @@ class Stretch:
         if commands is not None and (count == 1 or self._unrolls(count)):
             self._batch.add(commands, seconds * count)
             return
-        commands = commands or self._indirect
+        commands = commands or self._partly_direct(numbers) or self._indirect
         assert commands is not None
         for _ in range(count):
             self._batch.add(commands, seconds)
@@ -77,6 +84,7 @@ class Stretch:
         recent = self._recent
         if numbers in recent:
             commands = recent[numbers] = recent.pop(numbers) or self._record_direct(numbers)
+            self._new = ()
             return commands
         grids = [max(number, 0) for number in numbers[:-1]] if min(numbers) < 0 else numbers[:-1]
         target = self._batch.device.target
@@ -90,6 +98,19 @@ class Stretch:
             self._spare.append(evicted)
         recent[numbers] = None
         return None
+
+    def _partly_direct(self, numbers: tuple[int, ...]) -> Commands | None:
+        before, self._new = self._new, numbers
+        if self._recorded and all(held in (now, _MOVING) for held, now in zip(self._recorded, numbers, strict=True)):
+            return self._partial
+        steady = tuple(now if now == then else _MOVING for now, then in zip(numbers, before, strict=False))
+        is_settled, self._steady = steady == self._steady, steady
+        if not steady or not is_settled:
+            return None
+        self._recorded = ()  # in case the recording is interrupted
+        self._partial = self.record(self._partial or Commands(self._batch, repeated=self._repeated), steady, 1)
+        self._recorded = steady
+        return self._partial
 
     def _unrolls(self, count: int) -> bool:
         return count * len(self.steps) <= MAX_UNROLLED_STEPS and self._batch.fits(self._duration.longest * count)
@@ -117,7 +138,7 @@ class Stretch:
                     continue
                 if isinstance(step, Dispatch):
                     number, grid = next(grids)
-                    if isinstance(grid, int) and numbers is not None:
+                    if isinstance(grid, int) and numbers and _MOVING not in numbers[3 * grid : 3 * grid + 3]:
                         grid = numbers[3 * grid : 3 * grid + 3]
                     if not isinstance(grid, int) and min(grid) <= 0:
                         continue

@@ -47,6 +47,7 @@ class Pool:
         self.idle: dict[int, deque[Buffer]] = defaultdict(lambda: deque(maxlen=_MAX_IDLE_PER_SIZE))
         self.leased: dict[int, int] = {}  # the bytes of each lease
         self.closed = False
+        self._reserved: set[int] = set()  # sizes
 
     def lease(self, nbytes: int) -> Lease:
         step = 1 << max(12, nbytes.bit_length() - 3)  # four sizes an octave, so that a growing tensor finds a fit
@@ -56,11 +57,22 @@ class Pool:
             raise DeviceError(f"a tensor of {nbytes:,} bytes is too large: {target.name} allows {size:,}")
         if idle := self.idle[size]:
             return Lease(self, idle.pop())
+        if fits := [reserved for reserved in self._reserved if reserved >= nbytes and self.idle[reserved]]:
+            return Lease(self, self.idle[min(fits)].pop())
         if sum(size * len(buffers) for size, buffers in list(self.idle.items())) > MAX_IDLE_BYTES:
             self.idle.clear()
+        return Lease(self, self._allocate(size))
+
+    def reserve(self, nbytes: int) -> None:
+        """Keep a buffer ready for any lease of up to this size."""
+        buffer = self._allocate(nbytes)
+        self.idle[buffer.nbytes].append(buffer)
+        self._reserved.add(buffer.nbytes)
+
+    def _allocate(self, size: int) -> Buffer:
         scope = Scope(self._device)
         try:
-            return Lease(self, Buffer(scope, size, self._place))
+            return Buffer(scope, size, self._place)
         except BaseException:
             scope.close()
             raise

@@ -12,6 +12,8 @@ from vkplan.compiler.passes.fusion import fits_one_kernel, joint_origin, loads_o
 
 
 def fuse_attention(graph: Graph, options: Options) -> None:
+    if options.precision != "fp16":  # a model typed fp16 then rounds just where it says
+        return
     for mixing in graph:
         if not isinstance(mixing, Contract) or not mixing.half or mixing.left.op != "load":
             continue

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from support.compiling import checked
 from support.net import Net
 
 SAME = ["SAME_UPPER", "SAME_LOWER"]
@@ -92,3 +93,13 @@ def test_bad_geometry_is_refused(weights, attributes, message):
     net = Net()
     net.add("Conv", net.input(1, 3, 6, 6), net.normal(*weights), **attributes)
     net.check_refused(message)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "groups", "algorithm"), [(4, 1, "phases"), (3, 1, "col2im"), (7, 1, "phases"), (4, 8, "gather")]
+)
+def test_the_default_deconvolution_follows_the_geometry(kernel, groups, algorithm):
+    net = Net()
+    weights = net.normal(8, 8 // groups, kernel, kernel)
+    net.add("ConvTranspose", net.input(1, 8, 5, 5), weights, strides=[2, 2], group=groups)
+    assert {dispatch.algorithm for dispatch in checked(net).plan.dispatches} - {""} == {algorithm}

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+import vkplan
+from support.net import Net
 from support.plans import Builder, doubling, every_step, every_step_answer
 from vkplan.runtime import commands, stretch, upload
 from vkplan.runtime.errors import InputError
@@ -57,6 +59,33 @@ def test_new_sizes_are_indirect_and_repeated_ones_direct(driver):
             assert_array_equal(session.run({"x": np.arange(n)})["y"], 2 * np.arange(n) + 1)
         assert driver.calls.count("vkCmdDispatch") == len(sizes) - 1
         assert driver.calls.count("vkAllocateCommandBuffers") < stretch.DIRECT_RECORDINGS + 8
+
+
+def test_a_growing_size_leaves_only_its_own_grid_indirect(driver):
+    net = Net()
+    net.add("Neg", net.input("past"))
+    net.add("Abs", net.input("new"))
+    with vkplan.load(vkplan.compile(net.model(), dims={"past": (1, 40000), "new": (1, 9000)})) as session:
+
+        def recorded_by(sizes):
+            driver.calls.clear()
+            for past, new in sizes:
+                x, y = net.normal(past), net.normal(new)
+                negated, absolute = session.run({"x0": x, "x1": y}).values()
+                assert_array_equal(negated, -x)
+                assert_array_equal(absolute, abs(y))
+            return driver.calls.count("vkCmdDispatch"), driver.calls.count("vkCmdDispatchIndirect")
+
+        assert recorded_by((past, 1) for past in range(1, 40000, 2000)) == (1, 1)
+        assert recorded_by((past, 9000) for past in range(1, 40000, 2000)) == (1, 1)
+
+
+def test_a_new_size_allocates_nothing(driver):
+    with Session(doubling("n", n=(0, 1 << 18))) as session:
+        driver.calls.clear()
+        for n in (3, 20000, 1 << 18, 70000):
+            assert_array_equal(session.run({"x": np.arange(n)})["y"], 2 * np.arange(n) + 1)
+        assert "vkAllocateMemory" not in driver.calls
 
 
 def test_only_variants_whose_guard_holds_run():

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from support.plans import Builder, doubling
-from vkplan.runtime import frame, memory, resources
+from vkplan.runtime import copying, frame, memory, resources
 from vkplan.runtime.errors import Error, InputError
 from vkplan.runtime.plan import Barrier, Constant, Copy
 from vkplan.runtime.session import Session
@@ -133,8 +133,9 @@ def test_outputs_keep_their_order_and_may_be_inputs_or_constants():
 @pytest.mark.parametrize("staged", [False, True])
 def test_large_outputs_belong_to_the_caller_even_after_close(monkeypatch, staged):
     monkeypatch.setattr(frame, "MAX_LENT_OUTPUTS", 3)
-    monkeypatch.setattr(memory, "COPY_THREADS", 3)
-    monkeypatch.setattr(memory, "COPY_BYTES_PER_THREAD", 1000)
+    monkeypatch.setattr(copying, "COPY_THREADS", 3)
+    monkeypatch.setattr(copying, "HEAD_START_BYTES", 1000)
+    monkeypatch.setattr(copying, "MIN_SHARE_BYTES", 1000)
     monkeypatch.setattr(memory, "UPLOAD_HEAP_SHARE", 0 if staged else 1)
     with Session(doubling("n", n=(0, LARGE))) as session:
         views = [session.run({"x": np.arange(LARGE) + k})["y"][1:] for k in range(6)]
