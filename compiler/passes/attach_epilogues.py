@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from vkplan.compiler.ir.expr import TRUE, Expr, result, rewriting, substitution
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.indexing import Index, extents, flatten, size_of, unflatten
+from vkplan.compiler.ir.indexing import Index, capacity, extents, flatten, size_of, unflatten
 from vkplan.compiler.ir.inversion import invert
 from vkplan.compiler.ir.nodes import Map, Primitive, Reduce, Scatter, Store, result_of
 from vkplan.compiler.options import Options
@@ -27,9 +27,17 @@ def attach_epilogues(graph: Graph, options: Options) -> None:
             if not (place := graph.meeting_place(host, node)) or not (fused := _attached(host, node)):
                 continue
             dropped = [value for value in host.outputs if graph.sole_reader(value) is node]
+            if not dropped and not isinstance(host, Reduce) and _feeds_one_reduction(graph, node):
+                continue
             if fits_one_kernel(fused, graph, options.target, dropped):
                 graph.replace(place, [fused.without_stores_to(dropped)])
                 break
+
+
+def _feeds_one_reduction(graph: Graph, node: Map | Reduce) -> bool:
+    """Such a Map, like an RMSNorm's square, is better computed by its reader than stored beside its input."""
+    reader = graph.sole_reader(node.outputs[0]) if isinstance(node, Map) and len(node.stores) == 1 else None
+    return isinstance(reader, Reduce) and capacity(*extents(reader.axes + reader.row)) <= node.outputs[0].capacity
 
 
 def _attached(host: Primitive, node: Map | Reduce) -> Primitive | None:

@@ -76,6 +76,15 @@ def test_a_spelled_out_layer_norm_is_one_dispatch(net, residual, precision):
     assert checked(net, precision=precision).kernels == ["reduce"]
 
 
+def test_the_square_of_an_rms_norm_never_reaches_memory(net):
+    x = net.add("MatMul", net.input(7, 32), net.normal(32, 96))
+    mean = net.add("ReduceMean", net.add("Pow", x, np.array(2, np.float32)), ints(-1))
+    net.add("Mul", net.add("Div", x, net.add("Sqrt", mean)), net.normal(96))
+    result = checked(net, precision="fp16")
+    assert result.kernels == ["matrix", "reduce"]
+    assert [tensor.name for tensor in result.plan.tensors if tensor.role == "arena"] == [x]
+
+
 def test_reductions_over_different_rows_stay_apart(net):
     layers.spelled_softmax(net, layers.spelled_softmax(net, net.input(12, 12), 0), 1)
     assert checked(net).kernels == ["reduce", "reduce"]
