@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parent))
 
 from harness import Row, median_ms, model_path, record, relative_error
 
-PROMPT = (464, 2068, 7586, 21831, 18045, 625, 262, 16931)  # "The quick brown fox jumps over the lazy"
+PROMPT = (464, 1748, 6745, 7052, 319, 3431, 284, 14762, 257)  # "The city council voted on Tuesday to approve a"
 TOKENS = 64
 RANGES = {"new": (1, 32), "past": (0, 255)}
 USUAL = {"new": 1, "past": len(PROMPT) + TOKENS // 2}
