@@ -94,6 +94,9 @@ def candidates(node: Attention, options: Options, sizes: Sizes) -> Iterator[Cand
     )
     width = sum(_head_sizes(node, target))
     for schedule in _schedules(node, target):
+        if target.kind == "software":  # it takes far longer to compile a thread's code than to run it
+            yield schedule.queries * schedule.keys / schedule.groups, schedule
+            continue
         per_core = math.ceil(heads * math.ceil(queries / schedule.queries) / target.cores)
         resident = max(4 * target.max_shared_bytes // schedule.shared_bytes(node, target), 1)
         busy = schedule.keys * (width / 16 + schedule.queries * (0.3 + width / 200))

@@ -189,7 +189,8 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
         staged = tile.k * (tile.m + tile.n * (not node.packed))
         weights = tile.k * tile.n * schedule.groups_m * node.packed
         sums, in_flight = tile.m * tile.n * tile.groups_k / tile.threads, (staged + weights) / 2 / tile.threads
-        if steps > 2 and tile.threads <= 256 and sums <= 64 and in_flight <= 48:  # there are registers to spare
+        has_spare_registers = tile.threads <= 256 and sums <= 64 and in_flight <= 48
+        if steps > 2 and has_spare_registers and target.kind != "software":
             schedule = replace(schedule, ahead=2)
         work = Work(
             tile=tile,

@@ -1,0 +1,109 @@
+"""Any legal schedule gives onnxruntime's answer, not only the one that this device would be given."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import vkplan
+from support import oracle
+from support.environment import unavailable
+from support.net import Net
+from vkplan.compiler.codegen.selector import candidates
+from vkplan.compiler.passes import choose_schedules
+from vkplan.runtime.target import UNSHARED_FRAGMENTS
+
+pytestmark = pytest.mark.skipif(oracle.ON_EVALUATOR, reason="the evaluator has no schedules")
+
+SMALLEST = 0.25  # the share of schedules that a software driver compiles in good time
+
+
+def product(net):
+    y = net.add("Add", net.add("MatMul", net.input(37, 408), net.normal(408, 52) / 20), net.normal(52))
+    net.add("Relu", net.add("Add", y, net.input(37, 52)))
+
+
+def product_of_inputs(net):
+    net.add("MatMul", net.input(2, 35, 200), net.input(2, 200, 27))
+
+
+def window(net):
+    y = net.add("Conv", net.input(1, 72, 11, 19), net.normal(20, 72, 3, 2) / 20, net.normal(20), pads=[1, 0, 1, 1])
+    net.add("Add", y, net.input(1, 20, 11, 19))
+
+
+def normalisation(net):
+    net.add("LayerNormalization", net.input(9, 1000), net.normal(1000), net.normal(1000))
+
+
+def column_sums(net):
+    net.add("ReduceSum", net.input(300, 24), np.array([0]))
+
+
+def attention(net):
+    shares = net.add("Softmax", net.add("MatMul", net.input(2, 45, 24), net.input(2, 24, 150)))
+    net.add("MatMul", shares, net.input(2, 150, 24))
+
+
+CASES = [
+    (product, "matrix"),
+    (product_of_inputs, "matrix"),
+    (window, "halo"),
+    (product, "tiled"),
+    (window, "tiled"),
+    (normalisation, "reduce"),
+    (column_sums, "reduce"),
+    (attention, "attention"),
+]
+
+
+def check(monkeypatch, build, kernel, pick, **options):
+    """`pick` is given the kernel's schedules, best guess first."""
+    net, on_tensor_cores = Net(), kernel in ("matrix", "halo", "attention")
+    if on_tensor_cores and not vkplan.devices()[0].fragments:
+        unavailable("the device has no cooperative matrices")
+    build(net)
+
+    def one_candidate(*arguments):
+        return [(0, pick([schedule for _, schedule in candidates(*arguments) if schedule.kernel == kernel]))]
+
+    monkeypatch.setattr(choose_schedules, "candidates", one_candidate)
+    plan = vkplan.compile(net.model(), precision="fp16" if on_tensor_cores else "fp32", **options)
+    assert [dispatch.kernel for dispatch in plan.dispatches] == [kernel]
+    (expected,) = net.expected()
+    with vkplan.load(plan) as session:
+        for _ in range(2):  # a kernel that splits K must leave its counters ready
+            (actual,) = session.run(net.feeds).values()
+            error = (1e-2 if on_tensor_cores else 1e-5) * np.abs(expected).max()
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=error, err_msg=plan.dispatches[0].schedule)
+    return plan
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("build", "kernel"), CASES)
+def test_a_drawn_schedule(monkeypatch, build, kernel, seed):
+    is_slow = vkplan.devices()[0].kind == "software" and kernel != "reduce"
+
+    def pick(schedules):
+        return random.Random(seed).choice(schedules[: 1 + int(len(schedules) * SMALLEST)] if is_slow else schedules)
+
+    check(monkeypatch, build, kernel, pick)
+
+
+@pytest.mark.parametrize("build", [product, product_of_inputs])
+@pytest.mark.parametrize("splits", [1, 3, 4])
+def test_two_steps_in_flight(monkeypatch, build, splits):
+    def pick(schedules):
+        return replace(min(schedules, key=lambda each: each.fragments_k * each.groups_k), ahead=2, splits=splits)
+
+    check(monkeypatch, build, "matrix", pick)
+
+
+@pytest.mark.parametrize(("build", "kernel"), [(product, "matrix"), (window, "halo")])
+def test_weights_are_dealt_out_only_where_the_device_allows(monkeypatch, build, kernel):
+    device = vkplan.devices()[0]
+    plan = check(monkeypatch, build, kernel, lambda schedules: schedules[0])
+    assert len(plan.setup) == plan.features.count(UNSHARED_FRAGMENTS) == device.features.count(UNSHARED_FRAGMENTS)
+    other = replace(device, features=tuple(name for name in device.features if name != UNSHARED_FRAGMENTS))
+    assert not check(monkeypatch, build, kernel, lambda schedules: schedules[0], target=other).setup
