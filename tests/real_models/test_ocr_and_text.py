@@ -1,5 +1,6 @@
-"""The PP-OCR models and MiniLM, in both precisions."""
+"""The PP-OCR models, MiniLM and Magika."""
 
+import functools
 import subprocess
 import sys
 
@@ -33,25 +34,35 @@ def command(*arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.fixture(scope="module")
+def plan_file(tmp_path_factory):
+    @functools.cache
+    def compiled(name, precision):
+        path = tmp_path_factory.mktemp(name) / "model.vkplan"
+        command("compile", fetch(name), "-o", path, "--precision", precision, *FLAGS[name])
+        return path
+
+    return compiled
+
+
 @pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize("name", FLAGS)
-def test_one_plan_matches_onnxruntime_from_the_commands_and_at_every_size(name, precision, tmp_path):
-    """One test, so that parallel workers do not each compile the plan."""
-    model, plan = fetch(name), tmp_path / "model.vkplan"
-    reference, tolerance = Reference(model), TOLERANCES[precision]
-    command("compile", model, "-o", plan, "--precision", precision, *FLAGS[name])
-
-    usual, *others = SIZES[name]
-    inputs = sample_inputs(name, **usual)
+def test_the_commands_match_onnxruntime(plan_file, name, precision, tmp_path):
+    inputs = sample_inputs(name, **SIZES[name][0])
     np.savez(tmp_path / "in.npz", **inputs)
-    command("run", plan, "-i", tmp_path / "in.npz", "-o", tmp_path / "out.npz")
+    command("run", plan_file(name, precision), "-i", tmp_path / "in.npz", "-o", tmp_path / "out.npz")
     with np.load(tmp_path / "out.npz") as outputs:
-        assert_agree(dict(outputs), reference.run(inputs), tolerance, "from the command")
+        assert_agree(dict(outputs), Reference(fetch(name)).run(inputs), TOLERANCES[precision])
 
-    with vkplan.load(plan) as session:
-        for size in others:
+
+@pytest.mark.parametrize("precision", ["fp32", pytest.param("fp16", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["ocr-detector", "ocr-recogniser", "minilm"])
+def test_one_plan_serves_ten_sizes(plan_file, name, precision):
+    reference = Reference(fetch(name))
+    with vkplan.load(plan_file(name, precision)) as session:
+        for size in SIZES[name]:
             inputs = sample_inputs(name, **size)
-            assert_agree(session.run(inputs), reference.run(inputs), tolerance, f"at {size}")
+            assert_agree(session.run(inputs), reference.run(inputs), TOLERANCES[precision], f"at {size}")
 
 
 def test_the_detector_runs_from_a_portable_plan():
