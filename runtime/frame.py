@@ -71,7 +71,7 @@ class Frame:
         plan, blocks = self._resources.plan, self._resources.blocks
         staged = [port.span for port in plan.inputs + plan.outputs if blocks[port.span.block].place == "device"]
         room = READIED_BYTES
-        for span in staged:
+        for span in 2 * staged:  # a caller often holds one run's output during the next
             if (room := room - span.nbytes) >= 0:
                 self._host_pool.reserve(span.nbytes)
 

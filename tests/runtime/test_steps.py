@@ -84,7 +84,8 @@ def test_a_new_size_allocates_nothing(driver):
     with Session(doubling("n", n=(0, 1 << 18))) as session:
         driver.calls.clear()
         for n in (3, 20000, 1 << 18, 70000):
-            assert_array_equal(session.run({"x": np.arange(n)})["y"], 2 * np.arange(n) + 1)
+            held = session.run({"x": np.arange(n)})["y"]
+            assert_array_equal(held, 2 * np.arange(n) + 1)
         assert "vkAllocateMemory" not in driver.calls
 
 
