@@ -109,7 +109,7 @@ def chart(results: Results) -> str:
         shapes.append(f'<text x="{x + 18}" y="43">{title}</text>')
     for name in SUITE + HELD_OUT:
         times = {title: results[title][name]["ms"] for title in colours if name in results[title]}
-        if not times:
+        if len(times) < 2:
             continue
         shapes.append(f'<text x="{left - 8}" y="{y + bar * len(times) // 2 + 4}" text-anchor="end">{name}</text>')
         for title, ms in times.items():

@@ -1,8 +1,8 @@
 """Predicts the time of a tiled contraction, so that a schedule can be chosen without a device."""
 
 import math
+import operator
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 from vkplan.compiler.codegen.kernels.contraction import Tile
@@ -33,7 +33,7 @@ class Work(NamedTuple):
 
 
 KERNELS = ("matrix", "halo", "tiled")
-# Microseconds for each of the `features`, by kernel. benchmarks/fit_costs.py fits them to timings.
+# Microseconds for each of the `features`, in their order, by kernel. benchmarks/fit_costs.py fits them.
 WEIGHTS: dict[str, tuple[float, float, float]] = {
     "launch": (4.35, 4.12, 5.91),
     "steps in turn": (0.045, 0.306, 0.033),
@@ -56,6 +56,7 @@ WEIGHTS: dict[str, tuple[float, float, float]] = {
     "partial sums": (0.000158, 0.000164, 0.000389),
     "cache traffic": (1.15e-05, 4.3e-06, 0),
 }
+_COLUMNS = dict(zip(KERNELS, zip(*WEIGHTS.values(), strict=True), strict=True))
 
 
 def with_splits(schedule: Schedule, work: Work, tiles: int, most_tiles: int, target: Target) -> Iterator[Candidate]:
@@ -68,7 +69,7 @@ def with_splits(schedule: Schedule, work: Work, tiles: int, most_tiles: int, tar
     for splits in SPLITS:
         if splits <= max(most, 1):
             cost = estimate(schedule.kernel, work, tiles, splits, target)
-            yield cost, schedule if splits == 1 else replace(schedule, splits=splits)  # type: ignore[call-arg]
+            yield cost, schedule if splits == 1 else type(schedule)(**vars(schedule) | {"splits": splits})
 
 
 def _most_registers(tile: Tile) -> float:
@@ -112,8 +113,8 @@ def features(work: Work, tiles: int, splits: int, target: Target) -> dict[str, f
 def estimate(kernel: str, work: Work, tiles: int, splits: int, target: Target) -> float:
     if target.kind == "software":
         return _software_estimate(work, tiles, splits)
-    column = KERNELS.index(kernel)
-    return sum(WEIGHTS[name][column] * amount for name, amount in features(work, tiles, splits, target).items())
+    total: float = sum(map(operator.mul, _COLUMNS[kernel], features(work, tiles, splits, target).values()))
+    return total
 
 
 def _software_estimate(work: Work, tiles: int, splits: int) -> float:

@@ -10,9 +10,11 @@ import vkplan
 from support import oracle
 from support.environment import unavailable
 from support.net import Net
+from vkplan.compiler.codegen import cost_model
+from vkplan.compiler.codegen.kernels.contraction import Tile
 from vkplan.compiler.codegen.selector import candidates
 from vkplan.compiler.passes import choose_schedules
-from vkplan.runtime.target import UNSHARED_FRAGMENTS
+from vkplan.runtime.target import PORTABLE, UNSHARED_FRAGMENTS
 
 pytestmark = pytest.mark.skipif(oracle.ON_EVALUATOR, reason="the evaluator has no schedules")
 
@@ -42,8 +44,8 @@ def column_sums(net):
 
 
 def attention(net):
-    shares = net.add("Softmax", net.add("MatMul", net.input(2, 45, 24), net.input(2, 24, 150)))
-    net.add("MatMul", shares, net.input(2, 150, 24))
+    shares = net.add("Softmax", net.add("MatMul", net.input(2, 45, 16), net.input(2, 16, 150)))
+    net.add("MatMul", shares, net.input(2, 150, 16))
 
 
 CASES = [
@@ -107,3 +109,8 @@ def test_weights_are_dealt_out_only_where_the_device_allows(monkeypatch, build, 
     assert len(plan.setup) == plan.features.count(UNSHARED_FRAGMENTS) == device.features.count(UNSHARED_FRAGMENTS)
     other = replace(device, features=tuple(name for name in device.features if name != UNSHARED_FRAGMENTS))
     assert not check(monkeypatch, build, kernel, lambda schedules: schedules[0], target=other).setup
+
+
+def test_each_feature_of_the_cost_model_meets_its_own_weight():
+    work = cost_model.Work(Tile(16, 16, 16, 32, 1, 16, 64), 1, 64, 4096, 256, 0, 256, 256)
+    assert list(cost_model.features(work, 1, 1, PORTABLE)) == list(cost_model.WEIGHTS)

@@ -1,7 +1,7 @@
 """Contract on tensor cores, when the left factor is a sliding 2-D window."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from vkplan.compiler.codegen.accessors import Kernel, KernelBuilder, stores_at
@@ -75,7 +75,7 @@ class Halo(Fragments):
 
     def tile(self, window: Window, target: Target) -> Tile:
         tile = self.sized_tile(target)
-        return replace(tile, operand_vectors=self.pixels(window, target) * (tile.k // 8 | 1))
+        return self.sized_tile(target, self.pixels(window, target) * (tile.k // 8 | 1))
 
     def pixels(self, window: Window, target: Target) -> int:
         return (self.fragments_m * self.groups_m + window.y.taps - 1) * (fragment_of(target)[0] + window.x.taps - 1)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from vkplan.compiler.codegen.accessors import Function, Kernel, KernelBuilder, stores_at
 from vkplan.compiler.codegen.cost_model import Work, with_splits
@@ -34,9 +35,12 @@ def has_tensor_cores(target: Target) -> bool:
 
 
 def fragment_of(target: Target) -> tuple[int, int, int]:
-    return max(
-        target.fragments, key=lambda shape: (all(size % 8 == 0 for size in shape), shape[0] * shape[1] * shape[2])
-    )
+    return _largest(target.fragments)
+
+
+@cache
+def _largest(fragments: tuple[tuple[int, int, int], ...]) -> tuple[int, int, int]:
+    return max(fragments, key=lambda shape: (all(size % 8 == 0 for size in shape), shape[0] * shape[1] * shape[2]))
 
 
 def is_legal(node: Contract, target: Target) -> bool:
@@ -109,7 +113,7 @@ class Matrix(Fragments):
     def tile(self, packed: bool, right_along_n: bool, target: Target) -> Tile:
         tile = self.sized_tile(target)
         right = 0 if packed else tile.k * (tile.n // 8 | 1) if right_along_n else tile.n * (tile.k // 8 | 1)
-        return replace(tile, operand_vectors=self.buffers * (tile.m * (tile.k // 8 | 1) + right))
+        return self.sized_tile(target, self.buffers * (tile.m * (tile.k // 8 | 1) + right))
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
