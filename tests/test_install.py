@@ -96,13 +96,11 @@ def test_the_installed_copy_is_the_one_imported(installation, tmp_path):
     assert imported == [str(installation.site / place / "__init__.py") for place in INSTALLED_AS.values()]
 
 
-def test_the_package_works_from_the_checkout_root():
+def test_the_package_works_from_the_checkout_root(installation, monkeypatch):
     """There, the vkplan folder is found first, and it holds neither the compiler nor the runtime."""
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONSAFEPATH"}
-    script = "import vkplan, vkplan.compiler, vkplan.runtime; print(vkplan.compile.__name__)"
-    if not Path(importlib.util.find_spec("vkplan").origin).is_relative_to(CHECKOUT / "vkplan"):
-        unavailable("vkplan is not installed in editable mode")
-    assert run(sys.executable, "-c", script, cwd=CHECKOUT, env=environment) == "compile\n"
+    monkeypatch.delenv("PYTHONSAFEPATH", raising=False)
+    script = "import vkplan.compiler, vkplan.shaders; print(vkplan.compiler.__file__)"
+    assert Path(installation.python("-c", script, cwd=CHECKOUT).strip()).samefile(CHECKOUT / "compiler/__init__.py")
 
 
 @pytest.mark.parametrize("name", SMALL_SIZES)

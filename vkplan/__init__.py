@@ -1,5 +1,11 @@
 """Compile ONNX models ahead of time and run them on any Vulkan GPU."""
 
+import os
+
+# Python finds this folder first when it starts in a checkout. There, the other subpackages lie beside it, not within.
+if not os.path.isdir(os.path.join(__path__[0], "runtime")):
+    __path__.append(os.path.dirname(__path__[0]))
+
 from vkplan.api import compile, load, verify
 from vkplan.compat.session import InferenceSession
 from vkplan.compat.settings import (
