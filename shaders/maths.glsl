@@ -119,7 +119,9 @@ float vk_pow(float x, float y) {
     if (isnan(x) || isnan(y) || x < 0.0 && !whole && !isinf(x)) return vk_nan();
     bool extreme = x == 0.0 || isinf(x) || isinf(y);
     float power = extreme ? ((abs(x) > 1.0) == (y > 0.0) ? vk_infinity() : 0.0) : vk_positive_pow(abs(x), y);
-    return whole && y * 0.5 != floor(y * 0.5) ? vk_copy_sign(power, x) : power;
+    // Not vk_copy_sign, which Mesa 22.3's lavapipe miscompiles here.
+    bool negative = whole && y * 0.5 != floor(y * 0.5) && floatBitsToInt(x) < 0;
+    return uintBitsToFloat(floatBitsToUint(power) | uint(negative) << 31);
 }
 
 uint vk_mul_high(uint a, uint b) {

@@ -90,6 +90,10 @@ class Emitter:
                 return self._divide(*expr.args)
             case "mod":
                 return self._remainder(*expr.args)
+            case "lt" | "le" | "eq" if expr.args[0].dtype is I64 and all(map(_fits_32_bits, expr.args)):
+                # It is cheaper, and Mesa 22.3 gets the wide comparison wrong.
+                left, right = (self((arg.args[0] if arg.args else arg).cast(I32)) for arg in expr.args)
+                return self.define("bool", OPERATIONS[expr.op].glsl_for(I32).format(left, right))
         glsl_type = "precise " * _scales_a_shift(expr) + type_of(expr.dtype)
         return self.define(glsl_type, self._operation(expr, [self(arg) for arg in expr.args]))
 
@@ -172,6 +176,12 @@ class Emitter:
         if divisor.op == "const" and divisor.value.bit_count() == 1:
             return self.define("int", f"{self(dividend)} & {divisor.value - 1}")
         return self.define("int", f"{self(dividend)} - {self(dividend // divisor)} * {self(divisor)}")
+
+
+def _fits_32_bits(x: Expr) -> bool:
+    if x.op == "const":
+        return bool(-(1 << 31) <= x.value < 1 << 31)
+    return x.op == "cast" and type_of(x.args[0].dtype) == "int"
 
 
 def _scales_a_shift(expr: Expr) -> bool:

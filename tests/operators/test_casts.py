@@ -84,3 +84,13 @@ def test_refusals(op, to, problem):
     inputs = {"x": np.float32([1])}
     with pytest.raises(vkplan.Error, match=problem):
         run(single(op, inputs, opset=26, to=to), inputs)
+
+
+@pytest.mark.parametrize("source", [np.int8, np.int32, np.uint32])
+def test_widened_integers_compare_as_they_did(source):
+    x = np.array([np.iinfo(source).min, np.iinfo(source).max, 0, 4, 5, 6], source)
+    limits = {f"limit {n}": np.int64(n) for n in (5, -1, -(2**31), 2**31, -(2**40))}
+    pairs = [pair for name in limits for pair in (["wide", name], [name, "wide"])]
+    nodes = [make_node(op, pair, [f"{op}{pair}"]) for op in ("Less", "LessOrEqual", "Equal") for pair in pairs]
+    widen = make_node("Cast", ["x"], ["wide"], to=TensorProto.INT64)
+    check(model_of([widen, *nodes], {"x": x}, limits, [node.output[0] for node in nodes]), {"x": x})
