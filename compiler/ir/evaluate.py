@@ -8,7 +8,7 @@ import numpy as np
 
 from vkplan.compiler.ir import scalar
 from vkplan.compiler.ir.convolution import define
-from vkplan.compiler.ir.dtypes import INDEX, Array
+from vkplan.compiler.ir.dtypes import INDEX, Array, DType
 from vkplan.compiler.ir.expr import TRUE, Dim, Expr, lift, result, walk
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, extent
@@ -61,6 +61,12 @@ class Evaluator:
         """An expression at every point of the axes, perhaps as a read-only view."""
         space = _Space(self, axes)
         return np.broadcast_to(space.evaluate(body), space.shape)
+
+    def tabulate_as(self, body: Expr, axes: Index, dtype: DType) -> Array:
+        """The same as a new dense array of this type. Large narrow weights are not widened on the way."""
+        space = _Space(self, axes)
+        values = space.load(body, [*map(space.evaluate, body.args)]) if body.op == "load" else space.evaluate(body)
+        return np.broadcast_to(values, space.shape).astype(dtype.numpy, order="C")
 
     def run_graph(self, graph: Graph, inputs: Sequence[Array] = ()) -> list[Array]:
         self.arrays.update(zip(graph.inputs, inputs, strict=True))
@@ -217,7 +223,7 @@ class _Space:
             case "run_number":
                 return np.uint32(self.evaluator.run_number)
             case "load":
-                return self._load(expr, args).astype(expr.dtype.register.numpy, copy=False)
+                return self.load(expr, args).astype(expr.dtype.register.numpy, copy=False)
             case "sum":
                 return sum((arg * weight for arg, weight in zip(args, expr.value[0], strict=True)), expr.value[1])
             case "and" | "or":
@@ -238,7 +244,7 @@ class _Space:
                 return _INDEX_OPERATIONS[op](*args)
         return scalar.compute(expr.op, expr.dtype, *args)
 
-    def _load(self, load: Expr, index: list[Array]) -> Array:
+    def load(self, load: Expr, index: list[Array]) -> Array:
         source = self.evaluator[load.value]
         if source.size == 0:
             return np.zeros((), source.dtype)

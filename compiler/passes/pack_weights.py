@@ -45,7 +45,7 @@ def _should_pack(node: Contract, options: Options) -> bool:
 def _packed(node: Contract, options: Options) -> Expr | None:
     _, fragment_n, fragment_k = matrix.fragment_of(options.target)
     columns, depth = columns_of(node), matrix.depth_of(node, options.target)
-    data = Evaluator().tabulate(node.right, node.batch + node.n + node.k).astype(np.float16, order="C")
+    data = Evaluator().tabulate_as(node.right, node.batch + node.n + node.k, F16)
     if not np.isfinite(data).all():  # kernels multiply spare fragments by zero
         return None
     # Each step takes the place of the last, so that at most two copies of large weights exist.
