@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
+
+import onnx
 
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.intervals import users_range
@@ -41,8 +43,24 @@ class _Unbounded(NotImplementedError):
 def general_loop(
     trips: Tensor | None = None, condition: Tensor | None = None, *initial: Item, body: Subgraph
 ) -> tuple[Item, ...]:
-    form = _Loop(trips, constant(True) if condition is None else condition, initial, body)
-    most = None if trips is None else as_size(trips)
+    fixed = {n: initial[n] for n in _handed_through(body.proto) if n < len(initial)}
+    changing = [item for n, item in enumerate(initial) if n not in fixed]
+    form = _Loop(trips, constant(True) if condition is None else condition, changing, fixed, body)
+    return tuple(form.with_fixed(_lowered(form)))
+
+
+def _handed_through(body: onnx.GraphProto) -> list[int]:
+    """The states that the body returns as it got them. Some exporters pass in weights and shapes this way."""
+    sources: dict[str, str] = {}
+    for node in body.node:
+        if node.op_type == "Identity" and not node.domain:
+            sources |= {new: sources.get(old, old) for old, new in zip(node.input, node.output, strict=False)}
+    pairs = zip(body.input[2:], body.output[1:], strict=False)
+    return [n for n, (before, after) in enumerate(pairs) if sources.get(after.name, after.name) == before.name]
+
+
+def _lowered(form: _Loop) -> tuple[Item, ...]:
+    most = None if form.trips is None else as_size(form.trips)
     if most is not None and most.op == "const" and most <= SHORT:
         with suppress(NeedsValue), builder().tentative():
             return form.unrolled()
@@ -63,14 +81,23 @@ def general_loop(
 class _Loop:
     trips: Tensor | None
     condition: Tensor
-    initial: Sequence[Item]
+    initial: Sequence[Item]  # of the states that change
+    fixed: Mapping[int, Item]  # the others, by their place among all; read from outside, a constant stays one
     body: Subgraph
+
+    def with_fixed(self, items: Sequence[Item]) -> list[Item]:
+        merged = list(items)
+        for place, item in self.fixed.items():
+            merged.insert(place, item)
+        return merged
 
     def _iterate(self, iteration: Tensor, state: Sequence[Item]) -> tuple[Tensor, list[Item], list[Tensor]]:
         # Whenever the body runs, the condition that it is given is true.
-        going_on, *results = self.body(iteration, constant(True).reshape(self.condition.shape), *state)
-        if len(results) < len(state):
-            raise ValueError(f"its body gives {len(results)} values after the condition, but has {len(state)} states")
+        whole = self.with_fixed(state)
+        going_on, *results = self.body(iteration, constant(True).reshape(self.condition.shape), *whole)
+        if len(results) < len(whole):
+            raise ValueError(f"its body gives {len(results)} values after the condition, but has {len(whole)} states")
+        results = [item for place, item in enumerate(results) if place not in self.fixed]
         return only_tensors([going_on])[0], results[: len(state)], only_tensors(results[len(state) :])
 
     def unrolled(self) -> tuple[Item, ...]:
@@ -90,7 +117,7 @@ class _Loop:
 
     @property
     def _scans(self) -> bool:
-        return len(self.body.proto.output) > 1 + len(self.initial)
+        return len(self.body.proto.output) > 1 + len(self.initial) + len(self.fixed)
 
     def planned(self, most: Expr | None) -> tuple[Item, ...]:
         if most is not None and most.high < MAX_ELEMENTS and not (self._scans and users_range(builder().stem)):
