@@ -20,6 +20,7 @@ from vkplan.compiler.frontend.attention import (
 from vkplan.compiler.frontend.gather import checked_index
 from vkplan.compiler.frontend.known import NeedsValue, bind, dims
 from vkplan.compiler.frontend.linear import matmul
+from vkplan.compiler.frontend.quantised_products import matmul_integer_to_float
 from vkplan.compiler.frontend.reduction import softmax
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, require
@@ -77,6 +78,36 @@ def _padded_logits(
     return replace(scores, bias=offset).logits()
 
 
+def _self_attention(
+    parts: Sequence[Tensor],
+    mask: Tensor | None,
+    past: Tensor | None,
+    bias: Tensor | None,
+    heads: int,
+    causal: int,
+    scale: float,
+    mask_filter_value: float,
+    output_count: int,
+) -> tuple[Tensor, ...]:
+    q, k, v = (split_heads(part, heads) for part in parts)
+    if past is not None:
+        require(equal(past.shape[0], 2), "past must hold a key and a value")
+        k = with_past(compute(past.shape[1:], lambda i: past[(0, *i)]), k)
+        v = with_past(compute(past.shape[1:], lambda i: past[(1, *i)]), v)
+    logits = _padded_logits(
+        Scores.between(q, k, scale or None),
+        mask,
+        bias,
+        causal_from=k.shape[2] - q.shape[2] if causal else None,
+        mask_filter_value=mask_filter_value,
+    )
+    y = join_heads(weighted_sum(softmax(logits, 3), v))
+    if output_count < 2:
+        return (y,)
+    require_shape("the present value", v, k.shape)
+    return y, compute([2, *k.shape], lambda i: where(i[0] < 1, k[i[1:]], v[i[1:]]))
+
+
 @lowers("Attention", domain=MICROSOFT)
 def projected_attention(
     x: Tensor,
@@ -99,24 +130,36 @@ def projected_attention(
 ) -> tuple[Tensor, ...]:
     _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = matmul(x, weights) if bias is None else matmul(x, weights) + bias
-    widths = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
-    q, k, v = (split_heads(part, num_heads) for part in _columns(projected, widths))
-    if past is not None:
-        require(equal(past.shape[0], 2), "past must hold a key and a value")
-        k = with_past(compute(past.shape[1:], lambda i: past[(0, *i)]), k)
-        v = with_past(compute(past.shape[1:], lambda i: past[(1, *i)]), v)
-    logits = _padded_logits(
-        Scores.between(q, k, scale or None),
-        mask,
-        attention_bias,
-        causal_from=k.shape[2] - q.shape[2] if unidirectional else None,
-        mask_filter_value=mask_filter_value,
+    parts = _columns(projected, qkv_hidden_sizes or [weights.shape[1] // 3] * 3)
+    return _self_attention(
+        parts, mask, past, attention_bias, num_heads, unidirectional, scale, mask_filter_value, output_count
     )
-    y = join_heads(weighted_sum(softmax(logits, 3), v))
-    if output_count < 2:
-        return (y,)
-    require_shape("the present value", v, k.shape)
-    return y, compute([2, *k.shape], lambda i: where(i[0] < 1, k[i[1:]], v[i[1:]]))
+
+
+@lowers("QAttention", domain=MICROSOFT)
+def quantised_attention(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+    do_rotary: int = 0,
+    past_present_share_buffer: int = 0,
+    output_count: int,
+) -> tuple[Tensor, ...]:
+    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    projected = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+    parts = _columns(projected, [weights.shape[1] // 3] * 3)
+    return _self_attention(parts, mask, past, None, num_heads, unidirectional, scale, mask_filter_value, output_count)
 
 
 def _unpacked(x: Tensor, count: int) -> list[Tensor]:

@@ -94,8 +94,9 @@ def dequantise(
     return compute(x.shape, element)
 
 
-@lowers("DynamicQuantizeLinear")
-def quantise_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def covering(x: Tensor, axes: range) -> tuple[Tensor, Tensor]:
+    """The scales and zero points with which a byte spans both zero and the values along these axes."""
+
     def step(low: Expr, high: Expr) -> Expr:
         span = maximum(high, 0) - minimum(low, 0)
         return where(equal(span, 0), 1, exact_div(span, 255))
@@ -103,7 +104,12 @@ def quantise_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     def zero(low: Expr, step: Expr) -> Expr:
         return saturated(exact_div(-minimum(low, 0), step), const(0, U8), U8)
 
-    low, high = x.reduce("min", range(x.rank), keepdims=False), x.reduce("max", range(x.rank), keepdims=False)
+    low, high = x.reduce("min", axes, keepdims=False), x.reduce("max", axes, keepdims=False)
     scale = elementwise(step, low, high)
-    zero_point = elementwise(zero, low, scale)
+    return scale, elementwise(zero, low, scale)
+
+
+@lowers("DynamicQuantizeLinear")
+def quantise_dynamically(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    scale, zero_point = covering(x, range(x.rank))
     return quantise(x, scale, zero_point), scale, zero_point

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from vkplan.compiler.frontend.contrib_layers import embed_layer_norm
 from vkplan.compiler.frontend.quantisation import MICROSOFT, dequantise, quantise
 from vkplan.compiler.frontend.registry import find_lowering, lowers
 from vkplan.compiler.frontend.tensor import Tensor, constant
@@ -61,6 +62,28 @@ for _operator in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid"):
     _register_unary(_operator)
 for _operator in ("Add", "Mul"):
     _register_binary(_operator)
+
+
+@lowers("QLinearSoftmax", domain=MICROSOFT)
+def quantised_softmax(
+    x: Tensor, x_scale: Tensor, x_zero: Tensor | None, y_scale: Tensor, y_zero: Tensor, *, opset: int, axis: int = -1
+) -> Tensor:
+    return quantise(_real("Softmax", opset)(dequantise(x, x_scale, x_zero), axis=axis), y_scale, y_zero)
+
+
+@lowers("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantised_embed_layer_norm(
+    tokens: Tensor, segments: Tensor | None, *rest: Tensor | None, **attributes: Any
+) -> tuple[Tensor, Tensor]:
+    """The rest are five tables (token, position, segment, gain and shift), the mask, five scales and five zeros."""
+    tables, mask, scales, zeros = rest[:5], rest[5], rest[6:11], rest[11:]
+    token, position, segment, gain, shift = (
+        None if table is None or scale is None else dequantise(table, scale, zero)
+        for table, scale, zero in zip(tables, scales, zeros, strict=True)
+    )
+    if token is None or position is None or gain is None or shift is None:
+        raise ValueError("only the segment embedding may be left out")
+    return embed_layer_norm(tokens, segments, token, position, segment, gain, shift, mask, **attributes)[:2]
 
 
 def _each_dequantised(triples: tuple[Tensor, ...]) -> list[Tensor]:

@@ -6,10 +6,9 @@ from vkplan.compiler.frontend.convolution import convolve
 from vkplan.compiler.frontend.linear import gemm, matmul
 from vkplan.compiler.frontend.quantisation import MICROSOFT, exact_div, quantise_dynamically, saturated
 from vkplan.compiler.frontend.registry import lowers
-from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, require
-from vkplan.compiler.ir.dtypes import F32, I32, INDEX, U8, U32
-from vkplan.compiler.ir.expr import Expr, checked, clamp, const, equal
-from vkplan.compiler.ir.indexing import Index, ceil_div
+from vkplan.compiler.frontend.tensor import Tensor, elementwise
+from vkplan.compiler.ir.dtypes import F32, I32
+from vkplan.compiler.ir.expr import Expr
 
 
 def _along(values: Tensor, trailing: int) -> Tensor:
@@ -128,56 +127,3 @@ def dynamically_quantised_matmul(
 ) -> Tensor:
     quantised, a_scale, a_zero = quantise_dynamically(a)
     return matmul_integer_to_float(quantised, b, a_scale, b_scale, a_zero, b_zero, bias)
-
-
-def _field(packed: Tensor, row: Expr, position: Expr, bits: int) -> Expr:
-    """From rows of bytes that are filled from their low bits."""
-    per_byte = 8 // bits
-    return (packed[row, position // per_byte].cast(U32) >> (position % per_byte * bits).cast(U32)) & (1 << bits) - 1
-
-
-@lowers("MatMulNBits", domain=MICROSOFT)
-def matmul_n_bits(
-    a: Tensor,
-    b: Tensor,
-    scales: Tensor,
-    zero_points: Tensor | None = None,
-    block_of: Tensor | None = None,
-    bias: Tensor | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-    weight_prepacked: int = 0,
-) -> Tensor:
-    """`accuracy_level` only permits a rougher answer, and so is not used."""
-    if bits not in (2, 4, 8) or weight_prepacked:
-        raise NotImplementedError("only weights of 2, 4 or 8 bits, not prepacked for another engine, are supported")
-    blocks = ceil_div(K, block_size)
-    codes, steps = b.reshape((N, blocks * block_size * bits // 8)), scales.reshape((N, blocks))
-    if zero_points is not None:
-        zero_points = zero_points.reshape((N, ceil_div(blocks * bits, 8) if zero_points.dtype is U8 else blocks))
-
-    def block(k: Expr) -> Expr:
-        if block_of is None:
-            return k // block_size
-        require(block_of.size >= K, f"g_idx must have {K} elements")
-        given = block_of[k].cast(INDEX)
-        inside = clamp(given, 0, blocks - 1)
-        return checked(equal(given, inside), inside, "MatMulNBits: g_idx names a block that does not exist")
-
-    def zero(n: Expr, k: Expr) -> Expr:
-        if zero_points is None:
-            return const(1 << bits - 1, a.dtype)
-        if zero_points.dtype is U8:
-            return _field(zero_points, n, block(k), bits).cast(U8).cast(a.dtype)
-        return zero_points[n, block(k)].cast(a.dtype)
-
-    def weight(i: Index) -> Expr:
-        k, n = i
-        return (_field(codes, n, k, bits).cast(U8).cast(a.dtype) - zero(n, k)) * steps[n, block(k)].cast(a.dtype)
-
-    product = matmul(a, compute((K, N), weight))
-    return product if bias is None else product + bias

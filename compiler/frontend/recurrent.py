@@ -18,6 +18,7 @@ from vkplan.compiler.ir.indexing import Index
 State: TypeAlias = Sequence[Tensor]
 
 REVERSED = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+LSTM_ACTIVATIONS = ("Sigmoid", "Tanh", "Tanh")
 
 
 def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]) -> list[Callable[[Expr], Expr]]:
@@ -27,6 +28,16 @@ def _activations(names: Sequence[str], alphas: Sequence[float], betas: Sequence[
         named_activation(name, *(next(supply, None) for supply in supplies[: len(parameters_of(name))]))
         for name in names
     ]
+
+
+def input_product(x: Tensor, w: Tensor) -> Tensor:
+    """Every step at once, as [steps, batch, directions, gates * hidden]."""
+    return contraction([*x.shape[:2], *w.shape[:2]], x.shape[2:], lambda i, k: (x[i[:2] + k], w[i[2:] + k]))
+
+
+def state_product(h: Tensor, r: Tensor, first: Dim, units: Dim) -> Tensor:
+    """With some rows of the recurrent weights, as [directions, batch, units]."""
+    return contraction([*h.shape[:2], units], h.shape[2:], lambda i, k: (h[i[:2] + k], r[i[0], first + i[2], k[0]]))
 
 
 class Layer:
@@ -72,11 +83,13 @@ class Layer:
             raise ValueError(f"expected {len(usual) * directions} activations, not {len(names)}")
         functions = _activations(names, activation_alpha, activation_beta)
         self.functions = [functions[d * len(usual) :] for d in range(directions)]
-        self.projected = contraction(
-            [self.steps, batch, directions, self.width],
-            [features],
-            lambda i, k: (x[i[0], i[1], k[0]], w[i[2], i[3], k[0]]),
-        )
+        self.projected = self._times_input(x, w)
+
+    def _times_input(self, x: Tensor, w: Tensor) -> Tensor:
+        return input_product(x, w)
+
+    def _times_state(self, h: Tensor, first: Dim, units: Dim) -> Tensor:
+        return state_product(h, self.r, first, units)
 
     def _as_laid_out(self, x: Tensor) -> Tensor:
         return x.transpose([1, 0, 2]) if self.layout else x
@@ -106,11 +119,7 @@ class Layer:
 
     def from_state(self, h: Tensor, gates: range) -> Callable[[Index, int], Expr]:
         """One contraction of the state with the recurrent weights of these gates."""
-        product = contraction(
-            [*self.shape[:2], len(gates) * self.hidden],
-            [self.hidden],
-            lambda i, k: (h[i[0], i[1], k[0]], self.r[i[0], gates.start * self.hidden + i[2], k[0]]),
-        )
+        product = self._times_state(h, gates.start * self.hidden, len(gates) * self.hidden)
         return lambda i, gate: (
             product[i[0], i[1], (gate - gates.start) * self.hidden + i[2]] + self._bias(i, gate, self.width)
         )
@@ -218,11 +227,17 @@ def lstm(
     input_forget: int = 0,
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
-    layer = Layer(x, w, r, bias, lengths, 4, ("Sigmoid", "Tanh", "Tanh"), **attributes)
+    layer = Layer(x, w, r, bias, lengths, 4, LSTM_ACTIVATIONS, **attributes)
+    return run_lstm(layer, initial_h, initial_c, peepholes, input_forget)
+
+
+def run_lstm(
+    layer: Layer, initial_h: Tensor | None, initial_c: Tensor | None, peepholes: Tensor | None, input_forget: int
+) -> tuple[Tensor, ...]:
     if peepholes is not None:
         require_shape("P", peepholes, (layer.shape[0], 3 * layer.hidden))
     admit, emit, forget, candidate = range(4)
-    wide = x.dtype.register  # the cell is a running sum
+    wide = layer.dtype.register  # the cell is a running sum
 
     def cell(step: Expr, state: State) -> State:
         h, c = state
@@ -240,7 +255,7 @@ def lstm(
             return kept * c[i] + gate(i, admit, c) * layer.activate(1, i, total(i, candidate))
 
         def next_h(i: Index) -> Expr:
-            return (gate(i, emit, memory) * layer.activate(2, i, memory[i], clipped=False)).cast(x.dtype)
+            return (gate(i, emit, memory) * layer.activate(2, i, memory[i], clipped=False)).cast(layer.dtype)
 
         memory = layer.updated(step, c, next_c)
         return [layer.updated(step, h, next_h), memory]

@@ -228,7 +228,7 @@ def _apply(
     function: Callable[..., Any], inputs: list[Item | None], attributes: dict[str, Any], extras: Mapping[str, int]
 ) -> Sequence[Item | None]:
     signature = _signature(function)
-    keywords = attributes | {name: value for name, value in extras.items() if name in signature.parameters}
+    keywords = {name: value for name, value in extras.items() if name in signature.parameters} | attributes
     try:
         signature.bind(*inputs, **keywords)
     except TypeError as error:

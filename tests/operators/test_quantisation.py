@@ -1,7 +1,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from onnx.helper import make_node
+from onnx.helper import make_attribute, make_node
 
 import vkplan
 from support.oracle import ON_EVALUATOR, assert_same, check, model_of, reference, run, single
@@ -172,7 +172,9 @@ def test_quantised_layers(rng, dtype, op, order, attributes):
 
 
 @pytest.mark.skipif(ON_EVALUATOR, reason="the evaluator makes no plan")
-@pytest.mark.parametrize("form", ["DequantizeLinear", "MatMulInteger", "MatMulNBits"])
+@pytest.mark.parametrize(
+    "form", ["DequantizeLinear", "MatMulInteger", "MatMulNBits", "MatMulBnb4", "GatherBlockQuantized"]
+)
 def test_quantised_weights_stay_small_in_the_plan(rng, form):
     w = codes(rng, np.uint8, 256, 256)
     if form == "DequantizeLinear":
@@ -180,9 +182,67 @@ def test_quantised_weights_stay_small_in_the_plan(rng, form):
         model = model_of(nodes, {"x": normal(rng, 4, 256)}, {"w": w, "scale": scales(rng, 256)})
     elif form == "MatMulInteger":
         model = single(form, {"x": codes(rng, np.uint8, 4, 256)}, {"w": w})
+    elif form == "MatMulBnb4":
+        constants, sizes = {"w": w.ravel(), "peaks": scales(rng, 1024)}, {"K": 512, "N": 256, "block_size": 128}
+        model = single(form, {"x": normal(rng, 4, 512)}, constants, domain=MICROSOFT, quant_type=1, **sizes)
+    elif form == "GatherBlockQuantized":
+        constants = {"w": w, "scales": scales(rng, 256, 4), "zeros": codes(rng, np.uint8, 256, 2)}
+        model = single(form, {"x": np.arange(4)}, constants, domain=MICROSOFT, order=["w", "x", "scales", "zeros"])
     else:
         constants = {"w": w.reshape(256, 4, 64), "scales": scales(rng, 1024)}
         model = single(form, {"x": normal(rng, 4, 512)}, constants, domain=MICROSOFT, K=512, N=256, block_size=128)
     plan = vkplan.compile(model)
     assert sum(len(constant.data) for constant in plan.constants) < 1.2 * w.nbytes
     assert all(tensor.nbytes < w.nbytes for tensor in plan.tensors if tensor.role == "arena" and len(tensor.shape) > 1)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(("opset", "axis"), [(13, -1), (13, 1), (11, 1)])
+def test_quantised_softmax_keeps_the_meaning_of_its_opset(rng, dtype, opset, axis):
+    inputs = {"x": codes(rng, dtype, 4, 3, 5)}
+    constants = {"sx": scales(rng), "zx": dtype(3), "sy": np.float32(1 / 256), "zy": dtype(np.iinfo(dtype).min)}
+    model = single("QLinearSoftmax", inputs, constants, domain=MICROSOFT, axis=axis)
+    model.graph.node[0].attribute.append(make_attribute("opset", opset))
+    check_within_a_step(model, inputs)
+
+
+@pytest.mark.parametrize("quant_type", [0, 1])
+@pytest.mark.parametrize("depth", [64, 37])
+def test_matmul_bitsandbytes_with_blocks_across_rows(rng, quant_type, depth):
+    columns = 7
+    inputs = {"a": normal(rng, 2, 3, depth)}
+    constants = {"b": codes(rng, np.uint8, -(-depth * columns // 2)), "peaks": scales(rng, -(-depth * columns // 16))}
+    form = {"K": depth, "N": columns, "block_size": 16, "quant_type": quant_type}
+    check(single("MatMulBnb4", inputs, constants, domain=MICROSOFT, **form), inputs, 1e-5, 1e-7)
+    # onnxruntime's CPU kernel ignores transB, so the other way round is checked through the weights themselves.
+    eye = {"a": np.eye(depth, dtype=np.float32)}
+    weights = reference(single("MatMulBnb4", eye, constants, domain=MICROSOFT, **form), eye)["y0"].T
+    inputs = {"a": normal(rng, 3, columns)}
+    backwards = run(single("MatMulBnb4", inputs, constants, domain=MICROSOFT, transB=0, **form), inputs)
+    assert_same(backwards, {"y0": inputs["a"] @ weights}, 1e-5, 1e-7)
+
+
+@pytest.mark.parametrize("zeros", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "bits", "gather_axis"),
+    [(np.uint8, 2, 0), (np.uint8, 4, 0), (np.uint8, 8, 0), (ml_dtypes.int4, 4, 0), (ml_dtypes.uint4, 4, 1)],
+)
+def test_gather_block_quantised_with_a_partial_last_block(rng, dtype, bits, gather_axis, zeros):
+    def table(width):
+        return codes(rng, dtype, 9, -(-width * bits // 8) if dtype is np.uint8 else width)
+
+    inputs = {"rows": np.int64([[0, 8, -1], [3, 3, -9]])}
+    constants = {"table": table(40), "scales": scales(rng, 9, 3)} | ({"zeros": table(3)} if zeros else {})
+    order = ["table", "rows", *list(constants)[1:]]
+    form = {"bits": bits, "block_size": 16, "gather_axis": gather_axis}
+    check(single("GatherBlockQuantized", inputs, constants, domain=MICROSOFT, order=order, **form), inputs)
+
+
+@pytest.mark.parametrize(("block_size", "blocks"), [(16, (9, 2)), (0, (9, 1)), (0, (1, 1))])
+def test_gather_from_float8_with_shared_scales(rng, block_size, blocks):
+    inputs = {"rows": np.int64([8, 0, 3])}
+    constants = {"table": normal(rng, 9, 32).astype(ml_dtypes.float8_e4m3fn), "scales": scales(rng, *blocks)}
+    order = ["table", "rows", "scales"]
+    check(
+        single("GatherBlockQuantized", inputs, constants, domain=MICROSOFT, order=order, block_size=block_size), inputs
+    )
