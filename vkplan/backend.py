@@ -14,7 +14,7 @@ from onnx.backend import base
 
 import vkplan
 from vkplan.compiler.frontend.description import Declaration, describe_model, item_name
-from vkplan.compiler.frontend.known import NeedsValue
+from vkplan.compiler.frontend.known import need_behind
 from vkplan.compiler.frontend.support import check_support
 from vkplan.compiler.ir.dtypes import Array
 from vkplan.runtime.errors import InputError, ModelError
@@ -46,7 +46,7 @@ class BackendRep(base.BackendRep):
                     self._session, self._compiled_for = self._open(shapes, pinned | empty), key
                 break
             except ModelError as error:
-                needed = set(error.__cause__.inputs) if isinstance(error.__cause__, NeedsValue) else set()
+                needed = set(need.inputs) if (need := need_behind(error)) else set()
                 if needed <= self._pinned:
                     raise
                 self._pinned |= needed

@@ -12,7 +12,7 @@ import onnx
 
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.intervals import users_range
-from vkplan.compiler.frontend.known import NeedsValue, as_size, bind, dims, fact, from_dims, required
+from vkplan.compiler.frontend.known import NeedsValue, as_size, bind, dims, fact, from_dims, need_behind, required
 from vkplan.compiler.frontend.limits import MAX_ELEMENTS, MAX_SEQUENCE
 from vkplan.compiler.frontend.loops import ShapeChanges, loop
 from vkplan.compiler.frontend.movement import flip, move_axis
@@ -74,6 +74,10 @@ def _lowered(form: _Loop) -> tuple[Item, ...]:
             return form.unrolled()
         except NeedsValue as need:
             need.args = (f"{obstacle}; or else it has to be unrolled, for which {need}",)
+            if isinstance(obstacle, _Unbounded):
+                need.unbounded = builder().stem
+            elif within := need_behind(obstacle):
+                need.unbounded = within.unbounded or need.unbounded
             raise need from obstacle
 
 

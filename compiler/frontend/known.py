@@ -28,9 +28,13 @@ _MOST_DERIVED = 2**24  # a looser bound than this says nothing useful about a si
 
 
 class NeedsValue(NotImplementedError):
-    """A shape, an axis or a structure depends on data. Pinning `inputs`, if there are any, would settle it."""
+    """A shape, an axis or a structure depends on data.
 
-    def __init__(self, problem: str, value: Value, other_way: str = "") -> None:
+    Pinning `inputs`, if there are any, would settle it. So would a range for the dimension `unbounded`.
+    """
+
+    def __init__(self, problem: str, value: Value, other_way: str = "", unbounded: str | None = None) -> None:
+        self.unbounded = unbounded
         sources = [
             each for each in ancestry(value, lambda each: each.data is not None) if each not in builder().producers
         ]
@@ -39,6 +43,13 @@ class NeedsValue(NotImplementedError):
         options = " ".join(f"--const {shlex.quote(name)}=..." for name in self.inputs)
         ways = [way for way in (options and f"pin it with {options}", other_way) if way]
         super().__init__("; ".join([problem, ", or ".join(ways)]) if ways else problem)
+
+
+def need_behind(error: BaseException | None) -> NeedsValue | None:
+    """The outermost need among an error and its causes."""
+    while error is not None and not isinstance(error, NeedsValue):
+        error = error.__cause__
+    return error
 
 
 def known(tensor: Tensor) -> Array | None:
@@ -146,8 +157,8 @@ def _size(load: Expr) -> Dim:
         return dim(formula)
     if (derived := _derived(found)) is not None:
         return _bind(load, label, derived)
-    option = shlex.quote(f"{label}=0:N")
-    raise NeedsValue(f"the size in '{label}' depends on the data", load.value, f"give its range with --dim {option}")
+    advice = f"give its range with --dim {shlex.quote(f'{label}=0:N')}"
+    raise NeedsValue(f"the size in '{label}' depends on the data", load.value, advice, unbounded=label)
 
 
 def _derived(found: Expr) -> Range | None:

@@ -11,6 +11,7 @@ import vkplan
 from support.environment import unavailable
 from support.oracle import model_of, reference, single
 from support.small_models import convolutions, doubling, node, normal, perceptron
+from support.text_models import constants, parse
 from support.third_party import LINES, draw_text
 from vkplan.request import Request
 
@@ -119,6 +120,17 @@ def test_the_bound_of_a_size_from_the_data_grows(compiled):
     for each in (3, 0, 100, 1000, 3, 1200):
         agree(session, model, x=np.full((2, 2), each))
     assert len(compiled) == 2 and not compiled[0].constants
+
+
+def test_the_bound_of_a_loop_that_the_data_ends_grows(compiled):
+    body = """b (int64 i, bool go, float[9] s) => (bool on, float[9] t, float[9] row) {
+        t = Sub(s, one)  row = Identity(t)  top = ReduceMax <keepdims = 0> (t)  on = Greater(top, one) }"""
+    nodes = f'yes = Greater(two, one)  y, rows = Loop <body = {body}> ("", yes, x)'
+    model = parse("(float[9] x) => (y, rows)", constants(one=1.0, two=2.0) + nodes)
+    session = vkplan.InferenceSession(model)
+    for steps in (3, 40, 600, 7):
+        agree(session, model, x=np.linspace(0, steps, 9, dtype=np.float32))
+    assert len(compiled) == 2
 
 
 def test_bad_data_is_an_error_and_compiles_nothing_more(compiled):

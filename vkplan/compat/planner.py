@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from vkplan import api, targets
 from vkplan.compat.plan_cache import PlanCache
 from vkplan.compat.ranges import Extents
-from vkplan.compiler.frontend.known import NeedsValue
+from vkplan.compiler.frontend.known import need_behind
 from vkplan.compiler.frontend.loading import Model
 from vkplan.request import Request, check_nodes, symbol_of
 from vkplan.runtime.errors import InputError, ModelError
@@ -21,7 +21,6 @@ Bounds: TypeAlias = dict[str, tuple[int, int]]
 
 _FIRST_BOUND = 512
 _LONGEST_SHAPE = 8
-_UNBOUNDED = re.compile(r"give its range with --dim (.+=0:N'?)", re.DOTALL)
 _OVERFLOWED = re.compile(r"a wider --dim (.+=LOW:HIGH'?) \(it is (-?\d+),", re.DOTALL)
 
 
@@ -60,7 +59,7 @@ class Planner:
         """If the error is a size beyond the bounds that its plan had, have later plans leave room for more."""
         if not (found := _OVERFLOWED.search(str(error))):
             return False
-        name, size = _dimension(found[1]), int(found[2])
+        name, size = shlex.split(found[1])[0].rpartition("=")[0], int(found[2])
         if name in bounds and bounds[name][0] <= size <= bounds[name][1]:  # a wider one would not help either
             return False
         low, high = self.bounds.get(name, (0, 0))
@@ -81,21 +80,15 @@ class Planner:
         self._cache.write(request, plan)
         return plan
 
-    def _learn(self, error: BaseException | None, feeds: Feeds) -> bool:
+    def _learn(self, error: ModelError, feeds: Feeds) -> bool:
         """Note what would get past a refusal; False if nothing new would."""
-        while error is not None and not isinstance(error, NeedsValue):
-            error = error.__cause__
-        if error is None:
+        if (need := need_behind(error)) is None:
             return False
-        pinnable = {name: value for name in set(error.inputs) - self._pinned if (value := feeds[name]) is not None}
+        pinnable = {name: value for name in set(need.inputs) - self._pinned if (value := feeds[name]) is not None}
         # Pinning gives exact sizes but a plan for each value, so it suits shapes and scales, and not short data.
         like_shapes = pinnable and all(v.ndim <= 1 and v.size <= _LONGEST_SHAPE for v in pinnable.values())
-        if not like_shapes and (found := _UNBOUNDED.search(str(error))) and _dimension(found[1]) not in self.bounds:
-            self.bounds[_dimension(found[1])] = (0, _FIRST_BOUND)
+        if not like_shapes and need.unbounded is not None and need.unbounded not in self.bounds:
+            self.bounds[need.unbounded] = (0, _FIRST_BOUND)
             return True
         self._pinned.update(pinnable)
         return bool(pinnable)
-
-
-def _dimension(option: str) -> str:
-    return shlex.split(option)[0].rpartition("=")[0]
