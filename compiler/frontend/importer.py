@@ -1,5 +1,9 @@
 """From an ONNX model to a graph of primitives."""
 
+from collections.abc import Iterable
+
+import onnx
+
 from vkplan.compiler.frontend.builder import Builder
 from vkplan.compiler.frontend.description import describe_model, item_name
 from vkplan.compiler.frontend.inputs import bind_inputs
@@ -25,14 +29,9 @@ def import_model(source: ModelSource, bindings: Bindings) -> Graph:
     if not description.outputs:
         raise ModelError("the model has no outputs")
     check_support(proto)
-    tensor_names = {name for node in nested_nodes(proto.graph.node) for name in node.output}
-    tensor_names.update(each.name for each in description.inputs)
-    # A tensor within a function is known by the calls that lead to it and then its own name.
-    inner = {name for function in proto.functions for node in nested_nodes(function.node) for name in node.output}
-    tensor_names.update(name for name in bindings.dims if any(str(name).endswith(f"/{each}") for each in inner))
 
     with Builder(bindings).active() as builder:
-        inputs = bind_inputs(description, bindings, tensor_names)
+        inputs = bind_inputs(description, bindings, _naming_tensors(proto, bindings.dims))
         context = Context(model, functions_of(proto))
         context.named.update(tensor.value for item in inputs.values() for tensor in tensors_in(item))
         try:
@@ -45,6 +44,23 @@ def import_model(source: ModelSource, bindings: Bindings) -> Graph:
         output.name = name
     builder.graph.prune()
     return builder.graph
+
+
+def _naming_tensors(model: onnx.ModelProto, dims: Iterable[str]) -> set[str]:
+    """Those of the dimensions that bound a tensor's value, or an axis of a loop's state."""
+    outer = list(nested_nodes(model.graph.node))
+    inner = [node for function in model.functions for node in nested_nodes(function.node)]
+    tensors = {name for node in outer for name in node.output} | {info.name for info in model.graph.input}
+    # A tensor within a function is known by the calls that lead to it and then its own name.
+    endings = tuple(f"/{name}" for node in inner for name in node.output)
+    bodies = [each.g for node in outer + inner if node.op_type == "Loop" for each in node.attribute]
+    states = {info.name for body in bodies for info in body.input[2:]}
+
+    def is_axis_of_state(name: str) -> bool:
+        state, _, axis = name.rpartition(".")
+        return state in states and axis.isdigit()
+
+    return {name for name in map(str, dims) if name in tensors or name.endswith(endings) or is_axis_of_state(name)}
 
 
 def _ports(results: dict[str, Item]) -> dict[str, Value]:

@@ -116,12 +116,15 @@ def from_dims(sizes: Sequence[Dim], shape: Sequence[int] | None = None) -> Tenso
     return compute(form, choose)
 
 
-def bind(count: Tensor, bound: Dim | None) -> Dim:
-    """Make one number, computed on the device, a size. The user's range under the result's name replaces `bound`."""
+def bind(count: Tensor, bound: Dim | None, label: str = "") -> Dim:
+    """Make one number, computed on the device, a size.
+
+    The user's range under the label, by default the result's name, replaces `bound`.
+    """
     whole = _integral(count)
     if (formula := as_size(whole)) is not None:
         return dim(formula)
-    load, label = whole.item(), builder().stem
+    load, label = whole.item(), label or builder().stem
     if (given := users_range(label)) is not None:
         return _bind(load, label, given)
     return _size(load) if bound is None else _bind(load, label, Range(0, max(lift(bound).high, 0)))
@@ -157,8 +160,12 @@ def _size(load: Expr) -> Dim:
         return dim(formula)
     if (derived := _derived(found)) is not None:
         return _bind(load, label, derived)
+    raise unbounded_size(label, load.value)
+
+
+def unbounded_size(label: str, source: Value) -> NeedsValue:
     advice = f"give its range with --dim {shlex.quote(f'{label}=0:N')}"
-    raise NeedsValue(f"the size in '{label}' depends on the data", load.value, advice, unbounded=label)
+    return NeedsValue(f"the size in '{label}' depends on the data", source, advice, unbounded=label)
 
 
 def _derived(found: Expr) -> Range | None:

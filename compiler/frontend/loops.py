@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from vkplan.compiler.frontend.builder import builder
+from vkplan.compiler.frontend.limits import MAX_SEQUENCE
+from vkplan.compiler.frontend.scope import TooLarge
 from vkplan.compiler.frontend.tensor import Tensor, require
 from vkplan.compiler.ir.dtypes import I32, INDEX
 from vkplan.compiler.ir.expr import Dim, Expr, all_of, clamp, dim, equal, lift
@@ -13,6 +15,9 @@ from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Bind, Loop, Map
 from vkplan.compiler.ir.values import Value
 
+SHORT = 8  # iterations; up to here, unrolling lets work fuse across them and costs little to compile
+
+Results: TypeAlias = tuple[list[Tensor], list[Tensor]]
 Step: TypeAlias = Callable[[Expr, Sequence[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
 
@@ -53,6 +58,14 @@ def loop(
     )
     current.add(node)
     return list(map(Tensor, final)), list(map(Tensor, stacks))
+
+
+def check_unrolled(iterations: int) -> None:
+    if iterations > MAX_SEQUENCE:
+        raise TooLarge(
+            f"node '{builder().origin[0]}': its iterations differ in shape, so it has to be unrolled, "
+            f"and the limit for that is {MAX_SEQUENCE:,} iterations"
+        )
 
 
 def symbols_bound_in(region: Graph) -> set[Expr]:

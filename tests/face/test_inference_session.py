@@ -133,6 +133,17 @@ def test_the_bound_of_a_loop_that_the_data_ends_grows(compiled):
     assert len(compiled) == 2
 
 
+def test_the_room_of_a_growing_loop_state_grows(compiled):
+    body = """b (int64 i, bool go, float[k] s) => (bool on, float[l] t) {
+        t = Concat <axis = 0> (s, x)  total = ReduceSum <keepdims = 0> (t)  on = Less(total, limit) }"""
+    nodes = f'yes = Greater(limit, one)  y = Loop <body = {body}> ("", yes, x)'
+    model = parse("(float[50] x) => (y)", constants(one=1.0, limit=700.0) + nodes)
+    session = vkplan.InferenceSession(model)
+    for each in (8, 2, 1, 4):
+        agree(session, model, x=np.full(50, each, np.float32))
+    assert len(compiled) == 2
+
+
 def test_bad_data_is_an_error_and_compiles_nothing_more(compiled):
     session = vkplan.InferenceSession(
         single("Gather", {"i": np.int64([0])}, {"w": normal(4)}, order=["w", "i"], shapes={"i": ["n"]})

@@ -164,10 +164,47 @@ def growing(inputs, before=""):
 
 def test_a_state_that_grows_is_unrolled():
     check(growing("float[n] x", constants(m=12)), [{"x": ramp(n)} for n in (0, 1, 3)], dims={"n": (0, 3)})
-    with pytest.raises(ModelError, match=r"changes its shape.*--const m="):
-        imported(growing("float[2] x, int64 m"))
     with pytest.raises(ModelError, match="4,096 iterations"):
         imported(growing("float[2] x", constants(m=10**9)))
+
+
+@pytest.mark.parametrize("bound", [{"m": (0, 5)}, {"y": (0, 5)}, {"state.0": (0, 18)}])
+def test_a_state_that_grows_for_as_long_as_the_data_says(bound):
+    model, dims = growing("float[n] x, int64 m"), {"n": (0, 3)} | bound
+    assert count(imported(model, dims=dims), Loop) == 1
+    check(model, [{"x": ramp(n), "m": np.array(m)} for n, m in ((3, 5), (1, 0), (0, 2), (2, 1))], dims=dims)
+    for trips in (6, 7):  # the result outgrows its room, or an iteration's input does
+        with pytest.raises(InputError, match=r"'state\.0' is not from 0 to 18"):
+            run(model, {"x": ramp(3), "m": np.array(trips)}, dims=dims)
+
+
+def test_a_growing_state_asks_for_a_bound():
+    model = growing("float[2] x, int64 m")
+    with pytest.raises(ModelError, match=r"--const m=.*--dim state\.0=0:N"):
+        imported(model)
+    with pytest.raises(ModelError, match=r"next\.0"):
+        imported(model, dims={"state.0": (0, 9), "next.0": (0, 9)})
+
+
+def test_a_state_that_the_data_shrinks_needs_no_bound():
+    body = """b (int64 i, bool on, float[k] left) => (go, next) {
+        mean = ReduceMean (left) kept = Greater (left, mean) next = Compress (left, kept)
+        size = Size (next) go = Greater (size, four)
+    }"""
+    model = parse("(float[n] x, bool c) => (y)", f'{NUMBERS} y = Loop ("", c, x) <body = {body}>')
+    check(model, [{"x": ramp(n) ** 2, "c": c} for n, c in ((40, YES), (1, YES), (7, NO))], dims={"n": (1, 40)})
+
+
+def test_states_that_grow_along_two_axes_beside_others():
+    body = """b (int64 i, bool on, float[1] scale, float[h, w] grid, float[1] total) => (go, scale, next, sum, seen) {
+        go = Identity (on)
+        wide = Pad (grid, pads, half) next = Mul (wide, scale)
+        seen = ReduceSum <keepdims = 0> (next) sum = Add (total, seen)
+    }"""
+    nodes = f'm = Size (steps) s, y, t, z = Loop (m, "", two, x, two) <body = {body}>'
+    before = NUMBERS + constants(two=[2.0], pads=[1, 0, 0, 2])
+    model = parse("(float[2, 3] x, float[n] steps) => (s, y, t, z)", before + nodes)
+    check(model, [{"x": ramp(2, 3), "steps": ramp(n)} for n in (1, 6, 3)], dims={"n": (1, 6)})
 
 
 def test_a_state_that_is_replaced_by_one_of_another_size():

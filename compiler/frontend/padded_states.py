@@ -1,0 +1,60 @@
+"""Loop states whose shapes change. Each is carried at its largest, and its true sizes as further states."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from vkplan.compiler.frontend.intervals import users_range
+from vkplan.compiler.frontend.known import bind, unbounded_size
+from vkplan.compiler.frontend.limits import MAX_ELEMENTS
+from vkplan.compiler.frontend.movement import pad
+from vkplan.compiler.frontend.shapes import filled, replaced
+from vkplan.compiler.frontend.tensor import Tensor, compute
+from vkplan.compiler.ir.dtypes import I32
+from vkplan.compiler.ir.expr import lift
+
+
+@dataclass(frozen=True)
+class ChangingAxis:
+    state: int
+    axis: int
+    label: str  # under which the user can give its range
+    capacity: int
+
+
+def changing_axes(
+    names: Sequence[str], before: Sequence[Tensor], after: Sequence[Tensor], iterations: float, decider: Tensor
+) -> Iterator[ChangingAxis]:
+    """Judged by the first iteration, and taken to go on at its pace. A run that outgrows the guess fails."""
+    for state, (name, old, new) in enumerate(zip(names, before, after, strict=True)):
+        for axis, (start, end) in enumerate(zip(old.shape, new.shape, strict=False)):
+            if start == end:
+                continue
+            label, capacity, pace = f"{name}.{axis}", lift(start).high, lift(end).high - lift(start).high
+            if (given := users_range(label)) is not None:
+                capacity = given.high
+            elif pace > 0:
+                if capacity + iterations * pace > MAX_ELEMENTS:
+                    raise unbounded_size(label, decider.value)
+                capacity += int(max(iterations, 0)) * pace
+            yield ChangingAxis(state, axis, label, capacity)
+
+
+def padded(states: Sequence[Tensor], axes: Sequence[ChangingAxis]) -> list[Tensor]:
+    """A state that has outgrown its room is cut, but its size is not, so `cropped` fails the run."""
+    tensors = list(states)
+    for each in axes:
+        x = tensors[each.state]
+        none = (0,) * x.rank
+        tensors[each.state] = pad(x, none, replaced(none, each.axis, each.capacity - x.shape[each.axis]))
+    return [*tensors, *(filled((), lift(states[each.state].shape[each.axis]).cast(I32)) for each in axes)]
+
+
+def cropped(states: Sequence[Tensor], axes: Sequence[ChangingAxis]) -> list[Tensor]:
+    count = len(states) - len(axes)
+    tensors = list(states[:count])
+    for each, size in zip(axes, states[count:], strict=True):
+        x = tensors[each.state]
+        tensors[each.state] = compute(
+            replaced(x.shape, each.axis, bind(size, each.capacity, each.label)), x.__getitem__
+        )
+    return tensors
