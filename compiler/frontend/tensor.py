@@ -54,7 +54,7 @@ class Tensor:
     def broadcast_at(self, index: Sequence[Dim]) -> Expr:
         """The element that NumPy's broadcasting pairs with coordinates of this rank or more."""
         trailing = index[len(index) - self.rank :]
-        return self[[0 if size == 1 else at for at, size in zip(trailing, self.shape, strict=True)]]
+        return self[[0 if _may_stretch(size) else at for at, size in zip(trailing, self.shape, strict=True)]]
 
     def item(self) -> Expr:
         """The only element."""
@@ -129,15 +129,28 @@ def require(condition: Expr | bool, message: str) -> None:
         builder().add(Require(condition=fact, message=": ".join([*origin[:1], message]), origin=origin))
 
 
+def _may_stretch(size: Dim) -> bool:
+    """Besides 1, a size that is 1 unless it is 0, such as that of `x[:1]`."""
+    return lift(size).high == 1
+
+
 def broadcast_shape(*shapes: Sequence[Dim]) -> Shape:
-    """NumPy's rule. A symbolic size is not taken for 1: it has to equal the other, which is checked at the run."""
+    """NumPy's rule. A size that can exceed 1 is not taken for 1: it has to equal the other, which the run checks."""
     joint: list[Dim] = [1] * max(map(len, shapes))
     for shape in shapes:
         for axis, size in enumerate(shape, len(joint) - len(shape)):
-            if size != 1 and joint[axis] != 1:
-                require(equal(size, joint[axis]), f"cannot broadcast {' with '.join(str(list(s)) for s in shapes)}")
-            if joint[axis] == 1 or (size != 1 and isinstance(dim(size), int)):
+            if size == 1:
+                continue
+            if joint[axis] == 1:
                 joint[axis] = size
+                continue
+            # The result takes a size that cannot stretch, and of those a fixed one.
+            kept, other = sorted(
+                (joint[axis], size), key=lambda each: (_may_stretch(each), not isinstance(dim(each), int))
+            )
+            fits = equal(other, kept) | (equal(other, 1) & _may_stretch(other))
+            require(fits, f"cannot broadcast {' with '.join(str(list(s)) for s in shapes)}")
+            joint[axis] = kept
     return tuple(joint)
 
 

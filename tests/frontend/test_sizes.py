@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from support.oracle import check, session
+from support.oracle import check, run, session
 from support.text_models import constants, count, parse, ramp
 from vkplan import InputError, ModelError
 from vkplan.compiler.frontend.importer import import_model
@@ -161,3 +161,12 @@ def test_only_what_a_lowering_asks_for_is_folded():
     )
     graph = import_model(parse("(float[1, 3] x) => (float[3] y)", body), Bindings())
     assert {value.name: value.data for node in graph for value in node.outputs}["g"] is None
+
+
+@pytest.mark.parametrize("operands", ["first, other", "other, first"])
+def test_a_slice_of_at_most_one_element_broadcasts(operands):
+    nodes = f"{constants(at0=[0], at1=[1])} first = Slice (x, at0, at1) y = Sub ({operands})"
+    model, dims = parse("(float[n] x, float[k] other) => (y)", nodes), {"n": (0, 5), "k": (0, 5)}
+    check(model, [{"x": ramp(n) + 7, "other": ramp(k)} for n, k in ((3, 4), (1, 1), (5, 0), (0, 0))], dims=dims)
+    with pytest.raises(InputError, match="cannot broadcast"):
+        run(model, {"x": ramp(0), "other": ramp(4)}, dims=dims)
