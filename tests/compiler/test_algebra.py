@@ -174,6 +174,18 @@ def test_flattening_any_coordinates_gives_their_position(seed):
         world.check(flatten([expr for expr, _ in chosen], shape), (a * sizes[1] + b) * sizes[2] + c)
 
 
+@pytest.mark.parametrize("lanes", [4, 8])
+def test_an_address_stays_aligned_in_any_order_of_the_outer_axes(lanes):
+    """A kernel may run through a tensor in another's order, and still has to see its vectors whole."""
+    for outer, vectors in itertools.product(itertools.permutations([2, 3, 4, 17], 3), (1, 2, 3)):
+        shape = (*outer, vectors * lanes)
+        (vector,) = axes_for([math.prod(outer) * vectors])
+        index = unflatten(vector * lanes, shape)
+        for order in itertools.permutations(range(3)):
+            address = flatten([index[axis] for axis in (*order, 3)], [shape[axis] for axis in (*order, 3)])
+            assert algebra.divisor_of(address) % lanes == 0, (shape, order)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_flatten_and_unflatten_cancel(seed):
     for world in worlds(seed):
