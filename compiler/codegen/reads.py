@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from vkplan.compiler.codegen.images import channels_of, image_place
 from vkplan.compiler.codegen.number_formats import decode
-from vkplan.compiler.ir.algebra import divisor_of, terms_of
+from vkplan.compiler.ir.algebra import alignment_of, terms_of
 from vkplan.compiler.ir.dtypes import F8_E8M0, F16, F32, I32, I64, INDEX, U32, DType
 from vkplan.compiler.ir.expr import FALSE, TRUE, Expr, const, equal, make, where
 from vkplan.compiler.ir.indexing import inside
@@ -31,7 +31,7 @@ def run_of(value: Value, address: Expr, condition: Expr) -> tuple[Run, int]:
     """The longest run that the layout and the address's known divisor allow, and the offset within it."""
     layout, constant = value.stored, terms_of(address)[1]
     length = min(max(layout.elempack, per_word(layout)), 128 // layout.bits)
-    while divisor_of(address - constant) % length:
+    while alignment_of(address) % length:
         length //= 2
     return Run(value, address - constant % length, length, condition), constant % length
 

@@ -9,6 +9,7 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.known import NeedsValue, add_bind, fact
 from vkplan.compiler.frontend.loops import symbols_bound_in
+from vkplan.compiler.frontend.movement import crop_to, pad_to
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.scope import Subgraph, TooLarge
 from vkplan.compiler.frontend.structures import Item, TensorList, tensors_in
@@ -16,7 +17,6 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, require
 from vkplan.compiler.ir.dtypes import BOOL, I32
 from vkplan.compiler.ir.expr import Dim, Expr, dim, lift, where
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.indexing import inside
 from vkplan.compiler.ir.nodes import If
 from vkplan.compiler.ir.values import Value
 from vkplan.runtime.errors import ModelError
@@ -106,7 +106,7 @@ def _merge(condition: Tensor, test: Expr | None, then: _Side, otherwise: _Side) 
     shapes = [[room[sizes] for sizes in zip(a.shape, b.shape, strict=True)] for a, b in pairs]
     for number, side in enumerate((then, otherwise)):
         with builder().within(side.region):
-            tensors = [*map(_padded, side.tensors, shapes), *(_number(sizes[number]) for sizes in padded)]
+            tensors = [*map(pad_to, side.tensors, shapes), *(_number(sizes[number]) for sizes in padded)]
             builder().finish([tensor.value for tensor in tensors])
         side.region.prune()
     results = [builder().value(value.shape, value.dtype) for value in then.region.outputs]
@@ -119,20 +119,10 @@ def _merge(condition: Tensor, test: Expr | None, then: _Side, otherwise: _Side) 
         allowed = Range(max(min(lift(size).low for size in sizes), 0), int(room[sizes]))
         room[sizes] = add_bind(value[()], allowed.symbol(builder().stem), f"{builder().origin[0]}: a size is negative")
     return [
-        a if a is b else _cropped(Tensor(value), [room[sizes] for sizes in zip(a.shape, b.shape, strict=True)])
+        a if a is b else crop_to(Tensor(value), [room[sizes] for sizes in zip(a.shape, b.shape, strict=True)])
         for (a, b), value in zip(pairs, results, strict=False)
     ]
 
 
 def _number(size: Dim) -> Tensor:
     return compute((), lambda _: lift(size).cast(I32))
-
-
-def _padded(x: Tensor, shape: Sequence[Dim]) -> Tensor:
-    if tuple(shape) == x.shape:
-        return x
-    return compute(shape, lambda i: where(inside(i, x.shape), x[i], lift(0, x.dtype)))
-
-
-def _cropped(x: Tensor, shape: Sequence[Dim]) -> Tensor:
-    return x if tuple(shape) == x.shape else compute(shape, x.__getitem__)

@@ -16,13 +16,14 @@ from vkplan.compiler.frontend.intervals import interval, users_range
 from vkplan.compiler.frontend.known import NeedsValue, as_size, bind, dims, fact, from_dims, need_behind, required
 from vkplan.compiler.frontend.limits import MAX_ELEMENTS, MAX_SEQUENCE
 from vkplan.compiler.frontend.loops import SHORT, Results, ShapeChanges, check_unrolled, loop, symbols_bound_in
+from vkplan.compiler.frontend.movement import crop_to
 from vkplan.compiler.frontend.padded_states import ChangingAxis, changing_axes, cropped, padded
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.scope import Subgraph, TooLarge
 from vkplan.compiler.frontend.sequences import only_tensors, stack
 from vkplan.compiler.frontend.shapes import filled
 from vkplan.compiler.frontend.structures import Item
-from vkplan.compiler.frontend.tensor import Tensor, compute, constant
+from vkplan.compiler.frontend.tensor import Tensor, constant
 from vkplan.compiler.ir.dtypes import BOOL, I32, I64
 from vkplan.compiler.ir.expr import TRUE, Dim, Expr, const, dim, lift, maximum
 from vkplan.runtime.errors import ModelError
@@ -205,7 +206,7 @@ class _Loop:
             return tuple(final)
         # A loop that was cut off at its capacity counts one more, which is out of range and so fails the run.
         length = bind(filled((), done.item() + going_on.item().cast(I32)), steps)
-        return (*final, *(compute((length, *each.shape[1:]), each.__getitem__) for each in stacks))
+        return (*final, *(crop_to(each, (length, *each.shape[1:])) for each in stacks))
 
 
 def _states(items: Sequence[Item]) -> list[Tensor]:

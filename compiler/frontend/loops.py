@@ -25,9 +25,7 @@ class ShapeChanges(NotImplementedError):
     """The iterations of a loop differ in their shapes, so that one body cannot serve for all."""
 
 
-def loop(
-    count: Dim | None, initial: Sequence[Tensor], step: Step, conditional: bool = False
-) -> tuple[list[Tensor], list[Tensor]]:
+def loop(count: Dim | None, initial: Sequence[Tensor], step: Step, conditional: bool = False) -> Results:
     """Repeat `step(iteration, state) -> (new state, slices)`; give the last state, and the slices stacked on axis 0.
 
     If `conditional`, the first state is a truth value that ends the loop once it is false.

@@ -93,6 +93,18 @@ def pad(
     return compute(shape, bordered if mode == "constant" else extended)
 
 
+def pad_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """With zeros at the end of each axis. An axis that is too long is cut."""
+    if tuple(shape) == x.shape:
+        return x
+    return compute(shape, lambda i: where(inside(i, x.shape), x[i], const(0, x.dtype)))
+
+
+def crop_to(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """The start of each axis. The shape must fit within the tensor's."""
+    return x if tuple(shape) == x.shape else compute(shape, x.__getitem__)
+
+
 def _extend(at: Expr, before: Dim, size: Dim, after: Dim, mode: str) -> Expr:
     """The coordinate of the element that is repeated at `at` of a padded axis."""
     if lift(before).high <= 0 and lift(after).high <= 0:

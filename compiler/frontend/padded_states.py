@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from vkplan.compiler.frontend.intervals import users_range
 from vkplan.compiler.frontend.known import bind, unbounded_size
 from vkplan.compiler.frontend.limits import MAX_ELEMENTS
-from vkplan.compiler.frontend.movement import pad
+from vkplan.compiler.frontend.movement import crop_to, pad_to
 from vkplan.compiler.frontend.shapes import filled, replaced
-from vkplan.compiler.frontend.tensor import Tensor, compute
+from vkplan.compiler.frontend.tensor import Tensor
 from vkplan.compiler.ir.dtypes import I32
 from vkplan.compiler.ir.expr import lift
 
@@ -44,8 +44,7 @@ def padded(states: Sequence[Tensor], axes: Sequence[ChangingAxis]) -> list[Tenso
     tensors = list(states)
     for each in axes:
         x = tensors[each.state]
-        none = (0,) * x.rank
-        tensors[each.state] = pad(x, none, replaced(none, each.axis, each.capacity - x.shape[each.axis]))
+        tensors[each.state] = pad_to(x, replaced(x.shape, each.axis, each.capacity))
     return [*tensors, *(filled((), lift(states[each.state].shape[each.axis]).cast(I32)) for each in axes)]
 
 
@@ -54,7 +53,5 @@ def cropped(states: Sequence[Tensor], axes: Sequence[ChangingAxis]) -> list[Tens
     tensors = list(states[:count])
     for each, size in zip(axes, states[count:], strict=True):
         x = tensors[each.state]
-        tensors[each.state] = compute(
-            replaced(x.shape, each.axis, bind(size, each.capacity, each.label)), x.__getitem__
-        )
+        tensors[each.state] = crop_to(x, replaced(x.shape, each.axis, bind(size, each.capacity, each.label)))
     return tensors

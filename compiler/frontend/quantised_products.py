@@ -18,7 +18,7 @@ def _along(values: Tensor, trailing: int) -> Tensor:
     return values.reshape(values.shape + (1,) * trailing) if values.rank == 1 else values
 
 
-def _centred(x: Tensor, zero_point: Tensor | None, trailing: int) -> Tensor:
+def centred(x: Tensor, zero_point: Tensor | None, trailing: int) -> Tensor:
     """Float8 operands are summed as float32."""
     dtype = F32 if x.dtype.is_float else I32
     if zero_point is None:
@@ -40,7 +40,7 @@ def _requantised(sums: Tensor, scale: Tensor, y_scale: Tensor, y_zero_point: Ten
 
 @lowers("MatMulInteger")
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
-    return matmul(_centred(a, a_zero, 1), _centred(b, b_zero, 0))
+    return matmul(centred(a, a_zero, 1), centred(b, b_zero, 0))
 
 
 @lowers("QLinearMatMul")
@@ -62,7 +62,7 @@ def quantised_matmul(
 def conv_integer(
     x: Tensor, w: Tensor, x_zero: Tensor | None = None, w_zero: Tensor | None = None, **geometry: Any
 ) -> Tensor:
-    return convolve(_centred(x, x_zero, 0), _centred(w, w_zero, w.rank - 1), **geometry)
+    return convolve(centred(x, x_zero, 0), centred(w, w_zero, w.rank - 1), **geometry)
 
 
 @lowers("QLinearConv")
@@ -100,7 +100,7 @@ def quantised_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    sums = gemm(_centred(a, a_zero, 0), _centred(b, b_zero, 1 if transB else 0), c, transA=transA, transB=transB)
+    sums = gemm(centred(a, a_zero, 0), centred(b, b_zero, 1 if transB else 0), c, transA=transA, transB=transB)
     scale = _joint(_along(a_scale, 0) * alpha, _along(b_scale, 0))
     if y_scale is None or y_zero is None:
         return sums.cast(F32) * scale

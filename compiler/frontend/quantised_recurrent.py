@@ -4,10 +4,12 @@ from typing import Any
 
 from vkplan.compiler.frontend.attention import require_shape
 from vkplan.compiler.frontend.quantisation import MICROSOFT, covering, quantise, quantise_dynamically
+from vkplan.compiler.frontend.quantised_products import centred
 from vkplan.compiler.frontend.recurrent import LSTM_ACTIVATIONS, Layer, input_product, run_lstm, state_product
 from vkplan.compiler.frontend.registry import lowers
+from vkplan.compiler.frontend.shapes import unsqueeze
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
-from vkplan.compiler.ir.dtypes import F32, I32
+from vkplan.compiler.ir.dtypes import F32
 from vkplan.compiler.ir.expr import Dim, Expr
 
 
@@ -24,10 +26,10 @@ class _Weights:
     def scale(self, direction: Expr, unit: Expr) -> Expr:
         return self._scale[(direction, unit)[: self._scale.rank]]
 
-    def centred(self) -> Tensor:
+    def integers(self) -> Tensor:
         """As a plain layer has them. Made where it is read, it fuses into the product and is never stored."""
-        codes, zeros = self._codes.transpose([0, 2, 1]), self._zero_point
-        return compute(codes.shape, lambda i: codes[i].cast(I32) - zeros[i[: zeros.rank]].cast(I32))
+        zeros = self._zero_point if self._zero_point.rank == 1 else unsqueeze(self._zero_point, 2)
+        return centred(self._codes.transpose([0, 2, 1]), zeros, trailing=2)
 
 
 class _QuantisedLayer(Layer):
@@ -35,18 +37,17 @@ class _QuantisedLayer(Layer):
         self, x: Tensor, w: _Weights, r: _Weights, bias: Tensor | None, lengths: Tensor | None, **attributes: Any
     ) -> None:
         self._w, self._r = w, r
-        super().__init__(x, w.centred(), r.centred(), bias, lengths, 4, LSTM_ACTIVATIONS, **attributes)
+        super().__init__(x, w.integers(), r.integers(), bias, lengths, 4, LSTM_ACTIVATIONS, **attributes)
 
     def _times_input(self, x: Tensor, w: Tensor) -> Tensor:
         codes, scale, zero = quantise_dynamically(x)
-        sums = input_product(codes.cast(I32) - zero.cast(I32), w)
+        sums = input_product(centred(codes, zero, trailing=0), w)
         return compute(sums.shape, lambda i: sums[i].cast(F32) * (scale.item() * self._w.scale(i[2], i[3])))
 
     def _times_state(self, h: Tensor, first: Dim, units: Dim) -> Tensor:
         scales, zeros = covering(h, range(1, 3))  # each direction has its own
         codes = quantise(h, scales, zeros, axis=0)
-        centred = compute(h.shape, lambda i: codes[i].cast(I32) - zeros[i[0]].cast(I32))
-        sums = state_product(centred, self._r.centred(), first, units)
+        sums = state_product(centred(codes, zeros, trailing=2), self._r.integers(), first, units)
         return compute(sums.shape, lambda i: sums[i].cast(F32) * (scales[i[0]] * self._r.scale(i[0], first + i[2])))
 
 

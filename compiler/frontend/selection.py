@@ -7,7 +7,7 @@ import numpy as np
 from vkplan.compiler.frontend.gather import gather
 from vkplan.compiler.frontend.known import bind, known
 from vkplan.compiler.frontend.loops import loop
-from vkplan.compiler.frontend.movement import scalar_of
+from vkplan.compiler.frontend.movement import crop_to, scalar_of
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.shapes import filled
 from vkplan.compiler.frontend.sorting import sort_key
@@ -56,7 +56,7 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
     if condition.rank != 1:
         raise ValueError(f"the condition must be a vector, not of shape {list(condition.shape)}")
     length = dim(minimum(condition.size, x.shape[x.axis(axis)]))
-    return gather(x, nonzero_positions(compute([length], condition.__getitem__)), axis=axis)
+    return gather(x, nonzero_positions(crop_to(condition, [length])), axis=axis)
 
 
 def _corners(boxes: Tensor, centred: bool) -> Tensor:

@@ -9,6 +9,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 
 from vkplan.compiler.frontend.fourier import fourier, on_circle
 from vkplan.compiler.frontend.known import dims, integers, known
+from vkplan.compiler.frontend.movement import crop_to
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
 from vkplan.compiler.ir.dtypes import F32, F64, I32, INDEX, from_numpy
@@ -33,7 +34,7 @@ def _real_inverse(x: Tensor, length: Dim) -> Tensor:
         return where(equal(i[-2], 0) | equal(i[-2] * 2, length), x[i], x[i] * 2)
 
     y = fourier(compute([*batch, dim(minimum(given, length // 2 + 1)), parts], doubled), length, length, 1)
-    return compute([*batch, length, 1], y.__getitem__)
+    return crop_to(y, [*batch, length, 1])
 
 
 @lowers("DFT", since=17)

@@ -24,8 +24,12 @@ def factors_of(monomial: Expr) -> tuple[Expr, ...]:
 
 def divisor_of(x: Expr) -> int:
     """The largest number known to divide `x`; 0 for zero itself."""
-    terms, constant = terms_of(x)
-    return math.gcd(constant, *[coefficient for _, coefficient in terms])
+    return math.gcd(terms_of(x)[1], alignment_of(x))
+
+
+def alignment_of(x: Expr) -> int:
+    """The largest number known to divide `x` less its constant; 0 for a constant."""
+    return math.gcd(*[coefficient for _, coefficient in terms_of(x)[0]])
 
 
 def linear(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
@@ -216,7 +220,7 @@ def _equal(a: Expr, b: Expr) -> Expr:
     terms, constant = terms_of(difference)
     if not terms:
         return TRUE if constant == 0 else FALSE
-    if not difference.low <= 0 <= difference.high or constant % divisor_of(difference - constant):
+    if not difference.low <= 0 <= difference.high or constant % alignment_of(difference):
         return FALSE
     sign = 1 if terms[0][1] > 0 else -1
     return make("eq", BOOL, ((difference - constant) * sign, lift(-constant * sign)))

@@ -87,12 +87,8 @@ def flatten(index: Sequence[Dim], shape: Sequence[Dim]) -> Expr:
             joined += coefficient_of(position, atom) * (x - x // divisor * divisor - atom)
     joined = _restore_remainders(joined)
     # Vector accesses and texels rest on the alignment, so no saving is worth hiding it.
-    stays_aligned = _alignment(joined) % _alignment(position) == 0
+    stays_aligned = algebra.alignment_of(joined) % algebra.alignment_of(position) == 0
     return joined if stays_aligned and _division_count(joined) < _division_count(position) else position
-
-
-def _alignment(x: Expr) -> int:
-    return algebra.divisor_of(x - algebra.terms_of(x)[1])
 
 
 def coefficient_of(x: Expr, atom: Expr) -> Expr:
