@@ -14,14 +14,14 @@ import numpy as np
 from scipy.optimize import nnls
 
 import vkplan
-from vkplan.compiler import tuning
-from vkplan.compiler.codegen import cost_model
+from vkplan.compiler.codegen.kernels import cost_model
 from vkplan.compiler.codegen.selector import candidates, usual_sizes
 from vkplan.compiler.codegen.signature import signature_of
 from vkplan.compiler.ir.nodes import Contract
-from vkplan.compiler.options import Options
-from vkplan.compiler.trials import Trial, run_trials
-from vkplan.request import Request
+from vkplan.compiler.passes.options import Options
+from vkplan.compiler.tuning import tuner as tuning
+from vkplan.compiler.tuning.trials import Trial, run_trials
+from vkplan.request.compilation import Request
 
 sys.path.insert(0, str(Path(__file__).parent))
 

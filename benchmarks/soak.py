@@ -18,7 +18,7 @@ import onnx.parser
 
 import vkplan
 from vkplan.runtime.device import open_device
-from vkplan.runtime.formulas import evaluate
+from vkplan.runtime.format.formulas import evaluate
 
 MAX_GROWTH_MIB = 8
 THREADS = 8

@@ -4,37 +4,37 @@ import os
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-from vkplan.compiler.codegen.assemble import assemble
-from vkplan.compiler.codegen.barriers import place_barriers
-from vkplan.compiler.codegen.memory import Memory
-from vkplan.compiler.codegen.program import linearise
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Map
 from vkplan.compiler.ir.printer import format_graph
 from vkplan.compiler.ir.values import Value
 from vkplan.compiler.ir.verify import verify
-from vkplan.compiler.options import Options
 from vkplan.compiler.passes.attach_epilogues import attach_epilogues
 from vkplan.compiler.passes.choose_algorithms import choose_algorithms
-from vkplan.compiler.passes.choose_layouts import choose_layouts, dense_layout
-from vkplan.compiler.passes.choose_precision import choose_precision
-from vkplan.compiler.passes.choose_schedules import choose_schedules
 from vkplan.compiler.passes.fold_batch_norm import fold_batch_norm
 from vkplan.compiler.passes.fold_constants import fold_constants
 from vkplan.compiler.passes.fold_padding import fold_padding
-from vkplan.compiler.passes.fuse_attention import fuse_attention
 from vkplan.compiler.passes.inline_prologues import inline_prologues
 from vkplan.compiler.passes.inline_views import inline_views
 from vkplan.compiler.passes.merge_siblings import merge_siblings
+from vkplan.compiler.passes.options import Options
 from vkplan.compiler.passes.order_by_depth import order_by_depth
 from vkplan.compiler.passes.orient_contractions import orient_contractions
-from vkplan.compiler.passes.pack_weights import pack_weights
 from vkplan.compiler.passes.specialise_constants import specialise_constants
-from vkplan.compiler.passes.split_reductions import split_reductions
+from vkplan.compiler.passes.target.choose_layouts import choose_layouts, dense_layout
+from vkplan.compiler.passes.target.choose_precision import choose_precision
+from vkplan.compiler.passes.target.choose_schedules import choose_schedules
+from vkplan.compiler.passes.target.fuse_attention import fuse_attention
+from vkplan.compiler.passes.target.pack_weights import pack_weights
+from vkplan.compiler.passes.target.split_reductions import split_reductions
+from vkplan.compiler.plan.assembly import assemble
+from vkplan.compiler.plan.barriers import place_barriers
+from vkplan.compiler.plan.memory import Memory
+from vkplan.compiler.plan.program import linearise
 from vkplan.runtime.plan import Plan
 
 if TYPE_CHECKING:
-    from vkplan.compiler.tuning import Tuner
+    from vkplan.compiler.tuning.tuner import Tuner
 
 Pass = Callable[[Graph, Options], None]
 

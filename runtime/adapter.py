@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from vkplan.runtime import target, vk
-from vkplan.runtime.target import Target
+from vkplan.runtime import vk
+from vkplan.runtime.format import target
+from vkplan.runtime.format.target import Target
 
 _VENDOR_AMD = 0x1002
 _VENDOR_INTEL = 0x8086

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from vkplan.runtime.errors import Error
-from vkplan.runtime.files import atomic_write
+from vkplan.runtime.format.atomic_write import atomic_write
+from vkplan.runtime.format.errors import Error
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 

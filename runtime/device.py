@@ -14,8 +14,8 @@ from typing import Any
 
 from vkplan.runtime import vk
 from vkplan.runtime.adapter import Adapter, enumerate_all, text
-from vkplan.runtime.errors import DeviceError
-from vkplan.runtime.target import Target
+from vkplan.runtime.format.errors import DeviceError
+from vkplan.runtime.format.target import Target
 
 _BEST_FIRST = ("discrete", "integrated", "virtual", "unknown", "software")
 _lock = threading.RLock()

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from vkplan.runtime.formulas import Formulas, Sizes, evaluate, symbols_in
-from vkplan.runtime.plan import Copy, Dispatch, Fill, Formula, Step
+from vkplan.runtime.format.formulas import Formula, Formulas, Sizes, evaluate, symbols_in
+from vkplan.runtime.format.records import Copy, Dispatch, Fill, Step
 
 # FLOP/s and bytes/s of a slow device of each kind.
 SLOW_RATES = {"discrete": (10**12, 5 * 10**10), "software": (5 * 10**10, 10**10)}

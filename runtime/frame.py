@@ -9,14 +9,14 @@ import numpy as np
 from vkplan.runtime.commands import Batch, Commands, Transfer
 from vkplan.runtime.copying import copy_flat
 from vkplan.runtime.device import Scope
-from vkplan.runtime.errors import InputError
-from vkplan.runtime.formulas import Sizes
+from vkplan.runtime.format.errors import InputError
+from vkplan.runtime.format.formulas import Sizes
+from vkplan.runtime.format.records import Port, Step
 from vkplan.runtime.memory import Array, Buffer
-from vkplan.runtime.plan import Port, Step
 from vkplan.runtime.program import Program
+from vkplan.runtime.recording import Recording
 from vkplan.runtime.resources import Resources, Shared
 from vkplan.runtime.signature import Shape, Signature, Tensor
-from vkplan.runtime.stretch import Stretch
 from vkplan.runtime.tensors import DeviceTensor, Lease, Pool, locate
 
 FETCHED_INPUT_BYTES = 128 << 10  # from this size, the device fetches a reusable array faster than the host writes it
@@ -59,7 +59,7 @@ class Frame:
         """Do the work that a plan needs once, after its weights are uploaded."""
         plan = self._resources.plan
         if plan.setup:
-            Stretch(self._resources, self.batch, list(plan.setup), len(plan.dispatches), 1, repeated=False).run({})
+            Recording(self._resources, self.batch, list(plan.setup), len(plan.dispatches), 1, repeated=False).run({})
             self.batch.flush()
         if plan.symbols:
             self._ready_memory()

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from vkplan.runtime import vk
 from vkplan.runtime.device import Scope
-from vkplan.runtime.plan import Image
+from vkplan.runtime.format.records import Image
 
 Array: TypeAlias = NDArray[Any]
 

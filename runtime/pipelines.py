@@ -9,7 +9,8 @@ from typing import TypeAlias
 from vkplan.runtime import vk
 from vkplan.runtime.cache import Cache
 from vkplan.runtime.device import Device, Scope
-from vkplan.runtime.plan import Binding, Dispatch, Plan, Shader, Span
+from vkplan.runtime.format.records import Binding, Dispatch, Shader, Span
+from vkplan.runtime.plan import Plan
 
 PIPELINE_CACHE = Cache("pipelines", max_bytes=1 << 30, max_entries=256)
 _REQUIRE_FULL_SUBGROUPS = 2  # a shader stage flag, which the bindings define as None

@@ -11,12 +11,12 @@ import numpy as np
 from vkplan.runtime import vk
 from vkplan.runtime.commands import Batch, Commands
 from vkplan.runtime.device import Scope
-from vkplan.runtime.errors import DeviceError
-from vkplan.runtime.formulas import Sizes
+from vkplan.runtime.format.errors import DeviceError
+from vkplan.runtime.format.formulas import Sizes
 from vkplan.runtime.frame import Frame
 from vkplan.runtime.memory import Array
+from vkplan.runtime.recording import Recording
 from vkplan.runtime.signature import Signature
-from vkplan.runtime.stretch import Stretch
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def measure(
 
     with Scope(frame.batch.device) as scope:
         try:
-            each, whole = _DispatchTimer(scope, dispatches), _StretchTimer(scope, frame.batch)
+            each, whole = _DispatchTimer(scope, dispatches), _RecordingTimer(scope, frame.batch)
             warm = perf_counter() + warm_up
             host_phases()
             while perf_counter() < warm:
@@ -82,7 +82,7 @@ def measure(
 
 
 class _Timer:
-    """Runs each stretch to its end, between timestamps."""
+    """Runs each recording to its end, between timestamps."""
 
     def __init__(self, scope: Scope, queries: int) -> None:
         self._device = scope.device
@@ -93,7 +93,7 @@ class _Timer:
         self._batch = Batch(scope)
         self.seconds: Array = np.zeros(0)  # for each dispatch, and last for the whole
 
-    def run(self, stretch: Stretch, sizes: Sizes) -> None:
+    def run(self, recording: Recording, sizes: Sizes) -> None:
         raise NotImplementedError
 
     def _stamp(self, commands: Commands, query: int) -> None:
@@ -117,8 +117,8 @@ class _Timer:
         return np.asarray(elapsed * (adapter.properties.limits.timestampPeriod * 1e-9))
 
 
-class _StretchTimer(_Timer):
-    """Times the very recordings that a run uses."""
+class _RecordingTimer(_Timer):
+    """Times the very command buffers that a run uses."""
 
     def __init__(self, scope: Scope, batch: Batch) -> None:
         super().__init__(scope, 2)
@@ -129,28 +129,28 @@ class _StretchTimer(_Timer):
             self._stamp(commands, query)
             commands.end()
 
-    def run(self, stretch: Stretch, sizes: Sizes) -> None:
+    def run(self, recording: Recording, sizes: Sizes) -> None:
         self._frame_batch.add(self._before)
-        stretch.run(sizes)
+        recording.run(sizes)
         self._frame_batch.add(self._after)
         self._frame_batch.flush()
         self.seconds[-1] += self._intervals(1)[0]
 
 
 class _DispatchTimer(_Timer):
-    """Times recordings of its own, in which no two dispatches overlap."""
+    """Times command buffers of its own, in which no two dispatches overlap."""
 
     def __init__(self, scope: Scope, dispatches: int) -> None:
         super().__init__(scope, 2 * dispatches + 1)
         self._reset = self._resetting(2 * dispatches + 1)
         self._reset.end()
-        self._recordings: dict[tuple[Stretch, tuple[int, ...]], tuple[Commands, list[int]]] = {}
+        self._commands: dict[tuple[Recording, tuple[int, ...]], tuple[Commands, list[int]]] = {}
 
-    def run(self, stretch: Stretch, sizes: Sizes) -> None:
-        numbers = stretch.numbers(sizes)
-        if (stretch, numbers) not in self._recordings:
-            self._recordings[stretch, numbers] = self._record(stretch, numbers)
-        commands, timed = self._recordings[stretch, numbers]
+    def run(self, recording: Recording, sizes: Sizes) -> None:
+        numbers = recording.numbers(sizes)
+        if (recording, numbers) not in self._commands:
+            self._commands[recording, numbers] = self._record(recording, numbers)
+        commands, timed = self._commands[recording, numbers]
         for _ in range(numbers[-1]):
             self._batch.add(self._reset)
             self._batch.add(commands)
@@ -158,7 +158,7 @@ class _DispatchTimer(_Timer):
             if timed:
                 self.seconds[timed] += self._intervals(len(timed))
 
-    def _record(self, stretch: Stretch, numbers: tuple[int, ...]) -> tuple[Commands, list[int]]:
+    def _record(self, recording: Recording, numbers: tuple[int, ...]) -> tuple[Commands, list[int]]:
         commands = Commands(self._batch)
         stamped: list[int] = []
 
@@ -168,5 +168,5 @@ class _DispatchTimer(_Timer):
                 commands.barrier()
             stamped.append(dispatch)
 
-        stretch.record(commands, numbers, 1, stamp)
+        recording.record(commands, numbers, 1, stamp)
         return commands, stamped[::2]

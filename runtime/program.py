@@ -10,11 +10,12 @@ import numpy as np
 
 from vkplan.runtime.commands import Batch
 from vkplan.runtime.durations import Duration
-from vkplan.runtime.errors import InputError
-from vkplan.runtime.formulas import Sizes, evaluate, symbols_in
-from vkplan.runtime.plan import Barrier, Bind, Branch, Check, Dispatch, Formula, Plan, Repeat, Span, Step, While, walk
+from vkplan.runtime.format.errors import InputError
+from vkplan.runtime.format.formulas import Formula, Sizes, evaluate, symbols_in
+from vkplan.runtime.format.records import Barrier, Bind, Branch, Check, Dispatch, Repeat, Span, Step, While, walk
+from vkplan.runtime.plan import Plan
+from vkplan.runtime.recording import Recording, Straight
 from vkplan.runtime.resources import Resources
-from vkplan.runtime.stretch import Straight, Stretch
 
 
 def hoist_checks(plan: Plan) -> tuple[tuple[Step, ...], list[Check]]:
@@ -48,11 +49,11 @@ class _Nested:
     otherwise: list[_Node]
 
 
-_Node: TypeAlias = Stretch | _Nested | Bind | Check
+_Node: TypeAlias = Recording | _Nested | Bind | Check
 
 
 class Program:
-    """A plan's steps, with the straight stretches recorded."""
+    """A plan's steps, with those that need no host recorded."""
 
     def __init__(self, resources: Resources, batch: Batch, steps: tuple[Step, ...]) -> None:
         self._resources, self._batch = resources, batch
@@ -66,7 +67,7 @@ class Program:
         self._dispatches = 0
         self._nodes = list(self._build(steps, repeated=False))
 
-    def run(self, sizes: Sizes, run_stretch: Callable[[Stretch, Sizes], None] = Stretch.run) -> Sizes:
+    def run(self, sizes: Sizes, run_recording: Callable[[Recording, Sizes], None] = Recording.run) -> Sizes:
         """Gather the work in the batch, leaving the last of it unsubmitted, and return the sizes at the end."""
         if self._status is not None:
             self._status[0] = 0
@@ -74,7 +75,7 @@ class Program:
             self._run_number[0] = next(self._resources.run_numbers) % (1 << 32)
         if self._symbols and sizes is not self._sizes:
             self._set(sizes)
-        return self._run(self._nodes, sizes, run_stretch)
+        return self._run(self._nodes, sizes, run_recording)
 
     def raise_fault(self) -> None:
         """Raise what a shader reported in work that has ended, if anything."""
@@ -88,13 +89,13 @@ class Program:
             if isinstance(step, Straight):
                 straight.append(step)
                 continue
-            yield from self._stretches(self._cut(straight), 1, repeated)
+            yield from self._recordings(self._cut(straight), 1, repeated)
             straight = []
             match step:
                 case Repeat(count, body):
                     parts = self._cut([inner for inner in body if isinstance(inner, Straight)])
                     if len(parts) == 1 and all(isinstance(inner, Straight) for inner in body):
-                        yield from self._stretches(parts, count, repeated=True)
+                        yield from self._recordings(parts, count, repeated=True)
                     else:
                         yield _Nested(step, list(self._build(body, repeated=True)), [])
                 case Branch(_, then, otherwise):
@@ -103,7 +104,7 @@ class Program:
                     yield _Nested(step, list(self._build(body, repeated)), [])
                 case _:
                     yield step
-        yield from self._stretches(self._cut(straight), 1, repeated)
+        yield from self._recordings(self._cut(straight), 1, repeated)
 
     def _cut(self, steps: list[Straight]) -> list[list[Straight]]:
         """Cut steps into parts that each fit one submit at the largest sizes. At smaller ones, parts share a submit."""
@@ -120,26 +121,26 @@ class Program:
             total += seconds
         return parts
 
-    def _stretches(self, parts: list[list[Straight]], count: Formula, repeated: bool) -> Iterator[Stretch]:
+    def _recordings(self, parts: list[list[Straight]], count: Formula, repeated: bool) -> Iterator[Recording]:
         for part in parts:
-            yield Stretch(self._resources, self._batch, part, self._dispatches, count, repeated)
+            yield Recording(self._resources, self._batch, part, self._dispatches, count, repeated)
             self._dispatches += sum(isinstance(step, Dispatch) for step in part)
 
-    def _run(self, nodes: list[_Node], sizes: Sizes, run_stretch: Callable[[Stretch, Sizes], None]) -> Sizes:
+    def _run(self, nodes: list[_Node], sizes: Sizes, run_recording: Callable[[Recording, Sizes], None]) -> Sizes:
         for node in nodes:
-            if isinstance(node, Stretch):
-                run_stretch(node, sizes)
+            if isinstance(node, Recording):
+                run_recording(node, sizes)
                 continue
             match node:
                 case _Nested(Repeat(count), body):
                     for _ in range(evaluate(count, sizes)):
-                        sizes = self._run(body, sizes, run_stretch)
+                        sizes = self._run(body, sizes, run_recording)
                 case _Nested(Branch(condition), then, otherwise):
                     holds = self._read(condition) if isinstance(condition, Span) else evaluate(condition, sizes)
-                    sizes = self._run(then if holds else otherwise, sizes, run_stretch)
+                    sizes = self._run(then if holds else otherwise, sizes, run_recording)
                 case _Nested(While(flag), body):
                     while self._read(flag):
-                        sizes = self._run(body, sizes, run_stretch)
+                        sizes = self._run(body, sizes, run_recording)
                 case Bind():
                     sizes = {**sizes, node.symbol: self._bound_value(node)}
                     self._set(sizes)

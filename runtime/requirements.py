@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from vkplan.runtime.adapter import Adapter
-from vkplan.runtime.errors import DeviceError
-from vkplan.runtime.formulas import evaluate, symbols_in
-from vkplan.runtime.plan import Plan, Shader, Span
-from vkplan.runtime.target import COOPERATIVE_MATRIX
+from vkplan.runtime.format.errors import DeviceError
+from vkplan.runtime.format.formulas import evaluate, symbols_in
+from vkplan.runtime.format.records import Shader, Span
+from vkplan.runtime.format.target import COOPERATIVE_MATRIX
+from vkplan.runtime.plan import Plan
 
 _NEWEST_SPIRV = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}  # by Vulkan version
 _OP_CONSTANT, _OP_FUNCTION, _OP_TYPE_COOPERATIVE_MATRIX = 43, 54, 4456

@@ -9,9 +9,10 @@ import numpy as np
 from vkplan.runtime import vk
 from vkplan.runtime.commands import Commands
 from vkplan.runtime.device import Scope
+from vkplan.runtime.format.records import ALIGNMENT, Binding, Span
 from vkplan.runtime.memory import Array, Buffer, Place, Texture
 from vkplan.runtime.pipelines import build_pipelines, descriptor_type
-from vkplan.runtime.plan import ALIGNMENT, Binding, Plan, Span
+from vkplan.runtime.plan import Plan
 from vkplan.runtime.upload import bytes_of, uploading
 
 # Shaders write an output block up to this size across the bus. That saves a copy, but scattered writes are slow there.

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from vkplan.runtime.device import Device, Scope, open_device
-from vkplan.runtime.errors import DeviceError, Error, InputError
+from vkplan.runtime.format.errors import DeviceError, Error, InputError
+from vkplan.runtime.format.validation import validate
 from vkplan.runtime.frame import Frame
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
@@ -23,7 +24,6 @@ from vkplan.runtime.resources import Shared
 from vkplan.runtime.signature import Signature, as_array, quoted
 from vkplan.runtime.tensors import DeviceTensor, Pool
 from vkplan.runtime.upload import uploading
-from vkplan.runtime.validate import validate
 
 MAX_IN_FLIGHT = 3  # one being filled, one running and one being read
 

@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from vkplan.runtime.errors import InputError, PlanError
-from vkplan.runtime.formulas import Formulas, Sizes, evaluate, show
+from vkplan.runtime.format.errors import InputError, PlanError
+from vkplan.runtime.format.formulas import Formula, Formulas, Sizes, evaluate, show
+from vkplan.runtime.format.records import Check, Port
 from vkplan.runtime.memory import Array
-from vkplan.runtime.plan import Check, Formula, Plan, Port
+from vkplan.runtime.plan import Plan
 from vkplan.runtime.tensors import DeviceTensor
 
 Shape: TypeAlias = tuple[int, ...]

@@ -8,7 +8,7 @@ import numpy as np
 
 from vkplan.runtime.commands import Batch, Commands, Transfer
 from vkplan.runtime.device import Device, Scope
-from vkplan.runtime.errors import DeviceError, InputError
+from vkplan.runtime.format.errors import DeviceError, InputError
 from vkplan.runtime.memory import Array, Buffer, Place
 
 MAX_IDLE_BYTES = 256 << 20

@@ -9,8 +9,8 @@ from vkplan.runtime import vk
 from vkplan.runtime.commands import Batch, Commands
 from vkplan.runtime.copying import copy_flat
 from vkplan.runtime.device import Device, Scope
+from vkplan.runtime.format.records import ALIGNMENT, Image
 from vkplan.runtime.memory import Array, Buffer, Texture
-from vkplan.runtime.plan import ALIGNMENT, Image
 
 STAGING_BYTES = 16 << 20  # holds a row of the widest image
 

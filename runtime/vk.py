@@ -2,7 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from vkplan.runtime.errors import DeviceError
+from vkplan.runtime.format.errors import DeviceError
 
 Handle: TypeAlias = Any  # cffi's objects have no static types
 Struct: TypeAlias = Any

@@ -36,7 +36,7 @@ int tile_row(int pass, int row) {
 int fragment_column(int j) { return (tile_n * GROUPS_N + group_n) * FRAGMENTS_N + j; }
 
 // Weights on their way stay plain words: a driver waits for a load as soon as it becomes a matrix.
-#if DEALT
+#if SWIZZLED
 RIGHT fragment_of(uvec4 share) {
     RIGHT whole;
     [[unroll]] for (int i = 0; i < 8; ++i) whole[i] = unpackFloat2x16(share[i / 2])[i % 2];

@@ -16,10 +16,10 @@ from vkplan.compat.settings import (
     get_device,
 )
 from vkplan.runtime.device import devices
-from vkplan.runtime.errors import DeviceError, Error, InputError, ModelError, PlanError
+from vkplan.runtime.format.errors import DeviceError, Error, InputError, ModelError, PlanError
+from vkplan.runtime.format.target import Target
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.session import Session
-from vkplan.runtime.target import Target
 from vkplan.runtime.tensors import DeviceTensor
 from vkplan.version import __version__
 

@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import importlib
-import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-import numpy as np
-
-from vkplan.runtime.errors import PlanError
+from vkplan.request.types import FilePath, Progress, Size
+from vkplan.runtime.format.target import Target
+from vkplan.runtime.loader import load as load
 from vkplan.runtime.plan import Plan
-from vkplan.runtime.plan_file import read_plan
-from vkplan.runtime.session import Session
-from vkplan.runtime.target import Target
 
 if TYPE_CHECKING:
     import onnx
 
     from vkplan.verification.verdict import Verdict
 
-FilePath: TypeAlias = str | os.PathLike[str]
 ModelSource: TypeAlias = "FilePath | bytes | onnx.ModelProto"
-Size: TypeAlias = int | tuple[int, int] | tuple[int, int, int]  # a range is (min, max) or (min, max, multiple)
-Progress: TypeAlias = Callable[[str, int, int], None]  # the stage, the steps done and the steps in all
 
 
 def compile(
@@ -66,7 +58,7 @@ def compile(
         seed: for random operators that have none of their own.
         progress: called with a stage's name, the steps done and the steps in all.
     """
-    from vkplan.request import Request
+    from vkplan.request.compilation import Request
 
     request = Request.checked(
         shapes=shapes,
@@ -88,20 +80,6 @@ def compile(
         progress=progress,
     )
     return request.compile(model)
-
-
-def load(plan: FilePath | Plan, device: int | str | None = None) -> Session:
-    """Make a plan, or a plan file, ready to run.
-
-    `device` is an index into `devices()` or a part of a device's name. The default is VKPLAN_DEVICE, or the best.
-    """
-    if isinstance(plan, str | os.PathLike):
-        plan = read_plan(plan)
-    if not isinstance(plan, Plan):
-        raise PlanError(f"load takes a Plan or the path of one, not {type(plan).__name__}; compile a model first")
-    if any(port.dtype not in np.sctypeDict for port in plan.inputs + plan.outputs):
-        importlib.import_module("ml_dtypes")  # teaches NumPy the names of bfloat16, float8 and the like
-    return Session(plan, device)
 
 
 def verify(

@@ -13,11 +13,11 @@ import onnx
 from onnx.backend import base
 
 import vkplan
+from vkplan.compiler.frontend.analysis.static_values import need_behind
 from vkplan.compiler.frontend.description import Declaration, describe_model, item_name
-from vkplan.compiler.frontend.known import need_behind
 from vkplan.compiler.frontend.support import check_support
 from vkplan.compiler.ir.dtypes import Array
-from vkplan.runtime.errors import InputError, ModelError
+from vkplan.runtime.format.errors import InputError, ModelError
 from vkplan.runtime.signature import as_array, quoted
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]

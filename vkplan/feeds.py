@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from vkplan import checks
-from vkplan.checks import listing
 from vkplan.compiler.frontend.description import Declaration, Description, item_name
-from vkplan.runtime.errors import InputError
+from vkplan.request import checks
+from vkplan.request.checks import listing
+from vkplan.runtime.format.errors import InputError
 from vkplan.runtime.memory import Array
 from vkplan.runtime.signature import as_array
 from vkplan.samples import ANY_SIZE, Slot, sizes_of

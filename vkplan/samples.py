@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from vkplan import checks
-from vkplan.runtime.formulas import evaluate
+from vkplan.request import checks
+from vkplan.runtime.format.formulas import evaluate
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
 

@@ -1,1 +1,1 @@
-"""Turns scheduled nodes into GLSL, SPIR-V and the steps of a plan."""
+"""From one primitive and a schedule to a shader."""

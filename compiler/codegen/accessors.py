@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vkplan.compiler.codegen.emitter import Emitter, type_of
-from vkplan.compiler.codegen.number_formats import encode
 from vkplan.compiler.codegen.reads import Reads
 from vkplan.compiler.codegen.signature import faults_of
 from vkplan.compiler.codegen.traversal import Coordinate, Lane
@@ -14,9 +13,10 @@ from vkplan.compiler.codegen.writes import writes_for
 from vkplan.compiler.ir.expr import TRUE, Dim, Expr, checked, dim, result, rewriting, substitution, walk
 from vkplan.compiler.ir.indexing import extent
 from vkplan.compiler.ir.nodes import Primitive, Store
+from vkplan.compiler.ir.number_formats import encode
 from vkplan.compiler.ir.values import Value
-from vkplan.runtime.plan import Symbol
-from vkplan.runtime.target import INT64, Target
+from vkplan.runtime.format.records import Symbol
+from vkplan.runtime.format.target import INT64, Target
 
 STATUS = 999  # the operand that is the plan's status word
 MAX_HELD_WORDS = 24

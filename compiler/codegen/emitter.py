@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vkplan.compiler.codegen.number_formats import round_to
 from vkplan.compiler.ir.algebra import terms_of
 from vkplan.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, INDEX, U32, U64, DType
 from vkplan.compiler.ir.expr import Expr
+from vkplan.compiler.ir.number_formats import round_to
 from vkplan.compiler.ir.scalar import INDEX_LIMIT, OPERATIONS
 
 _TYPES = {

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from vkplan.compiler.codegen.images import channels_of, image_place
-from vkplan.compiler.codegen.number_formats import decode
 from vkplan.compiler.ir.algebra import alignment_of, terms_of
 from vkplan.compiler.ir.dtypes import F8_E8M0, F16, F32, I32, I64, INDEX, U32, DType
 from vkplan.compiler.ir.expr import FALSE, TRUE, Expr, const, equal, make, where
 from vkplan.compiler.ir.indexing import inside
+from vkplan.compiler.ir.number_formats import decode
 from vkplan.compiler.ir.scalar import INDEX_LIMIT
 from vkplan.compiler.ir.values import Layout, Value
 

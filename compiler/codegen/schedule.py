@@ -10,7 +10,7 @@ from vkplan.compiler.codegen.accessors import Kernel
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import TRUE, Dim, Expr
 from vkplan.compiler.ir.nodes import Primitive
-from vkplan.runtime.target import Target
+from vkplan.runtime.format.target import Target
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.ir import deconvolution
 from vkplan.compiler.ir.indexing import capacity, extents, size_of
 from vkplan.compiler.ir.nodes import Attention, Contract, Map, Prefix, Primitive, Reduce, Scatter
-from vkplan.compiler.options import Options
+from vkplan.compiler.passes.options import Options
 
 CONTRACTION_KERNELS = {"halo": "halo", "matrix": "matrix", "tiled": "tiled", "serial": "reduce"}  # by option
 ALGORITHMS = (*deconvolution.ALGORITHMS, *CONTRACTION_KERNELS)

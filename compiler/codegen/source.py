@@ -6,8 +6,8 @@ from importlib.resources import files
 
 from vkplan.compiler.codegen.accessors import Kernel
 from vkplan.compiler.codegen.kernels.matrix import fragment_of
-from vkplan.runtime import target as vulkan
-from vkplan.runtime.target import Target
+from vkplan.runtime.format import target as vulkan
+from vkplan.runtime.format.target import Target
 
 # What a source mentions, the feature that a device needs for it, and the GLSL extensions.
 _NEEDS: tuple[tuple[str, str, list[str]], ...] = (
@@ -23,7 +23,7 @@ _NEEDS: tuple[tuple[str, str, list[str]], ...] = (
 )
 _WIDE_TYPES = (re.compile(r"\bu?int64_t\b"), re.compile(r"\bdouble\b|\bdvec\d\b"))
 _HELPER_CALL = re.compile(r"\bvk_\w+(?=\()")
-_TENSOR_CORE_TEMPLATES = ("matrix", "halo", "attention", "deal")
+_TENSOR_CORE_TEMPLATES = ("matrix", "halo", "attention", "swizzle")
 
 
 @cache

@@ -8,7 +8,7 @@ from ctypes import CDLL, CFUNCTYPE, Structure, byref, c_char_p, c_int, c_size_t,
 from ctypes import cast as cast_pointer
 from pathlib import Path
 
-from vkplan.runtime.errors import Error
+from vkplan.runtime.format.errors import Error
 
 _FILE_NAME = b"shader"
 _Sink = CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)

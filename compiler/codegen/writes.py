@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from vkplan.compiler.codegen.images import channels_of, image_place
-from vkplan.compiler.codegen.number_formats import encode
 from vkplan.compiler.codegen.reads import Reads, Run, per_word, run_of
 from vkplan.compiler.ir.dtypes import F16, U32
 from vkplan.compiler.ir.expr import FALSE, Expr, const, make
 from vkplan.compiler.ir.nodes import Store
+from vkplan.compiler.ir.number_formats import encode
 from vkplan.compiler.ir.values import Layout, Value
-from vkplan.runtime.target import STORAGE_8BIT, STORAGE_16BIT, Target
+from vkplan.runtime.format.target import STORAGE_8BIT, STORAGE_16BIT, Target
 
 
 class Write(NamedTuple):

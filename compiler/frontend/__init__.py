@@ -1,1 +1,1 @@
-"""Lowers ONNX to the IR, with a file for each operator family."""
+"""Lowers ONNX to the IR: the importer, and the language that the lowerings in `ops` are written in."""

@@ -8,12 +8,12 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.ir.dtypes import DType
 from vkplan.compiler.ir.expr import Dim, Expr
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Map, Node
 from vkplan.compiler.ir.values import Value
-from vkplan.compiler.options import Bindings
 
 _active: ContextVar[Builder] = ContextVar("builder")
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import onnx
 
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.builder import Builder
 from vkplan.compiler.frontend.description import describe_model, item_name
 from vkplan.compiler.frontend.inputs import bind_inputs
@@ -15,8 +16,7 @@ from vkplan.compiler.frontend.support import check_support, functions_of, regist
 from vkplan.compiler.frontend.tensor import Tensor
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.values import Value
-from vkplan.compiler.options import Bindings
-from vkplan.runtime.errors import ModelError
+from vkplan.runtime.format.errors import ModelError
 
 __all__ = ["describe_model", "import_model", "load_model"]
 

@@ -9,6 +9,7 @@ from itertools import chain, count, takewhile
 from numbers import Integral
 from typing import Any
 
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.description import Declaration, Description, item_name
 from vkplan.compiler.frontend.limits import MAX_ELEMENTS, check_shape
@@ -19,9 +20,8 @@ from vkplan.compiler.ir.dtypes import DType
 from vkplan.compiler.ir.expr import Dim
 from vkplan.compiler.ir.indexing import symbolic
 from vkplan.compiler.ir.values import Value
-from vkplan.compiler.options import Bindings
-from vkplan.runtime.errors import InputError, ModelError
-from vkplan.runtime.plan import Symbol
+from vkplan.runtime.format.errors import InputError, ModelError
+from vkplan.runtime.format.records import Symbol
 from vkplan.runtime.signature import as_array, quoted
 
 

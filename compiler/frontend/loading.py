@@ -14,8 +14,8 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from vkplan.compiler.frontend.limits import MAX_FOLDED_BYTES, MAX_NESTING, check_shape
 from vkplan.compiler.frontend.ordering import nested_nodes
 from vkplan.compiler.ir.dtypes import Array, DType, from_numpy
-from vkplan.runtime.errors import ModelError
-from vkplan.runtime.plan_file import MANIFEST
+from vkplan.runtime.format.errors import ModelError
+from vkplan.runtime.format.file import MANIFEST
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import networkx as nx
 import onnx
 
-from vkplan.runtime.errors import ModelError
+from vkplan.runtime.format.errors import ModelError
 
 
 def title_of(node: onnx.NodeProto) -> str:

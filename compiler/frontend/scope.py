@@ -21,7 +21,7 @@ from vkplan.compiler.frontend.structures import Item, tensors_in
 from vkplan.compiler.frontend.support import FunctionKey
 from vkplan.compiler.frontend.tensor import Tensor
 from vkplan.compiler.ir.values import Value
-from vkplan.runtime.errors import InputError, ModelError
+from vkplan.runtime.format.errors import InputError, ModelError
 
 # How a lowering refuses a node, or trips over one that is malformed.
 REFUSALS = (ValueError, TypeError, LookupError, ArithmeticError, NotImplementedError, InputError)

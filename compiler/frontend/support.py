@@ -9,13 +9,13 @@ from typing import TypeAlias
 
 import onnx
 
-from vkplan.compiler import frontend
+from vkplan.compiler.frontend import ops
 from vkplan.compiler.frontend.description import opsets_of, plain_domain
 from vkplan.compiler.frontend.limits import MAX_NESTING, MAX_NODES
 from vkplan.compiler.frontend.ordering import needed_nodes, subgraphs_of, title_of
 from vkplan.compiler.frontend.registry import find_lowering
 from vkplan.compiler.frontend.schemas import has_body, schema_of
-from vkplan.runtime.errors import ModelError
+from vkplan.runtime.format.errors import ModelError
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name and overload
 
@@ -30,8 +30,8 @@ REFUSED = {
 
 @cache
 def register_lowerings() -> None:
-    for module in pkgutil.iter_modules(frontend.__path__):
-        importlib.import_module(f"{frontend.__name__}.{module.name}")
+    for module in pkgutil.iter_modules(ops.__path__):
+        importlib.import_module(f"{ops.__name__}.{module.name}")
 
 
 def functions_of(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:

@@ -29,7 +29,7 @@ from vkplan.compiler.ir.nodes import (
     identity_of,
 )
 from vkplan.compiler.ir.values import Value
-from vkplan.runtime.errors import InputError
+from vkplan.runtime.format.errors import InputError
 
 _INDEX_OPERATIONS: dict[str, Any] = {
     "floordiv": lambda a, b: a // np.maximum(b, 1),

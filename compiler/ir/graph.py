@@ -89,6 +89,10 @@ class Graph:
             for region in node.regions:
                 yield from region.primitives()
 
+    def bound_symbols(self) -> set[Expr]:
+        """The symbols that take their values from the data here, or in a region within."""
+        return {node.symbol for graph in self.nested() for node in graph if isinstance(node, Bind)}
+
     def append(self, node: Node) -> None:
         self._appended += 1
         self._insert(node, (self._appended,))

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from vkplan.compiler.ir import algebra
 from vkplan.compiler.ir.dtypes import INDEX
 from vkplan.compiler.ir.expr import Dim, Expr, all_of, dim, lift, make, var, walk
-from vkplan.runtime.plan import Symbol
+from vkplan.runtime.format.records import Symbol
 
 Shape: TypeAlias = tuple[Dim, ...]
 Index: TypeAlias = tuple[Expr, ...]

@@ -1,1 +1,1 @@
-"""Rewrites of the graph, a file for each."""
+"""Rewrites of the graph that hold for any device, a file for each."""

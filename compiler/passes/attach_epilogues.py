@@ -11,8 +11,8 @@ from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, capacity, extents, flatten, size_of, unflatten
 from vkplan.compiler.ir.inversion import invert
 from vkplan.compiler.ir.nodes import Map, Primitive, Reduce, Scatter, Store, result_of
-from vkplan.compiler.options import Options
 from vkplan.compiler.passes.fusion import fits_one_kernel, joint_origin, loads_of
+from vkplan.compiler.passes.options import Options
 
 MAX_STAGES = 4
 

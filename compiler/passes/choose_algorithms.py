@@ -8,7 +8,7 @@ from vkplan.compiler.ir.convolution import define
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import size_of
 from vkplan.compiler.ir.nodes import Conv, ConvTranspose
-from vkplan.compiler.options import Options
+from vkplan.compiler.passes.options import Options
 
 MAX_PHASE_CLASSES = 8  # each is a dispatch of its own
 MAX_OVERLAP = 8  # col2im holds this many shares of each output in memory

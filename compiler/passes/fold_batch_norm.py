@@ -11,8 +11,8 @@ from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import variables_in
 from vkplan.compiler.ir.nodes import Composite, Conv, Map
 from vkplan.compiler.ir.values import Value
-from vkplan.compiler.options import Options
 from vkplan.compiler.passes.fusion import is_constant, joint_origin
+from vkplan.compiler.passes.options import Options
 
 
 def fold_batch_norm(graph: Graph, options: Options) -> None:

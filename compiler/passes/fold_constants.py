@@ -5,9 +5,9 @@ from vkplan.compiler.ir.expr import walk
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, extents
 from vkplan.compiler.ir.nodes import Composite, Map, Node, Primitive
-from vkplan.compiler.options import Options
 from vkplan.compiler.passes.fusion import cost_of
-from vkplan.runtime.errors import InputError
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.errors import InputError
 
 SMALL = 256  # elements that are always worth storing
 MODEST = 1 << 16  # elements that folding may make out of fewer

@@ -3,7 +3,7 @@
 from vkplan.compiler.ir.convolution import resolve_padding
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Composite
-from vkplan.compiler.options import Options
+from vkplan.compiler.passes.options import Options
 
 
 def fold_padding(graph: Graph, options: Options) -> None:

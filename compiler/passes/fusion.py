@@ -11,7 +11,7 @@ from vkplan.compiler.ir.inversion import invert
 from vkplan.compiler.ir.nodes import Map, Node, Primitive
 from vkplan.compiler.ir.scalar import OPERATIONS
 from vkplan.compiler.ir.values import Value
-from vkplan.runtime.target import Target
+from vkplan.runtime.format.target import Target
 
 MAX_PARTS = 400  # of a fused node's expressions, which bounds the time to compile it
 MAX_DEPTH = 120

@@ -4,8 +4,8 @@ from vkplan.compiler.ir.expr import Expr
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, extents
 from vkplan.compiler.ir.nodes import Contract, Map, Primitive, Reduce
-from vkplan.compiler.options import Options
 from vkplan.compiler.passes.fusion import cost_of, fits_one_kernel, inlined, loads_of
+from vkplan.compiler.passes.options import Options
 
 CHEAP = 4
 SMALL = 1 << 19  # elements; below this a dispatch takes longer to start than to run

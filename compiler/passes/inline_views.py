@@ -3,8 +3,8 @@
 from vkplan.compiler.ir.dtypes import BOOL
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Contract, Map, Primitive
-from vkplan.compiler.options import Options
 from vkplan.compiler.passes.fusion import cost_of, fits_one_kernel, inlined
+from vkplan.compiler.passes.options import Options
 
 MAX_PIECES = 8  # every piece of a concatenation costs each reader a guarded load
 

@@ -10,8 +10,8 @@ from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import extent, inside
 from vkplan.compiler.ir.nodes import Contract, Store
 from vkplan.compiler.ir.values import Value
-from vkplan.compiler.options import Options
 from vkplan.compiler.passes.fusion import MAX_OUTPUTS, fits_one_kernel, is_constant, joint_origin
+from vkplan.compiler.passes.options import Options
 
 VECTOR = 8  # no vector of the result may straddle two siblings
 MAX_WEIGHTS = 1 << 22  # larger products fill the device alone, and joining them costs a copy

@@ -2,7 +2,7 @@
 
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Node
-from vkplan.compiler.options import Options
+from vkplan.compiler.passes.options import Options
 
 MAX_HOIST = 8  # levels; work that starts early holds its memory for longer
 

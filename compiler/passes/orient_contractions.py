@@ -5,8 +5,8 @@ from dataclasses import replace
 from vkplan.compiler.ir.expr import result, substitution
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Contract
-from vkplan.compiler.options import Options
 from vkplan.compiler.passes.fusion import is_constant
+from vkplan.compiler.passes.options import Options
 
 MODEST_SCALE = 64
 

@@ -8,7 +8,7 @@ from vkplan.compiler.ir.expr import Expr, const, rewriting
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Primitive
 from vkplan.compiler.ir.values import Value
-from vkplan.compiler.options import Options
+from vkplan.compiler.passes.options import Options
 
 MAX_SCANNED = 4096
 

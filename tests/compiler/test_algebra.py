@@ -12,7 +12,7 @@ import pytest
 from vkplan.compiler.ir import algebra
 from vkplan.compiler.ir.expr import equal, lift, maximum, minimum, substitution, var, walk, where
 from vkplan.compiler.ir.indexing import axes_for, ceil_div, flatten, inside, size_of, symbolic, unflatten
-from vkplan.runtime.plan import Symbol
+from vkplan.runtime.format.records import Symbol
 
 SEEDS = range(int(os.environ.get("VKPLAN_ALGEBRA_SEEDS", "4")))
 CASES = 60  # to a seed

@@ -10,7 +10,7 @@ from support.compiling import checked, compiled
 from support.environment import unavailable
 from support.layers import heads_of, ints, number, spelled_softmax
 from support.net import Net
-from vkplan.runtime.target import PORTABLE
+from vkplan.runtime.format.target import PORTABLE
 
 BATCH, HEADS, DEPTH, QUERIES, KEYS = 2, 2, 16, 19, 37
 LOWEST = np.finfo(np.float32).min

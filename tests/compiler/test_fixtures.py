@@ -12,11 +12,11 @@ import pytest
 import vkplan
 from support import oracle
 from support.text_models import constants, parse, ramp
-from vkplan.compiler.records import Record, Records
-from vkplan.runtime import target
-from vkplan.runtime.plan import Binding, Block, Constant, Image, Plan, Port, Repeat, Shader, Step, Symbol
-from vkplan.runtime.plan_file import read_plan
-from vkplan.runtime.target import PORTABLE, Target
+from vkplan.compiler.tuning.records import Record, Records
+from vkplan.runtime.format import target
+from vkplan.runtime.format.records import Binding, Block, Constant, Image, Port, Repeat, Shader, Step, Symbol
+from vkplan.runtime.format.target import PORTABLE, Target
+from vkplan.runtime.plan import Plan, read_plan
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 PLAN, RECORDS = FIXTURES / "version1.vkplan", FIXTURES / "version1-records.json"

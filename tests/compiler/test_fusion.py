@@ -9,7 +9,7 @@ from support import layers
 from support.compiling import LARGE_GPU, checked, compiled
 from support.layers import conv, ints, linear, number, weights
 from support.net import Net
-from vkplan.runtime.target import PORTABLE
+from vkplan.runtime.format.target import PORTABLE
 
 both_precisions = pytest.mark.parametrize("precision", ["fp32", "fp16"])
 

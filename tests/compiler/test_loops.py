@@ -5,9 +5,9 @@ import pytest
 
 from support.oracle import check, run
 from support.text_models import constants, parse, ramp
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.ir.nodes import Loop
-from vkplan.compiler.options import Bindings
 
 
 @pytest.mark.parametrize("trips", [0, 3, 20])

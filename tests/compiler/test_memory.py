@@ -10,8 +10,8 @@ from support.compiling import compiled
 from support.layers import conv
 from support.net import Net
 from support.text_models import constants, parse
-from vkplan.compiler.codegen.packing import Need, block_sizes, pack
-from vkplan.runtime.plan import ALIGNMENT, Barrier, Dispatch, Span
+from vkplan.compiler.plan.arena import Need, block_sizes, pack
+from vkplan.runtime.format.records import ALIGNMENT, Barrier, Dispatch, Span
 
 ARCHITECTURES = {
     "resnet": lambda net: layers.resnet(net, side=128, width=8, depths=(3, 2, 2)),

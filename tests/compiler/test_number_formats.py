@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from vkplan.compiler.codegen.number_formats import decode, encode, round_to
 from vkplan.compiler.ir import dtypes, scalar
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.indexing import axes_for
+from vkplan.compiler.ir.number_formats import decode, encode, round_to
 from vkplan.compiler.ir.values import Value
 
 TYPES = [each for each in vars(dtypes).values() if isinstance(each, dtypes.DType) and each is not dtypes.INDEX]

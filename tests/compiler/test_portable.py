@@ -12,9 +12,9 @@ from support.compiling import LARGE_GPU, compiled
 from support.layers import conv, ints, linear, number
 from support.net import Net
 from vkplan.runtime.device import open_device
-from vkplan.runtime.errors import DeviceError, InputError, ModelError
-from vkplan.runtime.plan import Span
-from vkplan.runtime.target import FLOAT64, PORTABLE
+from vkplan.runtime.format.errors import DeviceError, InputError, ModelError
+from vkplan.runtime.format.records import Span
+from vkplan.runtime.format.target import FLOAT64, PORTABLE
 
 # From the specification's table of required limits.
 GUARANTEED = {

@@ -10,7 +10,7 @@ from support import layers, oracle
 from support.compiling import compiled
 from support.layers import conv, ints, number, weights
 from support.net import Net
-from vkplan.runtime.target import PORTABLE
+from vkplan.runtime.format.target import PORTABLE
 
 SIDE = 32
 

@@ -11,9 +11,9 @@ import pytest
 from support.plans import WORKGROUP, Builder, shader
 from vkplan.compiler.ir import scalar
 from vkplan.compiler.ir.dtypes import F32, F64, I32, I64, U32, U64
-from vkplan.runtime.plan import Binding, Dispatch
+from vkplan.runtime.format.records import Binding, Dispatch
+from vkplan.runtime.format.target import FLOAT64, INT64
 from vkplan.runtime.session import Session
-from vkplan.runtime.target import FLOAT64, INT64
 
 MATHS = files("vkplan.shaders").joinpath("maths.glsl").read_text(encoding="utf-8")
 GLSL = {F32: "float", F64: "double", I32: "int", U32: "uint", I64: "int64_t", U64: "uint64_t"}

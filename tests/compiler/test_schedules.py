@@ -10,11 +10,11 @@ import vkplan
 from support import oracle
 from support.environment import unavailable
 from support.net import Net
-from vkplan.compiler.codegen import cost_model
+from vkplan.compiler.codegen.kernels import cost_model
 from vkplan.compiler.codegen.kernels.contraction import Tile
 from vkplan.compiler.codegen.selector import candidates
-from vkplan.compiler.passes import choose_schedules
-from vkplan.runtime.target import PORTABLE, UNSHARED_FRAGMENTS
+from vkplan.compiler.passes.target import choose_schedules
+from vkplan.runtime.format.target import PORTABLE, UNSHARED_FRAGMENTS
 
 pytestmark = pytest.mark.skipif(oracle.ON_EVALUATOR, reason="the evaluator has no schedules")
 
@@ -103,7 +103,7 @@ def test_two_steps_in_flight(monkeypatch, build, splits):
 
 
 @pytest.mark.parametrize(("build", "kernel"), [(product, "matrix"), (window, "halo")])
-def test_weights_are_dealt_out_only_where_the_device_allows(monkeypatch, build, kernel):
+def test_weights_are_swizzled_only_where_the_device_allows(monkeypatch, build, kernel):
     device = vkplan.devices()[0]
     plan = check(monkeypatch, build, kernel, lambda schedules: schedules[0])
     assert len(plan.setup) == plan.features.count(UNSHARED_FRAGMENTS) == device.features.count(UNSHARED_FRAGMENTS)

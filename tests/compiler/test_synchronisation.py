@@ -11,8 +11,8 @@ from support.net import Net
 from support.text_models import constants, parse, ramp
 from support.validation import validate_plans
 from vkplan.runtime.device import open_device
-from vkplan.runtime.plan import Barrier, Bind, Copy, Repeat, While, walk
-from vkplan.runtime.target import PORTABLE
+from vkplan.runtime.format.records import Barrier, Bind, Copy, Repeat, While, walk
+from vkplan.runtime.format.target import PORTABLE
 
 
 def has_step(plan, kind):

@@ -10,8 +10,8 @@ import pytest
 import vkplan
 from support import oracle
 from support.net import Net
-from vkplan.compiler import tuning
 from vkplan.compiler.codegen.kernels.tiled import Tiled
+from vkplan.compiler.tuning import tuner
 
 pytestmark = pytest.mark.skipif(oracle.ON_EVALUATOR, reason="the evaluator has no schedules")
 
@@ -19,8 +19,8 @@ pytestmark = pytest.mark.skipif(oracle.ON_EVALUATOR, reason="the evaluator has n
 @pytest.fixture(autouse=True)
 def short_search(monkeypatch, tmp_path):
     monkeypatch.setenv("VKPLAN_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(tuning, "TRIED", 4)
-    monkeypatch.setattr(tuning, "BATCH_TRIALS", 2)
+    monkeypatch.setattr(tuner, "TRIED", 4)
+    monkeypatch.setattr(tuner, "BATCH_TRIALS", 2)
 
 
 def layer(rows=24):
@@ -43,7 +43,7 @@ def plant(monkeypatch, seconds):
         tried.extend(name for trial in trials if (name := str(trial.schedule)) not in tried)
         return [seconds(len(batches), tried.index(str(trial.schedule))) for trial in trials]
 
-    monkeypatch.setattr(tuning, "run_trials", run_trials)
+    monkeypatch.setattr(tuner, "run_trials", run_trials)
     return tried
 
 
@@ -60,7 +60,7 @@ def test_a_tuned_plan_is_right_and_its_records_make_it_again_elsewhere(tmp_path,
     np.testing.assert_allclose(actual, net.expected()[0], atol={"fp32": 1e-4, "fp16": 5e-2}[precision])
 
     monkeypatch.setenv("VKPLAN_CACHE", str(tmp_path / "another machine"))
-    monkeypatch.delattr(tuning, "run_trials")
+    monkeypatch.delattr(tuner, "run_trials")
     again = vkplan.compile(net.model(), precision=precision, target=plan.target, records=path)
     assert again.to_bytes() == plan.to_bytes()
 
@@ -77,7 +77,7 @@ def test_a_ranged_kernel_is_tuned_at_the_named_size():
 
 def test_a_schedule_that_gives_a_wrong_answer_is_never_timed(monkeypatch):
     net, outcomes = layer(), {}
-    guess, generate, run_trials = schedule_of(vkplan.compile(net.model())), Tiled.generate, tuning.run_trials
+    guess, generate, run_trials = schedule_of(vkplan.compile(net.model())), Tiled.generate, tuner.run_trials
 
     def spoiled(schedule, node, target):
         kernel = generate(schedule, node, target)
@@ -90,7 +90,7 @@ def test_a_schedule_that_gives_a_wrong_answer_is_never_timed(monkeypatch):
         return seconds
 
     monkeypatch.setattr(Tiled, "generate", spoiled)
-    monkeypatch.setattr(tuning, "run_trials", watched)
+    monkeypatch.setattr(tuner, "run_trials", watched)
     assert schedule_of(vkplan.compile(net.model(), tune=True)) == guess
     assert [name for name, seconds in outcomes.items() if seconds < math.inf] == [guess]
     assert len(outcomes) == 4
@@ -107,7 +107,7 @@ def test_the_cache_is_used_only_when_tuning(monkeypatch):
     model = layer().model()
     tried = plant(monkeypatch, lambda _, place: 1 / (1 + place))
     assert schedule_of(vkplan.compile(model, tune=True)) == tried[3]
-    monkeypatch.delattr(tuning, "run_trials")
+    monkeypatch.delattr(tuner, "run_trials")
     assert schedule_of(vkplan.compile(model, tune=True)) == tried[3]
     assert schedule_of(vkplan.compile(model)) == tried[0]
 
@@ -120,7 +120,7 @@ def test_tuning_stops_when_its_time_is_spent_and_goes_on_later(monkeypatch):
         return 1.0
 
     tried = plant(monkeypatch, slow)
-    monkeypatch.setattr(tuning, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(tuner, "monotonic", lambda: clock[0])
     assert "fastest of 2" in vkplan.compile(model, tune=True, tune_seconds=15).dispatches[0].reason
     assert len(tried) == 2
     assert "fastest of 4" in vkplan.compile(model, tune=True, tune_seconds=1000).dispatches[0].reason

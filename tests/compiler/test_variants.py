@@ -7,8 +7,8 @@ from support import oracle
 from support.compiling import compiled
 from support.layers import conv, linear
 from support.net import Net
-from vkplan.runtime.formulas import evaluate
-from vkplan.runtime.target import PORTABLE
+from vkplan.runtime.format.formulas import evaluate
+from vkplan.runtime.format.target import PORTABLE
 
 
 def product(width=768):

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import vkplan
 from support.oracle import check, single
 from support.small_models import convolutions, doubling, normal, perceptron
-from vkplan import targets
-from vkplan.request import Request
+from vkplan.request import targets
+from vkplan.request.compilation import Request
 
 
 def test_a_path_bytes_and_a_proto_give_the_same_plan(tmp_path):

@@ -13,7 +13,7 @@ from support.oracle import model_of, reference, single
 from support.small_models import convolutions, doubling, node, normal, perceptron
 from support.text_models import constants, parse
 from support.third_party import LINES, draw_text
-from vkplan.request import Request
+from vkplan.request.compilation import Request
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_a_range_too_large_for_the_device_is_narrowed(compiled, monkeypatch):
             raise vkplan.DeviceError("out of memory")
         return vkplan.Session(plan, device)
 
-    monkeypatch.setattr("vkplan.api.load", load_on_a_small_device)
+    monkeypatch.setattr("vkplan.compat.planner.load", load_on_a_small_device)
     session = vkplan.InferenceSession(model := doubling(("n", 3)))
     for rows in (2, 4, 3):
         agree(session, model, x=normal(rows, 3))

@@ -69,7 +69,8 @@ def test_signatures():
 
 
 def test_the_fields_of_a_verdict():
-    from vkplan.verification.verdict import Comparison, Divergence, Verdict
+    from vkplan.verification.divergence import Divergence
+    from vkplan.verification.verdict import Comparison, Verdict
 
     assert [[field.name for field in dataclasses.fields(each)] for each in (Verdict, Comparison, Divergence)] == [
         ["ok", "outputs", "divergence", "keep_fp32"],

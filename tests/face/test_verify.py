@@ -10,7 +10,7 @@ import vkplan
 from support.oracle import model_of, reference, run, single
 from support.small_models import convolutions, node, normal, perceptron
 from vkplan.compiler.codegen.spirv import compile_glsl
-from vkplan.request import Request
+from vkplan.request.compilation import Request
 from vkplan.verification.difference import error_of
 
 
@@ -126,8 +126,8 @@ def test_lost_precision_is_traced_to_the_node_that_rounds():
     model, inputs = model_of(nodes, {"x": normal(8, 16)}, weights), {"x": normal(8, 16)}
     verdict = vkplan.verify(model, inputs, precision="fp16")
     assert not verdict.ok and set(verdict.keep_fp32) in ({"Signal"}, {"Raise"})
-    mended = run(model, inputs, precision="fp16", keep_fp32=verdict.keep_fp32)
-    np.testing.assert_allclose(mended["last"], reference(model, inputs)["last"], atol=2e-2)
+    corrected = run(model, inputs, precision="fp16", keep_fp32=verdict.keep_fp32)
+    np.testing.assert_allclose(corrected["last"], reference(model, inputs)["last"], atol=2e-2)
 
 
 def test_without_onnxruntime_the_error_says_what_to_install(monkeypatch):

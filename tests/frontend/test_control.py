@@ -7,9 +7,9 @@ import pytest
 from support.oracle import check, run, session
 from support.text_models import constants, count, parse, ramp
 from vkplan import InputError, ModelError
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.ir.nodes import Bind, If, Loop
-from vkplan.compiler.options import Bindings
 
 YES, NO = np.array(True), np.array(False)
 NUMBERS = constants(zero=0, one=1, four=4, at0=[0], at1=[1], half=0.5, limit=20.0)

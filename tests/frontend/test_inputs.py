@@ -8,10 +8,11 @@ from onnx.helper import make_node as node
 
 from support.oracle import check, model_of, run
 from vkplan import InputError, ModelError
-from vkplan.compiler.frontend.importer import describe_model, import_model
+from vkplan.compiler.frontend.bindings import Bindings
+from vkplan.compiler.frontend.description import describe_model
+from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.ir.expr import lift
-from vkplan.compiler.options import Bindings
-from vkplan.runtime.plan import Symbol
+from vkplan.runtime.format.records import Symbol
 
 
 def declaring(dtype=np.float32, **shapes):

@@ -11,8 +11,8 @@ from onnx.helper import make_node as node
 
 from support.oracle import model_of, single
 from support.text_models import constants, parse
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.importer import import_model
-from vkplan.compiler.options import Bindings
 
 X = np.ones(2, np.float32)
 
@@ -20,7 +20,7 @@ CAPPED = """
 import resource, sys
 from vkplan import ModelError
 from vkplan.compiler.frontend.importer import import_model
-from vkplan.compiler.options import Bindings
+from vkplan.compiler.passes.options import Bindings
 
 resource.setrlimit(resource.RLIMIT_DATA, (3 << 29, 3 << 29))
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))

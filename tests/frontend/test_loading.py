@@ -14,8 +14,9 @@ from support import node_cases
 from support.oracle import assert_same, check, model_of, reference, run, single
 from vkplan import ModelError
 from vkplan.compiler.frontend import registry, support
-from vkplan.compiler.frontend.importer import describe_model, import_model
-from vkplan.compiler.options import Bindings
+from vkplan.compiler.frontend.bindings import Bindings
+from vkplan.compiler.frontend.description import describe_model
+from vkplan.compiler.frontend.importer import import_model
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
 W = np.arange(12, dtype=np.float32).reshape(3, 4)

@@ -8,9 +8,9 @@ import pytest
 from support.oracle import check, run, session
 from support.text_models import constants, count, parse, ramp
 from vkplan import InputError, ModelError
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.ir.nodes import Bind, Require
-from vkplan.compiler.options import Bindings
 
 
 def test_shape_arithmetic_leaves_nothing_behind():

@@ -7,8 +7,8 @@ import pytest
 import vkplan
 from support.oracle import run
 from support.sketch import Sketch
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.importer import import_model
-from vkplan.compiler.options import Bindings
 
 
 @pytest.mark.parametrize("as_data", [False, True])

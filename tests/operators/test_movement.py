@@ -9,9 +9,9 @@ from onnx import helper
 import vkplan
 from support.oracle import check, declare, run
 from support.sketch import Sketch
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.ir.nodes import Bind, Require
-from vkplan.compiler.options import Bindings
 
 LEAST, MOST = -(2**63), 2**63 - 1
 EXACT = {"rtol": 0, "atol": 0}

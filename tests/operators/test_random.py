@@ -6,13 +6,13 @@ from onnx import TensorProto
 from onnx.helper import make_empty_tensor_value_info, make_graph, make_node
 
 from support.oracle import ON_EVALUATOR, check, declare, model_of, run, session, single
+from vkplan.compiler.frontend.analysis.static_values import static_value
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.builder import Builder
-from vkplan.compiler.frontend.known import known
-from vkplan.compiler.frontend.random import philox
+from vkplan.compiler.frontend.ops.random import philox
 from vkplan.compiler.frontend.registry import find_lowering
 from vkplan.compiler.ir.dtypes import U32
 from vkplan.compiler.ir.expr import const
-from vkplan.compiler.options import Bindings
 
 COUNT = 40_000
 
@@ -96,7 +96,7 @@ def test_each_iteration_of_a_loop_draws_afresh(counts):
 
 def test_a_draw_is_not_known_at_compile_time():
     with Builder(Bindings()).active():
-        assert known(find_lowering("", "RandomUniform", 22).function(shape=[1])) is None
+        assert static_value(find_lowering("", "RandomUniform", 22).function(shape=[1])) is None
 
 
 def test_bernoulli():

@@ -5,9 +5,9 @@ import pytest
 
 import vkplan
 from support.oracle import assert_same, check, reference, run, single
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.ir.nodes import Contract, Loop
-from vkplan.compiler.options import Bindings
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 DIRECTIONS = ["forward", "reverse", "bidirectional"]

@@ -6,10 +6,10 @@ from onnx import helper
 
 import vkplan
 from support.oracle import assert_same, check, model_of, run, session, single
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.ir.indexing import capacity, extents
 from vkplan.compiler.ir.nodes import Contract
-from vkplan.compiler.options import Bindings
 
 
 def normal(*shape):

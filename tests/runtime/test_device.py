@@ -15,10 +15,10 @@ from support.plans import Builder, doubling
 from vkplan.compiler.codegen.spirv import compile_glsl
 from vkplan.runtime import vk
 from vkplan.runtime.device import devices, open_device
-from vkplan.runtime.errors import DeviceError
-from vkplan.runtime.plan import Binding, Dispatch, Image, Shader
+from vkplan.runtime.format.errors import DeviceError
+from vkplan.runtime.format.records import Binding, Dispatch, Image, Shader
+from vkplan.runtime.format.target import COOPERATIVE_MATRIX, FLOAT16, STORAGE_16BIT, Target
 from vkplan.runtime.session import Session
-from vkplan.runtime.target import COOPERATIVE_MATRIX, FLOAT16, STORAGE_16BIT, Target
 
 
 def python(code, **environment):
@@ -64,7 +64,8 @@ def test_no_loader_fails_only_when_a_device_is_wanted(tmp_path):
     (tmp_path / "vulkan.py").write_text("raise OSError('Cannot find Vulkan SDK version')")
     code = """
 import sys
-from vkplan.runtime import device, plan_file, session
+from vkplan.runtime import device, session
+from vkplan.runtime.format import file as plan_file
 print("imported", sorted({"onnx", "networkx", "vkplan.compiler"} & set(sys.modules)))
 device.devices()"""
     output = python(code, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))

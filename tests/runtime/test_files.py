@@ -8,8 +8,8 @@ import pytest
 
 from support.plans import doubling
 from vkplan.runtime.cache import Cache, cache_folder
-from vkplan.runtime.errors import Error
-from vkplan.runtime.files import atomic_write
+from vkplan.runtime.format.atomic_write import atomic_write
+from vkplan.runtime.format.errors import Error
 from vkplan.runtime.session import Session
 
 

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from support.plans import Builder, doubling, every_step
-from vkplan.runtime.errors import Error, PlanError
-from vkplan.runtime.plan import Binding, Constant, Copy, Fill, Image, Plan, Repeat, Span, Symbol, While
-from vkplan.runtime.plan_file import read_plan
+from vkplan.runtime.format.errors import Error, PlanError
+from vkplan.runtime.format.records import Binding, Constant, Copy, Fill, Image, Repeat, Span, Symbol, While
+from vkplan.runtime.plan import Plan, read_plan
 from vkplan.runtime.session import Session
 
 

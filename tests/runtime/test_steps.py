@@ -7,10 +7,10 @@ from numpy.testing import assert_array_equal
 import vkplan
 from support.net import Net
 from support.plans import Builder, doubling, every_step, every_step_answer
-from vkplan.runtime import commands, stretch, upload
-from vkplan.runtime.errors import InputError
-from vkplan.runtime.formulas import Formulas, evaluate
-from vkplan.runtime.plan import Barrier, Bind, Branch, Check, Copy, Fill, Repeat
+from vkplan.runtime import commands, recording, upload
+from vkplan.runtime.format.errors import InputError
+from vkplan.runtime.format.formulas import Formulas, evaluate
+from vkplan.runtime.format.records import Barrier, Bind, Branch, Check, Copy, Fill, Repeat
 from vkplan.runtime.session import Session
 
 ONE = int(np.float32(1).view(np.uint32))
@@ -58,7 +58,7 @@ def test_new_sizes_are_indirect_and_repeated_ones_direct(driver):
         for n in np.repeat(sizes, 3):
             assert_array_equal(session.run({"x": np.arange(n)})["y"], 2 * np.arange(n) + 1)
         assert driver.calls.count("vkCmdDispatch") == len(sizes) - 1
-        assert driver.calls.count("vkAllocateCommandBuffers") < stretch.DIRECT_RECORDINGS + 8
+        assert driver.calls.count("vkAllocateCommandBuffers") < recording.REMEMBERED_SIZES + 8
 
 
 def test_a_growing_size_leaves_only_its_own_grid_indirect(driver):
@@ -107,7 +107,7 @@ def test_repeats_and_branches_on_formulas_are_one_submit(driver):
 
 
 def test_repeat_too_long_to_unroll(monkeypatch):
-    monkeypatch.setattr(stretch, "MAX_UNROLLED_STEPS", 4)
+    monkeypatch.setattr(recording, "MAX_UNROLLED_STEPS", 4)
     monkeypatch.setattr(commands, "_MAX_COMMAND_BUFFERS", 16)
     b, zero, add = counter(n=(0, 50))
     with Session(b.plan(*zero, Repeat(40, (add(),)), Repeat("n", (add(100),)))) as session:

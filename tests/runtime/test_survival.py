@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 from support.plans import doubling, every_step, every_step_answer
 from vkplan.runtime import vk
 from vkplan.runtime.device import open_device
-from vkplan.runtime.errors import DeviceError, Error, InputError
-from vkplan.runtime.plan import Block
+from vkplan.runtime.format.errors import DeviceError, Error, InputError
+from vkplan.runtime.format.records import Block
 from vkplan.runtime.session import Session
 
 

@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 from support.plans import Builder, doubling
 from vkplan.runtime import copying, frame, memory, resources
-from vkplan.runtime.errors import Error, InputError
-from vkplan.runtime.plan import Barrier, Constant, Copy
+from vkplan.runtime.format.errors import Error, InputError
+from vkplan.runtime.format.records import Barrier, Constant, Copy
 from vkplan.runtime.session import Session
 from vkplan.runtime.tensors import DeviceTensor
 

@@ -8,7 +8,7 @@ import pytest
 from support.plans import Builder
 from support.validation import validate_plans, validate_python
 from vkplan.runtime import vk
-from vkplan.runtime.plan import Barrier
+from vkplan.runtime.format.records import Barrier
 
 
 @pytest.mark.parametrize("version", [(1, 1), vk.NEWEST_VERSION])

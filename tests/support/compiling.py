@@ -8,10 +8,10 @@ from support import oracle
 from vkplan.compiler.frontend.loading import load_model
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.graph import Graph
-from vkplan.request import Request
-from vkplan.runtime import target as vulkan
+from vkplan.request.compilation import Request
+from vkplan.runtime.format import target as vulkan
+from vkplan.runtime.format.target import Target
 from vkplan.runtime.plan import Plan
-from vkplan.runtime.target import Target
 
 LARGE_GPU = Target(
     name="large GPU",

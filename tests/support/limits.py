@@ -3,8 +3,8 @@
 import itertools
 import math
 
-from vkplan.runtime.formulas import evaluate
-from vkplan.runtime.plan import Span
+from vkplan.runtime.format.formulas import evaluate
+from vkplan.runtime.format.records import Span
 
 SHADER_CAPABILITY = 1
 _EXECUTION_MODE, _CAPABILITY, _BOOL, _INT, _FLOAT, _VECTOR, _ARRAY = 16, 17, 20, 21, 22, 23, 28

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 from support import oracle
-from vkplan.runtime.errors import Error
+from vkplan.runtime.format.errors import Error
 
 
 class Net:

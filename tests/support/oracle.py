@@ -12,12 +12,12 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import vkplan
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import lift
 from vkplan.compiler.ir.verify import verify
-from vkplan.compiler.options import Bindings
-from vkplan.runtime.errors import InputError
+from vkplan.runtime.format.errors import InputError
 
 ON_EVALUATOR = os.environ.get("VKPLAN_TEST_ENGINE") == "numpy"
 OPSET = 21

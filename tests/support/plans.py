@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from vkplan.compiler.codegen.spirv import compile_glsl
-from vkplan.runtime.formulas import evaluate
-from vkplan.runtime.plan import (
+from vkplan.runtime.format.formulas import evaluate
+from vkplan.runtime.format.records import (
     Barrier,
     Bind,
     Binding,
@@ -19,7 +19,6 @@ from vkplan.runtime.plan import (
     Dispatch,
     Fill,
     Image,
-    Plan,
     Port,
     Repeat,
     Shader,
@@ -28,7 +27,8 @@ from vkplan.runtime.plan import (
     TensorInfo,
     While,
 )
-from vkplan.runtime.target import PORTABLE
+from vkplan.runtime.format.target import PORTABLE
+from vkplan.runtime.plan import Plan
 
 WORKGROUP = 64
 

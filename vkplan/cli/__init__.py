@@ -11,7 +11,7 @@ import click
 
 from vkplan.cli import bench, compile, devices, inspect, run, verify
 from vkplan.cli.terminal import WarningHandler, complain
-from vkplan.runtime.errors import Error
+from vkplan.runtime.format.errors import Error
 from vkplan.version import __version__
 
 FAILED, USAGE, INTERNAL, INTERRUPTED = 1, 2, 70, 130

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from vkplan.checks import listing
-from vkplan.runtime.errors import Error, InputError
-from vkplan.runtime.files import atomic_write
+from vkplan.request.checks import listing
+from vkplan.runtime.format.atomic_write import atomic_write
+from vkplan.runtime.format.errors import Error, InputError
 from vkplan.runtime.memory import Array
 
 SUFFIXES = (".npy", ".npz", ".pb")

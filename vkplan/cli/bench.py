@@ -9,14 +9,14 @@ from typing import Any
 import click
 
 from vkplan import api, samples
-from vkplan.checks import destination
 from vkplan.cli.images import ImageOptions
 from vkplan.cli.inputs import read_inputs
 from vkplan.cli.options import PATH, device_option, image_options, input_option, size_option
 from vkplan.cli.terminal import json_option, nodes_text, say, say_json, say_table, shape_text
 from vkplan.reports.timing import chrome_trace, describe_profile, time_runs
-from vkplan.runtime.files import atomic_write
-from vkplan.runtime.plan_file import read_plan
+from vkplan.request.checks import destination
+from vkplan.runtime.format.atomic_write import atomic_write
+from vkplan.runtime.plan import read_plan
 
 _WARM_UP_SECONDS = 0.3  # an idle GPU takes about 0.2 s of work to reach its full clock
 _MOST_PROFILED_RUNS = 30

@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 from vkplan import api
-from vkplan.checks import destination
 from vkplan.cli.options import PATH, compile_options
 from vkplan.cli.terminal import bytes_text, counted, json_option, progress_line, say, say_json
 from vkplan.reports.plan import summary
+from vkplan.request.checks import destination
 
 
 @click.command("compile")

@@ -2,8 +2,8 @@
 
 import click
 
-from vkplan import targets
 from vkplan.cli.terminal import bytes_text, say, say_json
+from vkplan.request import targets
 from vkplan.runtime.device import devices
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from vkplan.cli.arrays import check_readable
-from vkplan.runtime.errors import Error, InputError
-from vkplan.runtime.files import atomic_write
+from vkplan.runtime.format.atomic_write import atomic_write
+from vkplan.runtime.format.errors import Error, InputError
 from vkplan.runtime.memory import Array
 from vkplan.samples import Slot
 

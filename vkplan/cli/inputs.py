@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from vkplan.checks import listing
 from vkplan.cli.arrays import SUFFIXES, read_array, read_arrays
 from vkplan.cli.images import ImageOptions, read_image
 from vkplan.cli.parsing import named_path
-from vkplan.runtime.errors import InputError
+from vkplan.request.checks import listing
+from vkplan.runtime.format.errors import InputError
 from vkplan.runtime.memory import Array
 from vkplan.samples import Slot
 

@@ -9,17 +9,17 @@ from typing import Any
 import click
 
 from vkplan import api, samples
-from vkplan.checks import destination
 from vkplan.cli.options import PATH, compile_options, device_option
 from vkplan.cli.terminal import json_option, progress_line, say, say_json
 from vkplan.cli.views import say_dumps, say_model, say_plan
 from vkplan.reports import dumps, page
 from vkplan.reports.plan import describe
 from vkplan.reports.timing import describe_profile
-from vkplan.runtime.errors import Error
-from vkplan.runtime.files import atomic_write
-from vkplan.runtime.plan import Plan
-from vkplan.runtime.plan_file import read_plan
+from vkplan.request.checks import destination
+from vkplan.request.dumps import SUFFIX as DUMP_SUFFIX
+from vkplan.runtime.format.atomic_write import atomic_write
+from vkplan.runtime.format.errors import Error
+from vkplan.runtime.plan import Plan, read_plan
 
 _BINDINGS = ("shapes", "dims", "constants", "seed")  # the options that matter before the first pass
 
@@ -60,7 +60,7 @@ def command(
 
 
 def _kind_of(path: Path) -> str:
-    if path.suffix == dumps.SUFFIX or os.path.isdir(path):
+    if path.suffix == DUMP_SUFFIX or os.path.isdir(path):
         return "dump"
     with suppress(OSError), path.open("rb") as file:
         if file.read(2) == b"PK" and path.suffix != ".onnx":
@@ -103,7 +103,7 @@ def _write_page(path: Path, kind: str, html: Path, profile: bool, options: dict[
         plan = read_plan(path)
     else:
         from vkplan.reports.passes import PassRecorder
-        from vkplan.request import Request
+        from vkplan.request.compilation import Request
 
         recorder = PassRecorder()
         with progress_line() as progress:

@@ -8,16 +8,16 @@ import click
 import numpy as np
 
 from vkplan import api
-from vkplan.checks import destination, listing
 from vkplan.cli import parsing
 from vkplan.cli.arrays import write_npy, write_npz
 from vkplan.cli.images import ImageOptions, image_format, write_image
 from vkplan.cli.inputs import read_inputs
 from vkplan.cli.options import PATH, device_option, image_options, input_option
 from vkplan.cli.terminal import json_option, say_json, say_table, shape_text
-from vkplan.runtime.errors import Error, InputError
+from vkplan.request.checks import destination, listing
+from vkplan.runtime.format.errors import Error, InputError
 from vkplan.runtime.memory import Array
-from vkplan.runtime.plan_file import read_plan
+from vkplan.runtime.plan import read_plan
 from vkplan.samples import slots_of
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from vkplan.api import Progress
+from vkplan.request.types import Progress
 
 _CLEAR_LINE = "\r\x1b[K"
 _BAR_WIDTH = 24

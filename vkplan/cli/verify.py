@@ -38,7 +38,7 @@ def command(
     as_json: bool,
 ) -> int:
     """Compare a model with onnxruntime, and name the first node that differs. Inputs not given are generated."""
-    from vkplan.compiler.frontend.importer import describe_model
+    from vkplan.compiler.frontend.description import describe_model
     from vkplan.feeds import declared_slots
 
     inputs = read_inputs(files, declared_slots(describe_model(model), options), image) if files else {}

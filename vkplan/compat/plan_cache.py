@@ -13,9 +13,9 @@ import numpy as np
 import onnx
 
 from vkplan.compiler.frontend.loading import Model
-from vkplan.request import Request
+from vkplan.request.compilation import Request
 from vkplan.runtime.cache import Cache
-from vkplan.runtime.errors import PlanError
+from vkplan.runtime.format.errors import PlanError
 from vkplan.runtime.plan import Plan
 from vkplan.version import __version__
 

@@ -5,13 +5,14 @@ import shlex
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-from vkplan import api, targets
 from vkplan.compat.plan_cache import PlanCache
 from vkplan.compat.ranges import Extents
-from vkplan.compiler.frontend.known import need_behind
+from vkplan.compiler.frontend.analysis.static_values import need_behind
 from vkplan.compiler.frontend.loading import Model
-from vkplan.request import Request, check_nodes, symbol_of
-from vkplan.runtime.errors import InputError, ModelError
+from vkplan.request import targets
+from vkplan.request.compilation import Request, check_nodes, symbol_of
+from vkplan.runtime.format.errors import InputError, ModelError
+from vkplan.runtime.loader import load
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.session import Session
@@ -53,7 +54,7 @@ class Planner:
                 if not self._learn(error, feeds):
                     raise
             else:
-                return plan, api.load(plan, self._device)
+                return plan, load(plan, self._device)
 
     def raise_bound(self, error: InputError, bounds: Bounds) -> bool:
         """If the error is a size beyond the bounds that its plan had, have later plans leave room for more."""

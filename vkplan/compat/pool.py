@@ -10,7 +10,7 @@ from operator import contains
 
 from vkplan.compat.planner import Bounds, Feeds, Planner
 from vkplan.compat.ranges import Extents, History
-from vkplan.runtime.errors import DeviceError, InputError, ModelError
+from vkplan.runtime.format.errors import DeviceError, InputError, ModelError
 from vkplan.runtime.memory import Array
 from vkplan.runtime.session import Session
 from vkplan.samples import sizes_of

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from vkplan.checks import MAX_SIZE
+from vkplan.request.checks import MAX_SIZE
 
 Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 Extents: TypeAlias = Mapping[str, tuple[int | tuple[int, ...], ...]]

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from vkplan.checks import listing
 from vkplan.compat.settings import PROVIDER
-from vkplan.runtime.errors import Error, InputError
+from vkplan.request.checks import listing
+from vkplan.runtime.format.errors import Error, InputError
 
 if TYPE_CHECKING:
     from vkplan.api import ModelSource
@@ -57,7 +57,8 @@ class InferenceSession:
     ) -> None:
         from vkplan.compat.planner import Planner
         from vkplan.compat.pool import PlanPool
-        from vkplan.compiler.frontend.importer import describe_model, load_model
+        from vkplan.compiler.frontend.description import describe_model
+        from vkplan.compiler.frontend.loading import load_model
         from vkplan.feeds import Feeder
 
         if unknown := kwargs.keys() - _IGNORED_KEYWORDS:

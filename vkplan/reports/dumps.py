@@ -1,30 +1,12 @@
-"""The IR after each pass, as numbered text files."""
+"""What --dump-ir wrote, read back."""
 
-import re
 from pathlib import Path
 from typing import Any
 
-from vkplan.runtime.errors import Error
-from vkplan.runtime.files import atomic_write
+from vkplan.request.dumps import SUFFIX
+from vkplan.runtime.format.errors import Error
 
-SUFFIX = ".ir"
 _PATTERN = f"[0-9][0-9]-*{SUFFIX}"
-
-
-class Dumper:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._count = 0
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise Error(f"cannot make the folder '{folder}' for the IR: {error.strerror}") from error
-
-    def write(self, stage: str, text: str) -> None:
-        stem = re.sub(r"\W+", "_", stage)
-        with atomic_write(self._folder / f"{self._count:02}-{stem}{SUFFIX}", durable=False) as file:
-            file.write(text.encode("utf-8", "backslashreplace"))
-        self._count += 1
 
 
 def read(path: Path) -> dict[str, Any]:

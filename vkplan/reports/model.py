@@ -9,7 +9,7 @@ from vkplan.compiler.frontend.description import Declaration, describe_model
 from vkplan.compiler.frontend.loading import load_model
 from vkplan.compiler.frontend.ordering import nested_nodes
 from vkplan.compiler.ir.printer import format_graph
-from vkplan.request import Request
+from vkplan.request.compilation import Request
 
 
 def describe_source(path: Path, options: Mapping[str, Any]) -> dict[str, Any]:

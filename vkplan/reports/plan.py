@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from vkplan.runtime.formulas import Sizes, evaluate, show
-from vkplan.runtime.plan import Barrier, Dispatch, Formula, Plan, Port, TensorInfo, walk
+from vkplan.runtime.format.formulas import Formula, Sizes, evaluate, show
+from vkplan.runtime.format.records import Barrier, Dispatch, Port, TensorInfo, walk
+from vkplan.runtime.plan import Plan
 
 
 def summary(plan: Plan) -> dict[str, Any]:

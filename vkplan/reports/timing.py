@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from vkplan.runtime.formulas import evaluate
-from vkplan.runtime.plan import Plan, Repeat, While, walk
+from vkplan.runtime.format.formulas import evaluate
+from vkplan.runtime.format.records import Repeat, While, walk
+from vkplan.runtime.plan import Plan
 from vkplan.runtime.profile import Profile
 from vkplan.runtime.session import Session
 

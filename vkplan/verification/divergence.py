@@ -10,10 +10,10 @@ import networkx as nx
 
 from vkplan.compiler.frontend.ordering import title_of
 from vkplan.compiler.ir.dtypes import HALF_MAX
-from vkplan.runtime.errors import ModelError
+from vkplan.runtime.format.errors import ModelError
 from vkplan.verification.difference import is_float, peak_of
+from vkplan.verification.experiment import Experiment
 from vkplan.verification.reference import with_outputs
-from vkplan.verification.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -26,36 +26,42 @@ class Divergence:
     narrowed: bool  # False: all that is known is that `node` ends the group
 
 
-def first_divergence(trial: Trial, errors: Mapping[str, float]) -> Divergence | None:
+def first_divergence(experiment: Experiment, errors: Mapping[str, float]) -> Divergence | None:
     """From a probed run's errors. Only a tensor that a wrong output depends on counts."""
-    wrong_outputs = trial.diverging(errors, trial.expected_outputs)
+    wrong_outputs = experiment.diverging(errors, experiment.expected_outputs)
     # A sequence's tensors are outputs under names of their own.
-    ends = {name if name in trial.writers else name.rpartition("[")[0] for name in wrong_outputs} & trial.writers.keys()
-    relevant = ends.union(*(nx.ancestors(trial.flow, name) for name in ends))
-    wrong = ends.union(name for name in trial.diverging(errors) if name in relevant)
+    ends = {
+        name if name in experiment.writers else name.rpartition("[")[0] for name in wrong_outputs
+    } & experiment.writers.keys()
+    relevant = ends.union(*(nx.ancestors(experiment.flow, name) for name in ends))
+    wrong = ends.union(name for name in experiment.diverging(errors) if name in relevant)
     if not wrong:
         return None
-    tensor = min(sorted(wrong), key=trial.writers.__getitem__)
-    group, _ = trial.group_of(tensor, errors)
-    culprit = _narrow(trial, group, tensor)
-    if culprit is None and trial.request.options.precision == "fp16" and errors.get(tensor) == math.inf:
-        culprit = _first_overflow(trial, group, tensor)
-    node = trial.nodes[group[-1] if culprit is None else culprit]
-    titles = tuple(title_of(trial.nodes[at]) for at in group if trial.nodes[at].op_type != "Constant")
+    tensor = min(sorted(wrong), key=experiment.writers.__getitem__)
+    group, _ = experiment.group_of(tensor, errors)
+    culprit = _narrow(experiment, group, tensor)
+    if culprit is None and experiment.request.options.precision == "fp16" and errors.get(tensor) == math.inf:
+        culprit = _first_overflow(experiment, group, tensor)
+    node = experiment.nodes[group[-1] if culprit is None else culprit]
+    titles = tuple(title_of(experiment.nodes[at]) for at in group if experiment.nodes[at].op_type != "Constant")
     error = errors.get(tensor, max(errors[name] for name in wrong_outputs))
     return Divergence(title_of(node), node.op_type, tensor, error, titles, culprit is not None)
 
 
-def _first_overflow(trial: Trial, group: list[int], tensor: str) -> int | None:
+def _first_overflow(experiment: Experiment, group: list[int], tensor: str) -> int | None:
     """No cut shows an overflow at the store, since a cut's results are outputs, which keep their own type."""
 
     def overflows(name: str) -> bool:
-        return name in trial.expected and is_float(trial.expected[name]) and peak_of(trial.expected[name]) > HALF_MAX
+        return (
+            name in experiment.expected
+            and is_float(experiment.expected[name])
+            and peak_of(experiment.expected[name]) > HALF_MAX
+        )
 
-    return next(at for at in group if any(map(overflows, trial.nodes[at].output))) if overflows(tensor) else None
+    return next(at for at in group if any(map(overflows, experiment.nodes[at].output))) if overflows(tensor) else None
 
 
-def _narrow(trial: Trial, group: list[int], tensor: str) -> int | None:
+def _narrow(experiment: Experiment, group: list[int], tensor: str) -> int | None:
     """The node such that the model is right when cut short before it, and wrong when cut short after it.
 
     What a kernel keeps in registers cannot be seen, and cutting changes the kernel. So this claims nothing unless a
@@ -67,10 +73,10 @@ def _narrow(trial: Trial, group: list[int], tensor: str) -> int | None:
     @cache
     def is_wrong_after(cut: int) -> bool:
         done, later = [at for at in group if at <= cut], {at for at in group if at > cut}
-        written = [str(name) for at in done for name in trial.flow.successors(at)]
-        ends = [name for name in written if name == tensor or later.intersection(trial.flow.successors(name))]
-        plan = trial.request.compile(with_outputs(trial.model, ends))
-        return bool(trial.diverging(trial.errors(plan)))
+        written = [str(name) for at in done for name in experiment.flow.successors(at)]
+        ends = [name for name in written if name == tensor or later.intersection(experiment.flow.successors(name))]
+        plan = experiment.request.compile(with_outputs(experiment.model, ends))
+        return bool(experiment.diverging(experiment.errors(plan)))
 
     try:
         place = bisect_left(group, True, key=is_wrong_after)

@@ -8,7 +8,7 @@ import onnx
 
 from vkplan.compiler.frontend.description import item_name
 from vkplan.compiler.frontend.loading import Model
-from vkplan.runtime.errors import Error
+from vkplan.runtime.format.errors import Error
 from vkplan.runtime.memory import Array
 
 _NUMBERS = (

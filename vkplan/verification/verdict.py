@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from vkplan import checks, samples, targets
+from vkplan import samples
 from vkplan.compiler.frontend.description import describe_model
 from vkplan.compiler.frontend.loading import ModelSource, load_model
 from vkplan.feeds import Feeder
-from vkplan.request import Request
+from vkplan.request import checks, targets
+from vkplan.request.compilation import Request
 from vkplan.runtime.memory import Array
 from vkplan.runtime.signature import as_array
 from vkplan.verification.divergence import Divergence, first_divergence
-from vkplan.verification.mending import nodes_to_keep
+from vkplan.verification.experiment import Experiment
+from vkplan.verification.fp32_search import nodes_to_keep
 from vkplan.verification.reference import import_onnxruntime
-from vkplan.verification.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Verdict:
     ok: bool
     outputs: tuple[Comparison, ...]
     divergence: Divergence | None = None  # None if all is well, or if the fault went away when looked at
-    keep_fp32: Mapping[str, str] = field(default_factory=dict)  # nodes that were seen to mend it, each with its reason
+    keep_fp32: Mapping[str, str] = field(default_factory=dict)  # nodes that fp16 must leave alone, each with its reason
 
     def __bool__(self) -> bool:
         return self.ok
@@ -60,18 +61,18 @@ def reach_verdict(
 
     # Whatever is compiled from here on must be this plan over again, and leave no files.
     request = replace(request, tune=False, dump_ir=None, export_records=None)
-    trial = Trial(model, request, device, inputs, _as_the_model_takes(inputs, request, feeder), tolerance)
-    errors = trial.errors(plan)
-    outputs = tuple(_compare(trial, name, errors) for name in trial.expected_outputs)
+    experiment = Experiment(model, request, device, inputs, _as_the_model_takes(inputs, request, feeder), tolerance)
+    errors = experiment.errors(plan)
+    outputs = tuple(_compare(experiment, name, errors) for name in experiment.expected_outputs)
     if all(output.ok for output in outputs):
         return Verdict(True, outputs)
-    divergence = first_divergence(trial, trial.probed(request, plan))
-    return Verdict(False, outputs, divergence, nodes_to_keep(trial, plan) if plan.precision == "fp16" else {})
+    divergence = first_divergence(experiment, experiment.probed(request, plan))
+    return Verdict(False, outputs, divergence, nodes_to_keep(experiment, plan) if plan.precision == "fp16" else {})
 
 
-def _compare(trial: Trial, name: str, errors: Mapping[str, float]) -> Comparison:
-    expected, error = trial.expected_outputs[name], errors.get(name, float("inf"))
-    tolerance = trial.tolerance_for(expected)
+def _compare(experiment: Experiment, name: str, errors: Mapping[str, float]) -> Comparison:
+    expected, error = experiment.expected_outputs[name], errors.get(name, float("inf"))
+    tolerance = experiment.tolerance_for(expected)
     return Comparison(name, expected.shape, error, tolerance, error <= tolerance)
 
 

@@ -13,8 +13,8 @@ from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
 from vkplan.compiler.ir.expr import lift, where
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extent, round_up
 from vkplan.compiler.ir.nodes import Attention, Primitive
-from vkplan.compiler.options import Options
-from vkplan.runtime.target import SUBGROUP_SHUFFLE, Target
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import SUBGROUP_SHUFFLE, Target
 
 
 def _head_sizes(node: Attention, target: Target) -> tuple[int, int]:

@@ -22,7 +22,7 @@ from vkplan.compiler.ir.expr import Dim, Expr, where
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extent
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.ir.values import Layout, Value
-from vkplan.runtime.target import Target
+from vkplan.runtime.format.target import Target
 
 SPILL_VECTORS = 1152
 MAX_BATCH = 4

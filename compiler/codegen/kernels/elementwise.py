@@ -18,8 +18,8 @@ from vkplan.compiler.codegen.traversal import (
 from vkplan.compiler.ir.expr import Expr, walk
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extent
 from vkplan.compiler.ir.nodes import Map, Primitive
-from vkplan.compiler.options import Options
-from vkplan.runtime.target import Target
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import Target
 
 THREADS = 128
 MAX_CODE = 1200  # parts of an expression times lanes

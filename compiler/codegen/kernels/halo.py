@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from vkplan.compiler.codegen.accessors import Kernel, KernelBuilder, stores_at
-from vkplan.compiler.codegen.cost_model import Work, with_splits
 from vkplan.compiler.codegen.kernels.contraction import (
     Tile,
     add_operand,
@@ -13,14 +12,15 @@ from vkplan.compiler.codegen.kernels.contraction import (
     columns_of,
     reads_rows_first,
 )
+from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
 from vkplan.compiler.codegen.kernels.matrix import Fragments, add_weights, depth_of, fragment_of, fragment_shapes
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
 from vkplan.compiler.ir.expr import Dim, Expr, substitution, var
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extent
 from vkplan.compiler.ir.nodes import Contract, Primitive
-from vkplan.compiler.options import Options
-from vkplan.runtime.target import Target
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import Target
 
 MAX_TAPS = 7
 MAX_UNROLLED = 576  # multiplications of fragments

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from vkplan.compiler.codegen.accessors import Function, Kernel, KernelBuilder, stores_at
-from vkplan.compiler.codegen.cost_model import Work, with_splits
 from vkplan.compiler.codegen.kernels.contraction import (
     Problem,
     Tile,
@@ -16,14 +15,15 @@ from vkplan.compiler.codegen.kernels.contraction import (
     reads_rows_first,
     vectors_along,
 )
-from vkplan.compiler.codegen.kernels.deal import can_deal
+from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
+from vkplan.compiler.codegen.kernels.swizzle import can_swizzle
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, is_contiguous, lanes_of, largest_load, texel_axis
 from vkplan.compiler.ir.expr import lift, var
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extents, flatten
 from vkplan.compiler.ir.nodes import Contract, Primitive
-from vkplan.compiler.options import Options
-from vkplan.runtime.target import COOPERATIVE_MATRIX, Target
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import COOPERATIVE_MATRIX, Target
 
 FEW_TILES = 8
 MIN_COLUMNS, MIN_DEPTH = 4, 12  # a thinner product would be mostly padding
@@ -68,9 +68,9 @@ def add_weights(builder: KernelBuilder, node: Contract) -> None:
     body = Function(builder, [batch], [])
     body.emitter.lines.append(f"column = min(column, {shape[-4] - 1}); depth = min(depth, {shape[-3] - 1});")
     start = body(flatten(index, shape[:-2]) * lift(shape[-2] * shape[-1] // 8))
-    is_dealt = can_deal(fragment_of(builder.target), builder.target)
-    builder.define(DEALT=int(is_dealt), WEIGHTS="uvec4" if is_dealt else "RIGHT")
-    kind, lane = ("share", " + int(gl_SubgroupInvocationID)") if is_dealt else ("fragment", "")
+    is_swizzled = can_swizzle(fragment_of(builder.target), builder.target)
+    builder.define(SWIZZLED=int(is_swizzled), WEIGHTS="uvec4" if is_swizzled else "RIGHT")
+    kind, lane = ("share", " + int(gl_SubgroupInvocationID)") if is_swizzled else ("fragment", "")
     read = f"return {builder.access(load.value, kind)}({start}{lane});"
     body.finish("WEIGHTS load_weights", read, arguments=["int column", "int depth"])
 

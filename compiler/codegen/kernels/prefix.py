@@ -11,8 +11,8 @@ from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
 from vkplan.compiler.ir.expr import where
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extent
 from vkplan.compiler.ir.nodes import Prefix, Primitive, identity_of
-from vkplan.compiler.options import Options
-from vkplan.runtime.target import Target
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import Target
 
 MIN_CHUNK = 8
 

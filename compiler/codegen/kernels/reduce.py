@@ -22,8 +22,8 @@ from vkplan.compiler.codegen.traversal import (
 from vkplan.compiler.ir.expr import Expr, apply, result, where
 from vkplan.compiler.ir.indexing import capacity, ceil_div
 from vkplan.compiler.ir.nodes import Contract, Primitive, Reduce, Stage, identity_of
-from vkplan.compiler.options import Options
-from vkplan.runtime.target import SUBGROUP_SHUFFLE, Target
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import SUBGROUP_SHUFFLE, Target
 
 MAX_UNROLL = 32
 MAX_STEPS = 1 << 13  # of one thread; a longer loop is slow, and some drivers cut it short

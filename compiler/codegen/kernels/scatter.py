@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from vkplan.compiler.codegen.accessors import Function, Kernel, KernelBuilder, at_lane
 from vkplan.compiler.codegen.kernels.elementwise import THREADS
-from vkplan.compiler.codegen.number_formats import decode, encode
 from vkplan.compiler.codegen.reads import per_word
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal
@@ -13,8 +12,9 @@ from vkplan.compiler.ir.dtypes import U32, U64
 from vkplan.compiler.ir.expr import apply, const, result
 from vkplan.compiler.ir.indexing import ceil_div, inside
 from vkplan.compiler.ir.nodes import Combiner, Primitive, Scatter, Store
-from vkplan.compiler.options import Options
-from vkplan.runtime.target import Target
+from vkplan.compiler.ir.number_formats import decode, encode
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import Target
 
 
 @dataclass(frozen=True)

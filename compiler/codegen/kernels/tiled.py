@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from vkplan.compiler.codegen.accessors import Kernel, KernelBuilder, stores_at
-from vkplan.compiler.codegen.cost_model import Work, with_splits
 from vkplan.compiler.codegen.kernels.contraction import (
     Problem,
     Tile,
@@ -15,12 +14,13 @@ from vkplan.compiler.codegen.kernels.contraction import (
     reads_rows_first,
     vectors_along,
 )
+from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, unroll_hint
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, is_contiguous, lanes_of, texel_axis
 from vkplan.compiler.ir.indexing import ceil_div
 from vkplan.compiler.ir.nodes import Contract, Primitive
-from vkplan.compiler.options import Options
-from vkplan.runtime.target import Target
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import Target
 
 
 def is_legal(node: Contract) -> bool:

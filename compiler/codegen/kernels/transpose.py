@@ -20,8 +20,8 @@ from vkplan.compiler.codegen.traversal import (
 from vkplan.compiler.ir.expr import TRUE, result
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extents, size_of
 from vkplan.compiler.ir.nodes import Map, Primitive
-from vkplan.compiler.options import Options
-from vkplan.runtime.target import Target
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import Target
 
 TILE = 32
 MIN_SIDE = 8

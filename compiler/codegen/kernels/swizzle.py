@@ -1,0 +1,30 @@
+"""Packed weights, swizzled at load so that each invocation reads its share of a fragment as one vector."""
+
+from vkplan.compiler.codegen.accessors import Kernel
+from vkplan.runtime.format.target import UNSHARED_FRAGMENTS, Target
+
+SHARE = 8  # halves
+
+
+def can_swizzle(fragment: tuple[int, int, int], target: Target) -> bool:
+    _, n, k = fragment
+    return UNSHARED_FRAGMENTS in target.features and n * k == SHARE * target.subgroup_size
+
+
+def kernel_for(nbytes: int, target: Target) -> Kernel:
+    """Its one operand is the weights."""
+    size = target.subgroup_size
+    constants = {"THREADS": size, "SUBGROUP": size, "fragment": "unswizzled_0", "put_share": "send_0"}
+    constants["VECTORS"] = "length_0(0)"  # not a constant, so that one pipeline serves all weights
+    return Kernel(
+        template="swizzle",
+        code="\n".join(f"#define {name} {value}" for name, value in constants.items()),
+        accesses=((0, "unswizzled"), (0, "send"), (0, "length")),
+        symbols=(),
+        uses_run_number=False,
+        scratch=(),
+        workgroups=nbytes // (2 * SHARE * size),
+        threads=size,
+        shared_bytes=0,
+        subgroup_size=size,
+    )

@@ -1,0 +1,1 @@
+"""What is known of shapes and values while a model is imported."""

@@ -1,0 +1,19 @@
+"""The sizes and values that the user gives for what a model leaves open."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+# A size, or a range as (low, high) or (low, high, multiple).
+Extent: TypeAlias = int | tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Bindings:
+    """What the model leaves open."""
+
+    shapes: Mapping[str, tuple[Extent, ...]] = field(default_factory=dict)  # by input
+    # By dimension name. A range under a tensor's name bounds that tensor's size where it depends on the data.
+    dims: Mapping[str, Extent] = field(default_factory=dict)
+    constants: Mapping[str, Any] = field(default_factory=dict)  # inputs pinned to a value
+    seed: int = 0  # for random operators that give none

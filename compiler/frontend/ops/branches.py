@@ -1,0 +1,127 @@
+"""If: inlined when its condition is known, and otherwise a branch of the plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from vkplan.compiler.frontend.analysis.static_values import NeedsValue, add_bind, fact
+from vkplan.compiler.frontend.builder import builder
+from vkplan.compiler.frontend.inputs import Range
+from vkplan.compiler.frontend.ops.movement import crop_to, pad_to
+from vkplan.compiler.frontend.registry import lowers
+from vkplan.compiler.frontend.scope import Subgraph, TooLarge
+from vkplan.compiler.frontend.structures import Item, TensorList, tensors_in
+from vkplan.compiler.frontend.tensor import Tensor, compute, require
+from vkplan.compiler.ir.dtypes import BOOL, I32
+from vkplan.compiler.ir.expr import Dim, Expr, dim, lift, where
+from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.nodes import If
+from vkplan.compiler.ir.values import Value
+from vkplan.runtime.format.errors import ModelError
+
+
+@dataclass(frozen=True)
+class _Side:
+    region: Graph
+    items: Sequence[Item]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for item in self.items for tensor in tensors_in(item)]
+
+
+@lowers("If")
+def branch(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Item, ...]:
+    test = fact(condition)
+    if test is not None and test.op == "const":
+        return tuple((then_branch if test else else_branch)())
+    then, otherwise = _lower(then_branch), _lower(else_branch)
+    if isinstance(then, ModelError):
+        _rule_out(condition, test, True, then)
+        return tuple(else_branch())
+    if isinstance(otherwise, ModelError):
+        _rule_out(condition, test, False, otherwise)
+        return tuple(then_branch())
+    if (first := _forms(then)) != (second := _forms(otherwise)):
+        problem = f"one branch gives {first} and the other {second}, so the condition must be known at compile time"
+        if test is None:
+            raise NeedsValue(problem, condition.value)
+        raise NotImplementedError(f"{problem}; give ranges with --dim or --shape that settle whether {test}")
+    merged = iter(_merge(condition, test, then, otherwise))
+    return tuple(_refill(item, merged) for item in then.items)
+
+
+def _lower(graph: Subgraph) -> _Side | ModelError:
+    """A branch may make no sense for these shapes, which matters only if it is taken."""
+    try:
+        with builder().region() as region:
+            return _Side(region, graph())
+    except ModelError as error:
+        if isinstance(error, TooLarge) or not isinstance(error.__cause__, ValueError):
+            raise
+        return error
+
+
+def _rule_out(condition: Tensor, test: Expr | None, side: bool, error: ModelError) -> None:
+    message = f"its {'then' if side else 'else'} branch is taken, which does not fit these shapes: {error}"
+    if test is not None:
+        require(~test if side else test, message)
+    else:
+        allowed = Range(int(not side), int(not side)).symbol(builder().stem)
+        add_bind(condition.cast(BOOL).item(), allowed, f"{builder().origin[0]}: {message}")
+
+
+def _forms(side: _Side) -> str:
+    """What two branches must have in common."""
+
+    def form(item: Item) -> str:
+        text = ", ".join(f"{tensor.dtype} of rank {tensor.rank}" for tensor in tensors_in(item))
+        return f"[{text}]" if isinstance(item, TensorList) else text or "nothing"
+
+    return f"({', '.join(map(form, side.items))})"
+
+
+def _refill(item: Item, tensors: Iterator[Tensor]) -> Item:
+    if isinstance(item, TensorList):
+        return TensorList(tuple(next(tensors) for _ in item.items))
+    return next(tensors) if isinstance(item, Tensor) else item
+
+
+def _merge(condition: Tensor, test: Expr | None, then: _Side, otherwise: _Side) -> list[Tensor]:
+    """Where the host cannot tell a result's size, the result is padded and its size comes out beside it."""
+    inner = then.region.bound_symbols() | otherwise.region.bound_symbols()
+    pairs = list(zip(then.tensors, otherwise.tensors, strict=True))
+    room: dict[tuple[Dim, Dim], Dim] = {}
+    padded: list[tuple[Dim, Dim]] = []
+    for sizes in dict.fromkeys(sizes for a, b in pairs for sizes in zip(a.shape, b.shape, strict=True)):
+        if sizes[0] == sizes[1]:
+            room[sizes] = sizes[0]
+        elif test is not None and all(inner.isdisjoint(lift(size).variables) for size in sizes):
+            room[sizes] = dim(where(test, *sizes))
+        else:
+            room[sizes] = max(lift(size).high for size in sizes)
+            padded.append(sizes)
+    shapes = [[room[sizes] for sizes in zip(a.shape, b.shape, strict=True)] for a, b in pairs]
+    for number, side in enumerate((then, otherwise)):
+        with builder().within(side.region):
+            tensors = [*map(pad_to, side.tensors, shapes), *(_number(sizes[number]) for sizes in padded)]
+            builder().finish([tensor.value for tensor in tensors])
+        side.region.prune()
+    results = [builder().value(value.shape, value.dtype) for value in then.region.outputs]
+    choice: Expr | Value = condition.cast(BOOL).reshape(()).value if test is None else test
+    node = If(
+        condition=choice, then=then.region, otherwise=otherwise.region, results=tuple(results), origin=builder().origin
+    )
+    builder().add(node)
+    for sizes, value in zip(padded, results[len(pairs) :], strict=True):
+        allowed = Range(max(min(lift(size).low for size in sizes), 0), int(room[sizes]))
+        room[sizes] = add_bind(value[()], allowed.symbol(builder().stem), f"{builder().origin[0]}: a size is negative")
+    return [
+        a if a is b else crop_to(Tensor(value), [room[sizes] for sizes in zip(a.shape, b.shape, strict=True)])
+        for (a, b), value in zip(pairs, results, strict=False)
+    ]
+
+
+def _number(size: Dim) -> Tensor:
+    return compute((), lambda _: lift(size).cast(I32))

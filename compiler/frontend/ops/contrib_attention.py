@@ -1,0 +1,361 @@
+"""onnxruntime's attention operators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from vkplan.compiler.frontend.analysis.static_values import NeedsValue, bind, dims
+from vkplan.compiler.frontend.ops.attention import (
+    PerScore,
+    Scores,
+    join_heads,
+    mask_reader,
+    require_shape,
+    rotate,
+    split_heads,
+    weighted_sum,
+    with_past,
+    within_window,
+)
+from vkplan.compiler.frontend.ops.gather import checked_index
+from vkplan.compiler.frontend.ops.linear import matmul
+from vkplan.compiler.frontend.ops.quantised_products import matmul_integer_to_float
+from vkplan.compiler.frontend.ops.reduction import softmax
+from vkplan.compiler.frontend.registry import lowers
+from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, require
+from vkplan.compiler.ir.dtypes import F32, I32, INDEX
+from vkplan.compiler.ir.expr import Dim, Expr, any_of, apply, const, equal, lift, maximum, where
+from vkplan.compiler.ir.indexing import Index, Shape
+
+MICROSOFT = "com.microsoft"
+
+
+def _refuse(**features: object) -> None:
+    if used := [name for name, value in features.items() if value]:
+        raise NotImplementedError(f"{' and '.join(used)} {'is' if len(used) == 1 else 'are'} not supported")
+
+
+def _columns(x: Tensor, widths: Sequence[Dim]) -> list[Tensor]:
+    """Consecutive parts of the last axis."""
+    require(equal(x.shape[-1], sum(widths)), f"cannot split {list(x.shape)} into parts of {list(widths)}")
+
+    def part(start: Dim, width: Dim) -> Tensor:
+        return compute([*x.shape[:-1], width], lambda i: x[(*i[:-1], start + i[-1])])
+
+    return [part(sum(widths[:n]), width) for n, width in enumerate(widths)]
+
+
+def _kept_keys(mask: Tensor, shape: Shape) -> PerScore:
+    """A padding mask: flags for each key, or where each sequence ends and then, optionally, where it starts."""
+    batch, _, queries, keys = shape
+    if mask.rank in (2, 3):
+        flags = mask_reader("the mask", mask, (batch, keys) if mask.rank == 2 else (batch, queries, keys))
+        return lambda i: flags((i[0], i[3]) if mask.rank == 2 else (i[0], i[2], i[3])) > 0
+    if mask.rank != 1:
+        raise NotImplementedError(f"a mask of rank {mask.rank} is not supported")
+    has_starts = equal(mask.size, 2 * batch)
+    require(any_of([equal(mask.size, batch), has_starts]), "a mask of rank 1 must hold one or two numbers a sequence")
+    return lambda i: (i[3] < mask[i[0]].cast(INDEX)) & (i[3] >= where(has_starts, mask[batch + i[0]].cast(INDEX), 0))
+
+
+def _padded_logits(
+    scores: Scores, mask: Tensor | None, bias: Tensor | None, *, causal_from: Dim | None, mask_filter_value: float
+) -> Tensor:
+    """Padding only lowers a score by a finite amount, so a sequence that is all padding still attends."""
+    shape, dtype = scores.products.shape, scores.products.dtype
+    kept = None if mask is None else _kept_keys(mask, shape)
+    read_bias = None if bias is None else mask_reader("attention_bias", bias, shape)
+    penalty = const(max(mask_filter_value, -65504.0) if dtype.bits < 32 else mask_filter_value, dtype)
+
+    def offset(i: Index) -> Expr:
+        added = read_bias(i) if read_bias else const(0, dtype)
+        return added + where(kept(i), 0, penalty) if kept else added
+
+    if causal_from is not None:  # in onnxruntime the last query sees every key, even where there are more keys
+        spare = shape[3] != causal_from + shape[2]
+        scores = replace(scores, visible=lambda i: (i[3] <= causal_from + i[2]) | (equal(i[2] + 1, shape[2]) & spare))
+    return replace(scores, bias=offset).logits()
+
+
+def _self_attention(
+    parts: Sequence[Tensor],
+    mask: Tensor | None,
+    past: Tensor | None,
+    bias: Tensor | None,
+    heads: int,
+    causal: int,
+    scale: float,
+    mask_filter_value: float,
+    output_count: int,
+) -> tuple[Tensor, ...]:
+    q, k, v = (split_heads(part, heads) for part in parts)
+    if past is not None:
+        require(equal(past.shape[0], 2), "past must hold a key and a value")
+        k = with_past(compute(past.shape[1:], lambda i: past[(0, *i)]), k)
+        v = with_past(compute(past.shape[1:], lambda i: past[(1, *i)]), v)
+    logits = _padded_logits(
+        Scores.between(q, k, scale or None),
+        mask,
+        bias,
+        causal_from=k.shape[2] - q.shape[2] if causal else None,
+        mask_filter_value=mask_filter_value,
+    )
+    y = join_heads(weighted_sum(softmax(logits, 3), v))
+    if output_count < 2:
+        return (y,)
+    require_shape("the present value", v, k.shape)
+    return y, compute([2, *k.shape], lambda i: where(i[0] < 1, k[i[1:]], v[i[1:]]))
+
+
+@lowers("Attention", domain=MICROSOFT)
+def projected_attention(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    past: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    past_sequence_length: Tensor | None = None,
+    *,
+    num_heads: int,
+    qkv_hidden_sizes: tuple[int, ...] = (),
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+    do_rotary: int = 0,
+    rotary_embedding_dim: int = 0,
+    past_present_share_buffer: int = 0,
+    output_count: int,
+) -> tuple[Tensor, ...]:
+    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    projected = matmul(x, weights) if bias is None else matmul(x, weights) + bias
+    parts = _columns(projected, qkv_hidden_sizes or [weights.shape[1] // 3] * 3)
+    return _self_attention(
+        parts, mask, past, attention_bias, num_heads, unidirectional, scale, mask_filter_value, output_count
+    )
+
+
+@lowers("QAttention", domain=MICROSOFT)
+def quantised_attention(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+    do_rotary: int = 0,
+    past_present_share_buffer: int = 0,
+    output_count: int,
+) -> tuple[Tensor, ...]:
+    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    projected = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
+    parts = _columns(projected, [weights.shape[1] // 3] * 3)
+    return _self_attention(parts, mask, past, None, num_heads, unidirectional, scale, mask_filter_value, output_count)
+
+
+def _unpacked(x: Tensor, count: int) -> list[Tensor]:
+    """The parts of [batch, sequence, heads, count, width], each as [batch, sequence, heads * width]."""
+    require(x.rank == 5 and equal(x.shape[3], count), f"expected {count} packed tensors, not shape {list(x.shape)}")
+    batch, length, heads, _, width = x.shape
+
+    def part(n: int) -> Tensor:
+        return compute([batch, length, heads * width], lambda i: x[i[0], i[1], i[2] // width, n, i[2] % width])
+
+    return [part(n) for n in range(count)]
+
+
+@lowers("MultiHeadAttention", domain=MICROSOFT)
+def multi_head_attention(
+    q: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    past_key: Tensor | None = None,
+    past_value: Tensor | None = None,
+    past_sequence_length: Tensor | None = None,
+    cache_indirection: Tensor | None = None,
+    *,
+    num_heads: int,
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = -10000.0,
+) -> tuple[Tensor, ...]:
+    _refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    if (past_key is None) != (past_value is None):
+        raise ValueError("past_key and past_value must be given together")
+    if k is None:
+        q, k, v = _unpacked(q, 3)
+    elif v is None:
+        k, v = _unpacked(k, 2)
+    parts = [q, k, v]
+    if bias is not None:  # a key and value that come split into heads are a cache, and have had their bias
+        offsets = _columns(bias, [q.shape[2], q.shape[2], bias.shape[0] - 2 * q.shape[2]])
+        parts = [x if x.rank == 4 else x + offset for x, offset in zip(parts, offsets, strict=True)]
+    q, k, v = (x if x.rank == 4 else split_heads(x, num_heads) for x in parts)
+    k, v = with_past(past_key, k), with_past(past_value, v)
+    earlier = 0 if past_key is None else past_key.shape[2]
+    logits = _padded_logits(
+        Scores.between(q, k, scale or None),
+        mask,
+        attention_bias,
+        causal_from=earlier if unidirectional else None,
+        mask_filter_value=mask_filter_value,
+    )
+    return join_heads(weighted_sum(softmax(logits, 3), v)), k, v, logits
+
+
+@lowers("RotaryEmbedding", domain=MICROSOFT)
+def rotary_embedding(
+    x: Tensor,
+    positions: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+    is_packed_batching: int = 0,
+) -> Tensor:
+    _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
+    heads = x if x.rank == 4 else split_heads(x, num_heads or int(x.shape[2] // (2 * cos.shape[1])))
+    batch, _, length, width = heads.shape
+    if positions.rank == 2:
+        require_shape("position_ids", positions, (batch, length))
+
+    def row(b: Expr, s: Expr) -> Index:
+        position = positions[b, s].cast(INDEX) if positions.rank == 2 else positions.item().cast(INDEX) + s
+        return (checked_index(position, cos.shape[0], "a position"),)
+
+    y = rotate(heads, cos, sin, row, rotary_embedding_dim or width, interleaved)
+    return y if x.rank == 4 else join_heads(y)
+
+
+def _total_length(total: Tensor, bound: Dim) -> Dim:
+    try:
+        return dims(total.reshape([1]))[0]
+    except NeedsValue:
+        return bind(total.reshape([]), bound)
+
+
+def _appended(past: Tensor | None, new: Tensor, starts: Tensor, length: Dim) -> Tensor:
+    """A cache of this length: each sequence's past, the new rows from its own start, and zeros."""
+    batch, heads, count, width = new.shape
+    if past is not None:
+        require_shape("the past state", past, (batch, heads, past.shape[2], width))
+
+    def element(i: Index) -> Expr:
+        row = i[2] - starts[i[0]].cast(INDEX)
+        fresh = where(row < count, new[i[0], i[1], row, i[3]], 0)
+        return fresh if past is None else where(row < 0, past[i], fresh)
+
+    return compute([batch, heads, length, width], element)
+
+
+def _share_beside_sink(logits: Tensor, sink: Tensor | None) -> Tensor:
+    """The part of each row's weight that is left when one more logit, with no value, joins the softmax."""
+    wide = logits.cast(F32)
+    top = wide.reduce("max", [3])
+    total = elementwise(lambda x, m: apply("exp", x - m), wide, top).reduce("add", [3])
+
+    def share(i: Index) -> Expr:
+        extra = apply("exp", (0 if sink is None else sink[i[1]].cast(F32)) - top[i])
+        return (total[i] / (total[i] + extra)).cast(logits.dtype)
+
+    return compute(top.shape, share)
+
+
+@lowers("GroupQueryAttention", domain=MICROSOFT)
+def group_query_attention(
+    q: Tensor,
+    k: Tensor | None,
+    v: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    last_keys: Tensor,
+    total: Tensor,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    positions: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    head_sink: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    q_norm_weight: Tensor | None = None,
+    k_norm_weight: Tensor | None = None,
+    query_seqlens: Tensor | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    causal: int = 1,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = 0,
+    qk_output: int = 0,
+    sliding_window_cache: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    qk_norm_epsilon: float = 1e-6,
+) -> tuple[Tensor, ...]:
+    _refuse(k_scale=k_scale, v_scale=v_scale, k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
+    _refuse(q_norm_weight=q_norm_weight, k_norm_weight=k_norm_weight, query_seqlens=query_seqlens)
+    _refuse(sliding_window_cache=sliding_window_cache, qk_output=qk_output)
+    if k is None or v is None:
+        width = q.shape[2] // (num_heads + 2 * kv_num_heads)
+        q, k, v = _columns(q, [heads * width for heads in (num_heads, kv_num_heads, kv_num_heads)])
+    q, k, v = split_heads(q, num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
+    batch, _, queries, _ = q.shape
+    require(equal(k.shape[2], queries), "the key must have as many positions as the query")
+    room = 0 if past_key is None else past_key.shape[2]
+    reach = _total_length(total, room + queries)
+    length = maximum(reach, room)
+    flat = last_keys.reshape([batch])
+    ends = compute([batch], lambda i: (checked_index(flat[i].cast(INDEX), reach, "seqlens_k") + 1).cast(I32))
+    starts = ends.map(lambda end: checked_index(maximum(end.cast(INDEX) - queries, 0), room + 1, "seqlens_k").cast(I32))
+
+    def row(b: Expr, s: Expr) -> Index:
+        assert cos is not None
+        position = starts[b].cast(INDEX) + s
+        if positions is not None:  # a first prompt counts on from the first one
+            position = where(equal(reach, queries), positions[0, 0].cast(INDEX) + s, positions[b, s].cast(INDEX))
+        return (checked_index(position, cos.shape[0], "a position"),)
+
+    if do_rotary:
+        if cos is None or sin is None:
+            raise ValueError("do_rotary needs cos_cache and sin_cache")
+        q, k = (rotate(x, cos, sin, row, 2 * cos.shape[1], rotary_interleaved) for x in (q, k))
+    k, v = _appended(past_key, k, starts, length), _appended(past_value, v, starts, length)
+
+    def visible(i: Index) -> Expr:
+        distance = starts[i[0]].cast(INDEX) + i[2] - i[3]
+        behind = local_window_size - 1 if local_window_size > 0 else -1
+        return (i[3] < ends[i[0]].cast(INDEX)) & within_window(distance, behind, 0 if causal else -1)
+
+    scores = replace(Scores.between(q, k, scale or None), softcap=softcap, visible=visible)
+    if attention_bias is not None:
+        require(lift(reach) <= attention_bias.shape[3], "attention_bias must cover the total sequence length")
+        shape = (*q.shape[:3], attention_bias.shape[3])
+        scores = replace(scores, bias=mask_reader("attention_bias", attention_bias, shape))
+    logits = scores.logits()
+    y = weighted_sum(softmax(logits, 3), v)
+    if head_sink is not None or smooth_softmax > 0:
+        y = y * _share_beside_sink(logits, head_sink)
+    if local_window_size > 0:  # a padded query can lie a whole window past the last key
+        in_reach = compute([batch, 1, queries, 1], lambda i: i[2] + 1 - local_window_size < ends[i[0]].cast(INDEX))
+        y = elementwise(where, in_reach, y, 0)
+    return join_heads(y), k, v

@@ -1,0 +1,180 @@
+"""Slice, Split and Range: arithmetic progressions whose ends may be fixed, symbolic or data."""
+
+from __future__ import annotations
+
+import math
+import shlex
+from collections.abc import Sequence
+from itertools import accumulate
+
+from vkplan.compiler.frontend.analysis.elements import element, loads_of
+from vkplan.compiler.frontend.analysis.intervals import users_range
+from vkplan.compiler.frontend.analysis.size_arithmetic import as_formula
+from vkplan.compiler.frontend.analysis.static_values import bind, dims, integers
+from vkplan.compiler.frontend.builder import builder
+from vkplan.compiler.frontend.ops.gather import failure
+from vkplan.compiler.frontend.ops.movement import scalar_of
+from vkplan.compiler.frontend.ops.shapes import distinct_axes, filled, replaced, require_sizes
+from vkplan.compiler.frontend.registry import lowers
+from vkplan.compiler.frontend.tensor import Tensor, compute, require
+from vkplan.compiler.ir.dtypes import I32, INDEX
+from vkplan.compiler.ir.expr import Dim, Expr, apply, checked, clamp, dim, equal, lift, maximum, minimum, walk, where
+from vkplan.compiler.ir.indexing import capacity, ceil_div
+from vkplan.compiler.ir.scalar import INDEX_LIMIT
+
+
+def slice_axis(x: Tensor, axis: int, start: Dim, length: Dim, step: int = 1) -> Tensor:
+    """`length` elements from `start`. Nothing is wrapped or clamped."""
+    axis = x.axis(axis)
+    if start == 0 and length == x.shape[axis] and step == 1:
+        return x
+    return compute(replaced(x.shape, axis, length), lambda i: x[replaced(i, axis, start + i[axis] * step)])
+
+
+def _exact(number: Expr) -> Expr | None:
+    """An integer as index arithmetic over sizes and the data. This shows that `i + 1` lies one past `i`."""
+    found = element(number) if number.op == "load" else number
+    data = {part: part.cast(INDEX) for part in walk([found]) if part.op == "load" and not part.dtype.is_float}
+    return as_formula(found, {**data, **builder().facts.bound})
+
+
+def _index(number: Expr) -> Expr:
+    """An integer as an index. One from the data saturates, unless it is known to fit."""
+    exact = _exact(number)
+    fits = exact is not None and (exact.is_size or abs(exact).high < INDEX_LIMIT // 2)
+    return exact if exact is not None and fits else number.cast(INDEX)
+
+
+def _distance(start: Expr, end: Expr) -> Expr | None:
+    """`end - start`, if it does not depend on the data."""
+    low, high = _exact(start), _exact(end)
+    return high - low if low is not None and high is not None and (high - low).is_size else None
+
+
+def _progression(start: Expr, end: Expr, step: int, size: Dim) -> tuple[Expr, Expr]:
+    """The first coordinate that a slice takes, and how many it takes."""
+    reach = capacity(size) + 1  # no further than this matters, which keeps 64-bit sentinels out of the arithmetic
+    start, end = (clamp(bound, -reach, reach) if bound.op == "const" else bound for bound in (start, end))
+    start, end = (where(bound < 0, bound + size, bound) for bound in (start, end))
+    if step > 0:
+        first = maximum(start, 0)
+        span = minimum(end, size) - first
+    else:
+        first = minimum(maximum(start, 0), size - 1)
+        span = first - maximum(end, -1)
+    return first, lift(ceil_div(maximum(span, 0), abs(step)))
+
+
+def _slice(x: Tensor, axis: int, start: Expr, end: Expr, step: int) -> Tensor:
+    """Slice between two integer elements."""
+    if step == 0:
+        raise ValueError("a step cannot be zero")
+    size = x.shape[axis]
+    step = max(min(step, capacity(size) + 1), -capacity(size) - 1)
+    first, length = _progression(_index(start), _index(end), step, size)
+    if length.is_size:
+        return slice_axis(x, axis, first, dim(length), step)
+    if (window := _window(start, end, step, size)) is not None:
+        option = shlex.quote(f"{builder().stem}=0:{capacity(window)}")
+        message = f"a slice of length {window} runs past an end of axis {axis}; let it shorten with --dim {option}"
+        return slice_axis(x, axis, checked(equal(length, window), first, failure(message)), window, step)
+    return slice_axis(x, axis, first, bind(filled([], length.cast(I32)), ceil_div(size, abs(step))), step)
+
+
+def _window(start: Expr, end: Expr, step: int, size: Dim) -> Dim | None:
+    """The length of a slice that the data moves but does not resize, so that the host need not wait to learn it."""
+    distance = _distance(start, end)
+    if distance is None or (distance * step).low <= 0 or abs(distance).high > capacity(size):
+        return None
+    # As in a loop over chunks whose last is short.
+    overruns = abs(distance) != 1 and isinstance(size, int) and size < _index(end).high < INDEX_LIMIT
+    return None if overruns or users_range(builder().stem) else ceil_div(abs(distance), abs(step))
+
+
+def _slice_axes(
+    x: Tensor, starts: Sequence[Expr], ends: Sequence[Expr], axes: Sequence[int], steps: Sequence[int]
+) -> Tensor:
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        raise ValueError("starts, ends, axes and steps differ in length")
+    for along in zip(distinct_axes(axes, x.rank), starts, ends, steps, strict=True):
+        x = _slice(x, *along)
+    return x
+
+
+@lowers("Slice")
+def slice_1(x: Tensor, *, starts: tuple[int, ...], ends: tuple[int, ...], axes: tuple[int, ...] = ()) -> Tensor:
+    count = len(starts)
+    return _slice_axes(x, list(map(lift, starts)), list(map(lift, ends)), axes or range(count), [1] * count)
+
+
+@lowers("Slice", since=10)
+def slice_10(
+    x: Tensor, starts: Tensor, ends: Tensor, axes: Tensor | None = None, steps: Tensor | None = None
+) -> Tensor:
+    count = int(starts.size)
+    return _slice_axes(
+        x,
+        list(loads_of(starts.value)),
+        list(loads_of(ends.value)),
+        range(count) if axes is None else integers(axes),
+        [1] * count if steps is None else integers(steps),
+    )
+
+
+def split(x: Tensor, sizes: Sequence[Dim], axis: int) -> tuple[Tensor, ...]:
+    require_sizes(sizes)
+    edges: list[Dim] = [0, *accumulate(sizes)]
+    require(equal(edges[-1], x.shape[x.axis(axis)]), f"cannot split axis {axis} of {list(x.shape)} into {list(sizes)}")
+    return tuple(slice_axis(x, axis, start, size) for start, size in zip(edges, sizes, strict=False))
+
+
+def _split_into(x: Tensor, sizes: Sequence[Dim], axis: int, count: int) -> tuple[Tensor, ...]:
+    if sizes and len(sizes) != count:
+        raise ValueError(f"{list(sizes)} does not give one size for each of {count} outputs")
+    return split(x, sizes or [x.shape[x.axis(axis)] // count] * count, axis)
+
+
+@lowers("Split", since=2)
+def split_2(x: Tensor, *, split: tuple[int, ...] = (), axis: int = 0, output_count: int) -> tuple[Tensor, ...]:
+    return _split_into(x, split, axis, output_count)
+
+
+@lowers("Split", since=13)
+def split_13(
+    x: Tensor, sizes: Tensor | None = None, *, axis: int = 0, num_outputs: int | None = None, output_count: int
+) -> tuple[Tensor, ...]:
+    if num_outputs is None:
+        return _split_into(x, () if sizes is None else dims(sizes), axis, output_count)
+    if num_outputs != output_count:
+        raise ValueError(f"num_outputs is {num_outputs}, but the node has {output_count} outputs")
+    total = x.shape[x.axis(axis)]
+    chunk = ceil_div(total, num_outputs)
+    return split(x, [*[chunk] * (num_outputs - 1), total - chunk * (num_outputs - 1)], axis)
+
+
+@lowers("Range")
+def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    first, step = scalar_of(start), scalar_of(delta)
+    count = _range_length(first, scalar_of(limit), step)
+    if not start.dtype.is_float:
+        base, stride = _index(first), _index(step)
+        if (abs(base) + abs(stride) * count).high < INDEX_LIMIT:
+            return compute([count], lambda i: (base + i[0] * stride).cast(start.dtype))
+    wide = start.dtype.register
+    return compute([count], lambda i: (first.cast(wide) + i[0].cast(wide) * step.cast(wide)).cast(start.dtype))
+
+
+def _range_length(first: Expr, limit: Expr, step: Expr) -> Dim:
+    if step == 0:
+        raise ValueError("the step cannot be zero")
+    if not step.dtype.is_float and step.op == "const" and (distance := _distance(first, limit)) is not None:
+        return ceil_div(maximum(distance if step.value > 0 else -distance, 0), abs(step.value))
+    first, limit, step = (number.cast(number.dtype.register) for number in (first, limit, step))
+    span = limit - first
+    if not step.dtype.is_float:
+        count = (span + step - apply("sign", step)) / step
+    elif span.op == step.op == "const":
+        return max(math.ceil(span.value / step.value), 0)
+    else:
+        count = apply("ceil", apply("exact_div", span, step))
+    return bind(filled([], checked(~equal(step, 0), maximum(count, 0), failure("the step cannot be zero"))), None)

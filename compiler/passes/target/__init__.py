@@ -1,0 +1,1 @@
+"""The passes that choose for a device: precision, packing, layouts and schedules."""

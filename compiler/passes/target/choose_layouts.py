@@ -1,0 +1,134 @@
+"""Choose the number format, inner axis, elempack and storage of each tensor that reaches memory."""
+
+from collections import defaultdict
+
+from vkplan.compiler.codegen.images import image_size
+from vkplan.compiler.codegen.traversal import MIN_PADDED, inner_axis_of, writes_vectors
+from vkplan.compiler.ir.algebra import divisor_of
+from vkplan.compiler.ir.dtypes import F16, F32, DType
+from vkplan.compiler.ir.expr import Expr, lift, walk
+from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.indexing import Index, capacity
+from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Reduce, Scatter
+from vkplan.compiler.ir.values import Layout, Value
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import VENDOR_ARM, VENDOR_QUALCOMM
+
+
+def choose_layouts(graph: Graph, options: Options) -> None:
+    nodes = list(graph.primitives())
+    readers: defaultdict[Value, list[Primitive]] = defaultdict(list)
+    for node in nodes:
+        for value in node.inputs:
+            readers[value].append(node)
+    for value in graph.inputs + graph.outputs:
+        value.layout = dense_layout(value, "dense, as the host sees it")
+    for outer in (node for region in graph.nested() for node in region if not isinstance(node, Primitive)):
+        for value in [*outer.outputs, *(value for region in outer.regions for value in region.inputs)]:
+            value.layout = value.layout or dense_layout(value, "dense, at the edge of a loop or branch")
+    for node in nodes:
+        for store in node.all_stores:
+            if store.target.layout is None:
+                inner, reason = _inner_axis(node, store.index, store.target, readers[store.target])
+                store.target.layout = _layout(store.target, inner, reason, node, readers[store.target], options)
+        for load in node.loads:
+            if load.value.layout is None:  # a constant: lay it out as its first reader runs through it
+                inner = _axis_using(load.args, load.value, _vector_axis(node, load))
+                load.value.layout = _layout(
+                    load.value, inner, "along its reader's vectors", None, readers[load.value], options
+                )
+    for value in (value for region in graph.nested() for node in region for value in node.inputs):
+        value.layout = value.layout or dense_layout(value, "dense")
+
+
+def dense_layout(value: Value, reason: str) -> Layout:
+    inner = _last_axis(value)
+    return Layout(
+        value.dtype, max(value.dtype.bits, 8), inner, _dividing_pack(value, inner, value.dtype), reason=reason
+    )
+
+
+def _last_axis(value: Value) -> int:
+    return max((axis for axis, size in enumerate(value.shape) if size != 1), default=max(len(value.shape) - 1, 0))
+
+
+def _axis_using(index: Index, value: Value, axis: Expr | None) -> int:
+    """The tensor's longest axis whose coordinate depends on this one, or else its last."""
+    using = [number for number, at in enumerate(index) if axis in at.variables]
+    return max(reversed(using), key=lambda number: capacity(value.shape[number]), default=_last_axis(value))
+
+
+def _channel_axis(node: Contract) -> Expr | None:
+    """A product's columns, or a depthwise convolution's channels."""
+    return (node.n or (node.batch if node.algorithm else ()) or node.m or (None,))[-1]
+
+
+def _vector_axis(node: Primitive, load: Expr | None = None) -> Expr | None:
+    """The axis along which a kernel would rather find neighbours in memory."""
+    if isinstance(node, Contract):
+        in_left = load is not None and node.n and node.k and load in walk([node.left])
+        return node.k[-1] if in_left else _channel_axis(node)
+    if isinstance(node, Attention):
+        return node.column
+    placed = [each for each in node.loads if each.value.layout and each.value.data is None and each.args]
+    if placed:
+        largest = max(placed, key=lambda each: (each.value.capacity, each.value.stored.inner != _last_axis(each.value)))
+        return inner_axis_of(largest.args, largest.value)
+    return None
+
+
+def _inner_axis(node: Primitive, index: Index, value: Value, readers: list[Primitive]) -> tuple[int, str]:
+    if isinstance(node, Contract | Attention) and (not isinstance(node, Contract) or node.n or node.algorithm):
+        return _axis_using(index, value, _vector_axis(node)), "along its product's columns"
+    for reader in readers:
+        if isinstance(reader, Contract) and not (isinstance(node, Reduce) and node.row_stores and not reader.algorithm):
+            for load in walk([reader.left]):
+                if load.op == "load" and load.value is value:
+                    return _axis_using(load.args, value, _vector_axis(reader, load)), "along its reader's sum"
+    return _axis_using(index, value, _vector_axis(node)), "as its input is"
+
+
+def _dividing_pack(value: Value, inner: int, number_format: DType) -> int:
+    """The widest vector, of at most 16 bytes, that needs no padding."""
+    divisor = divisor_of(lift(value.shape[inner])) if value.shape else 1
+    return next(pack for pack in (8, 4, 1) if divisor % pack == 0 and (pack < 8 or number_format.bits <= 16))
+
+
+def _layout(
+    value: Value, inner: int, reason: str, writer: Primitive | None, readers: list[Primitive], options: Options
+) -> Layout:
+    halved = value.dtype is F32 and options.precision == "fp16" and not value.fp32_reason
+    number_format = F16 if halved else value.dtype
+    if value.fp32_reason and value.dtype is F32:
+        reason += f"; fp32: {value.fp32_reason}"
+    if not value.shape:
+        return Layout(number_format, max(number_format.bits, 8), 0, reason="a scalar")
+    if options.elempack != "auto":
+        elempack, reason = int(options.elempack), f"{reason}; elempack by request"
+    elif (length := capacity(value.shape[inner])) >= MIN_PADDED:
+        elempack = 8 if number_format.bits <= 16 else 4
+    else:
+        elempack = 4 if length >= 3 else 1
+    bits = number_format.bits if writer is None and number_format.bits in (2, 4) else max(number_format.bits, 8)
+    buffer = Layout(number_format, bits, inner, elempack, reason=reason)
+
+    target = options.target
+    prefers_images = options.storage == "auto" and target.vendor_id in (VENDOR_ARM, VENDOR_QUALCOMM)
+    if not (options.storage == "image" or prefers_images) or number_format not in (F16, F32):
+        return buffer
+    reason += "; image by request" if options.storage == "image" else "; images suit this GPU"
+    if isinstance(writer, Scatter) or any(len(reader.inputs) > target.max_sampled_images for reader in readers):
+        return Layout(number_format, bits, inner, elempack, reason=f"{buffer.reason}; its kernels need a buffer")
+    if elempack > 1 and writer and (not writes_vectors(writer, value, inner) or _tiles_one_column(writer, options)):
+        return Layout(number_format, bits, inner, elempack, reason=f"{buffer.reason}; not written a texel at a time")
+    # A one-channel half format is optional in Vulkan.
+    image = Layout(*((F32, 32) if elempack == 1 else (number_format, bits)), inner, elempack, "image", reason)
+    if max(image_size(value.shape, image)) > target.max_image_extent:
+        return Layout(number_format, bits, inner, elempack, reason=f"{buffer.reason}; too large for an image")
+    return image
+
+
+def _tiles_one_column(node: Primitive, options: Options) -> bool:
+    """A tiled kernel's vectors run along the product's columns, so with only one it cannot fill a texel."""
+    is_forced = not options.algorithms.isdisjoint(("tiled", "matrix", "halo"))
+    return isinstance(node, Contract) and not node.n and (node.packed or is_forced)

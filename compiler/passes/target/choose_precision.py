@@ -1,0 +1,191 @@
+"""Decide what fp16 may touch. Arithmetic is always fp32: only stored tensors and factors of products are rounded."""
+
+import math
+from dataclasses import replace
+from enum import IntEnum
+
+import numpy as np
+
+from vkplan.compiler.ir.dtypes import BOOL, F16, F32, HALF_MAX, INDEX
+from vkplan.compiler.ir.expr import Expr, walk
+from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.indexing import capacity, extents
+from vkplan.compiler.ir.nodes import Contract, If, Loop, Prefix, Primitive, Reduce, Scatter
+from vkplan.compiler.ir.values import Value
+from vkplan.compiler.passes.options import Options
+
+LONG_SUM = 128
+FEW_TERMS = 8  # so short a product is likelier to be geometry than a layer, and gains nothing from fp16
+TINY = 2.0**-12  # weights that are all below this would lose digits as subnormal halves
+LARGE_TABLE = 1 << 16
+
+
+class Risk(IntEnum):
+    """Why a number may not survive fp16."""
+
+    NONE = 0
+    TINY = 1  # a constant; what is computed from it is judged afresh
+    COUNT = 2  # made from integers, such as positions, which fp16 holds only up to 2048
+    SUM = 3  # large until it is divided
+    HUGE = 4
+
+
+_REASONS = {Risk.COUNT: "holds counts or positions", Risk.SUM: "holds sums", Risk.HUGE: "may exceed half's range"}
+_COORDINATES = "feeds coordinates or integers"
+_CARRY_RISK = {"add", "sub", "neg", "abs", "min", "max", "where", "floor", "ceil", "round", "trunc", "checked", "cast"}
+
+
+def choose_precision(graph: Graph, options: Options) -> None:
+    analysis = _Analysis(graph, options) if options.precision == "fp16" else None
+    for region in graph.nested():
+        for node in region:
+            if isinstance(node, Contract) and (node.left.dtype is F16 or (analysis and node in analysis.half_products)):
+                region.replace([node], [replace(node, half=True)])
+    for value, reason in analysis.reasons.items() if analysis else ():
+        value.fp32_reason = reason
+
+
+class _Analysis:
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.risks: dict[Value, Risk] = {}
+        self.reasons: dict[Value, str] = {}
+        self.half_products: set[Contract] = set()
+        self._extremes: set[Value] = set()  # each element is a row's greatest or least
+        self._compared: set[Value] = set()
+        nodes = list(graph.primitives())
+        kept = {node for node in nodes if not options.keep_fp32.isdisjoint(node.origin)}
+        self._keep_state(graph)
+        for node in nodes:
+            self._trace_range(node, node in kept)
+            self._extremes.update(store.target for store in node.all_stores if self._is_extreme(node, store.body))
+        for node in reversed(nodes):
+            self._trace_comparisons(node)
+            self._trace_sensitivity(node, node in kept)
+        factors = {part.value for node in self.half_products for part in walk(node.operands()) if part.op == "load"}
+        for value in {value for node in nodes for value in node.inputs if value.data is not None}:
+            if self._risk_of_tensor(value):
+                self.reasons[value] = "lies outside half's range"
+            elif value not in factors and value.capacity < LARGE_TABLE:
+                self.reasons.setdefault(value, "too small to gain from fp16")
+
+    def _keep_state(self, graph: Graph) -> None:
+        """What crosses a region's edge may be anything, and may be summed over many iterations."""
+        for node in (node for region in graph.nested() for node in region if isinstance(node, If | Loop)):
+            edges = [value for region in node.regions for value in region.inputs + region.outputs]
+            self.reasons.update(dict.fromkeys([*edges, *node.results], "crosses the edge of a loop or branch"))
+
+    def _risk_of_tensor(self, value: Value) -> Risk:
+        if value not in self.risks and value.data is not None and value.data.size and value.dtype is F32:
+            peak = max(-float(value.data.min()), float(value.data.max()))
+            if not math.isfinite(peak):
+                peak = float(np.abs(value.data[np.isfinite(value.data)]).max(initial=0))
+            self.risks[value] = Risk.HUGE if peak > HALF_MAX else Risk.TINY if 0 < peak < TINY else Risk.NONE
+        return self.risks.get(value, Risk.NONE)
+
+    def _trace_range(self, node: Primitive, kept: bool) -> None:
+        """Forwards: which tensors may hold numbers that fp16 cannot."""
+        risks: dict[Expr, Risk] = {}
+        for part in walk(node.expressions()):
+            if part.op == "load":
+                risks[part] = self._risk_of_tensor(part.value)
+            else:
+                risks[part] = _risk_of_result(node, part, risks) if part.op == "result" else _risk_of(part, risks)
+        may_round = not kept and all(risks[factor] is Risk.NONE for factor in node.operands())
+        if isinstance(node, Contract) and node.left.dtype is F32 and may_round:
+            self.half_products.add(node)
+        for store in node.all_stores:
+            risk = max(risks[store.body], risks[node.initial]) if isinstance(node, Scatter) else risks[store.body]
+            risk = Risk.NONE if risk is Risk.TINY else risk
+            self.risks[store.target] = max(risk, Risk.SUM) if kept else risk
+            if kept or risk:
+                self.reasons[store.target] = "kept by request" if kept else _REASONS[risk]
+
+    def _is_extreme(self, node: Primitive, x: Expr) -> bool:
+        if x.op == "result":
+            return isinstance(node, Reduce) and node.stages[x.value].combiner in ("min", "max")
+        return x.op == "load" and x.value in self._extremes
+
+    def _trace_comparisons(self, node: Primitive) -> None:
+        """Backwards: an element must still equal its row's maximum when the two meet again in another kernel."""
+        roots = [
+            part
+            for part in walk(node.expressions())
+            if part.op in ("eq", "lt", "le")
+            and all(side.op != "const" for side in part.args)
+            and any(side.op == "load" and side.value in self._extremes for side in part.args)
+        ]
+        for store in node.all_stores:
+            if store.target in self._compared and store.target in self._extremes:
+                roots += [store.body, *node.operands()]
+        self._compared.update(part.value for part in walk(roots) if part.op == "load")
+        self._keep(roots, "is compared with a row's extreme")
+
+    def _trace_sensitivity(self, node: Primitive, kept: bool) -> None:
+        """Backwards: which tensors become coordinates or exponents, where a rounding error is magnified."""
+        parts = list(walk(node.expressions()))
+        roots = [part for part in parts if part.op == "cast" and part.dtype.bits >= 32 and not part.dtype.is_float]
+        roots += [store.body for store in node.all_stores if self.reasons.get(store.target) == _COORDINATES]
+        is_layer = isinstance(node, Contract) and capacity(*extents(node.k)) > FEW_TERMS
+        if not is_layer and any(part.op == "result" for part in walk(roots)):
+            roots += node.operands()
+            self.half_products -= {node}
+        self._keep(roots, _COORDINATES)
+        if isinstance(node, Reduce):
+            stages = (stage.body for stage in node.stages if stage.body.op == "exp")
+            self._keep(list(stages), "feeds a softmax")
+        if kept:
+            self._keep(parts, "kept by request")
+
+    def _keep(self, roots: list[Expr], reason: str) -> None:
+        for part in walk(roots):
+            if part.op == "load" and self.reasons.get(part.value) != _COORDINATES:  # that reason is traced further
+                self.reasons[part.value] = reason
+
+
+def _risk_of_result(node: Primitive, part: Expr, risks: dict[Expr, Risk]) -> Risk:
+    if isinstance(node, Contract):
+        return Risk.HUGE if Risk.HUGE in (risks[node.left], risks[node.right]) else Risk.NONE
+    assert isinstance(node, Reduce | Prefix)
+    stage = node.stages[part.value] if isinstance(node, Reduce) else node.stage
+    is_long = isinstance(node, Prefix) or capacity(*extents(node.inner_axes)) > LONG_SUM
+    own = {"mul": Risk.HUGE, "add": Risk.SUM if is_long else Risk.NONE}.get(stage.combiner, Risk.NONE)
+    return max(own, risks[stage.body])
+
+
+def _risk_of(part: Expr, risks: dict[Expr, Risk]) -> Risk:
+    """A guess that takes ordinary activations to be of modest size."""
+    if not part.dtype.is_float:
+        return Risk.NONE
+    if part.op == "const":
+        return Risk.HUGE if HALF_MAX < abs(part.value) < math.inf else Risk.NONE
+    if part.op == "cast" and not part.args[0].dtype.is_float:
+        source = part.args[0].dtype
+        return Risk.COUNT if source is INDEX or source.bits > 8 else Risk.NONE
+    if part.op == "exp":  # a softmax has subtracted the row's maximum
+        return Risk.NONE if part.args[0].op == "sub" and part.args[0].args[1].op == "result" else Risk.HUGE
+    if part.op == "pow" or (part.op == "mul" and part.args[0] is part.args[1] and not _is_fraction(part.args[0])):
+        return Risk.HUGE
+    operands = [arg for arg in part.args if arg.dtype is not BOOL]
+    worst = max((risks[arg] for arg in operands), default=Risk.NONE)
+    if worst is Risk.COUNT:  # it stays a position for as long as it is only scaled and shifted by constants
+        fixed = all(
+            risks[arg] or arg.op == "const" or (arg.op == "load" and arg.value.data is not None) for arg in operands
+        )
+        return worst if fixed and part.op in (*_CARRY_RISK, "mul", "div") else Risk.NONE
+    if part.op in ("mul", "div") and any(_is_spread(arg) for arg in operands):
+        return Risk.NONE
+    if part.op == "div":
+        return Risk.HUGE if risks[operands[0]] is Risk.HUGE and risks[operands[1]] is not Risk.HUGE else Risk.NONE
+    if part.op == "mul":
+        return worst if worst is Risk.HUGE else Risk.NONE
+    return worst if part.op in _CARRY_RISK else Risk.NONE
+
+
+def _is_spread(x: Expr) -> bool:
+    """Whether it is the root of a row's statistic, by which a normalisation brings any data to a modest size."""
+    return x.op in ("sqrt", "rsqrt") and any(part.op == "result" for part in x.variables)
+
+
+def _is_fraction(x: Expr) -> bool:
+    """Whether it is made from a number less its floor, as an interpolation's weights are."""
+    return any(part.op == "floor" for part in walk([x]))

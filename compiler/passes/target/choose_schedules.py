@@ -1,0 +1,64 @@
+"""Give each node its kernel: the tuned one if there is a record, and otherwise the selector's best guess."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from vkplan.compiler.codegen.schedule import Schedule, Sizes, Variant
+from vkplan.compiler.codegen.selector import CONTRACTION_KERNELS, candidates, scaled_sizes, usual_sizes
+from vkplan.compiler.codegen.signature import signature_of
+from vkplan.compiler.ir.expr import TRUE, Expr, lift
+from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.indexing import extents, size_of
+from vkplan.compiler.ir.nodes import Contract, Primitive, Reduce
+from vkplan.compiler.passes.options import Options
+
+WORTH_A_VARIANT = 1.5  # times slower than the best at some other size
+
+
+def choose_schedules(graph: Graph, options: Options, tuned: Mapping[str, Variant] | None = None) -> None:
+    """`tuned` holds measured choices, by the nodes' inexact signatures."""
+    chosen: dict[str, tuple[Variant, ...]] = {}
+    for region in graph.nested():
+        for node in region:
+            if isinstance(node, Primitive) and not node.variants:
+                if (key := signature_of(node, exact=False)) not in chosen:
+                    chosen[key] = _variants(node, options, (tuned or {}).get(key))
+                region.replace([node], [replace(node, variants=chosen[key])])
+
+
+def _variants(node: Primitive, options: Options, tuned: Variant | None) -> tuple[Variant, ...]:
+    usual = usual_sizes(node, options)
+    main = tuned or _best_guess(node, options, usual)
+    if not node.symbols or not isinstance(node, Contract | Reduce):
+        return (main,)
+    # A range may be too wide for one schedule. The amount of work decides between them at the run.
+    work = lift(size_of(extents(node.axes + node.inner_axes)))
+    others: list[Variant] = []
+    for steps in ((-0.5, -1.0), (1.0,)):
+        for step in steps:
+            sizes = scaled_sizes(node, usual, step)
+            if sizes(work) != usual(work) and (better := _much_better(node, options, sizes, main.schedule)):
+                border = scaled_sizes(node, usual, step - 0.25 * step / abs(step))(work)
+                when: Expr = work <= min(border, usual(work) - 1) if step < 0 else work > max(border, usual(work))
+                others.append(Variant(better, f"best guess for {dict(sizes.values)}", when))
+                break
+    rest = TRUE
+    for other in others:
+        rest &= ~other.when
+    return (replace(main, when=rest), *others)
+
+
+def _best_guess(node: Primitive, options: Options, sizes: Sizes) -> Variant:
+    ranked = candidates(node, options, sizes)
+    schedule = ranked[0][1]
+    forced = isinstance(node, Contract) and any(
+        CONTRACTION_KERNELS.get(name) == schedule.kernel for name in options.algorithms
+    )
+    reason = "the only legal schedule" if len(ranked) == 1 else f"best guess of {len(ranked)} legal schedules"
+    return Variant(schedule, f"kernel by request; {reason}" if forced else reason)
+
+
+def _much_better(node: Primitive, options: Options, sizes: Sizes, schedule: Schedule) -> Schedule | None:
+    ranked = candidates(node, options, sizes)
+    cost = next((cost for cost, each in ranked if each == schedule), float("inf"))
+    return ranked[0][1] if cost > WORTH_A_VARIANT * ranked[0][0] else None

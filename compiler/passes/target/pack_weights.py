@@ -1,0 +1,76 @@
+"""Lay out the weights of a tensor-core product as matrix fragments, which a kernel loads with no staging."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vkplan.compiler.codegen.kernels import matrix
+from vkplan.compiler.codegen.kernels.contraction import columns_of
+from vkplan.compiler.codegen.traversal import Traversal
+from vkplan.compiler.ir.dtypes import F16, Array
+from vkplan.compiler.ir.evaluate import Evaluator
+from vkplan.compiler.ir.expr import Expr, walk
+from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.indexing import extents
+from vkplan.compiler.ir.nodes import Contract
+from vkplan.compiler.ir.values import Layout, Value
+from vkplan.compiler.passes.fusion import is_constant
+from vkplan.compiler.passes.options import Options
+
+
+def pack_weights(graph: Graph, options: Options) -> None:
+    packed: dict[tuple[object, ...], Expr | None] = {}
+    for node in graph:
+        if isinstance(node, Contract) and _should_pack(node, options):
+            key = (node.right, node.batch, node.n, node.k)
+            if key not in packed:
+                packed[key] = _packed(node, options)
+            if (right := packed[key]) is not None:
+                graph.replace([node], [replace(node, right=right, packed=True)])
+
+
+def _should_pack(node: Contract, options: Options) -> bool:
+    if not matrix.is_preferred(node, options) or not is_constant(node.right):
+        return False
+    sources = [part.value for part in walk([node.right]) if part.op == "load"]
+    return (
+        bool(sources)
+        and all(value.dtype.bits >= 16 for value in sources)  # quantised weights stay small
+        and all(isinstance(size, int) for size in extents(node.batch + node.n + node.k))
+        and 4 * max(value.capacity for value in sources) <= options.target.max_binding_bytes
+        and (options.storage != "image" or "halo" in options.algorithms)  # fragments cannot come from an image
+    )
+
+
+def _packed(node: Contract, options: Options) -> Expr | None:
+    _, fragment_n, fragment_k = matrix.fragment_of(options.target)
+    columns, depth = columns_of(node), matrix.depth_of(node, options.target)
+    data = Evaluator().tabulate_as(node.right, node.batch + node.n + node.k, F16)
+    if not np.isfinite(data).all():  # kernels multiply spare fragments by zero
+        return None
+    # Each step takes the place of the last, so that at most two copies of large weights exist.
+    for start, traversal, fragment in (
+        (len(node.batch), columns, fragment_n),
+        (len(node.batch) + 2, depth, fragment_k),
+    ):
+        if traversal.axes:
+            data = _padded(data, start + len(traversal.axes) - 1, traversal.multiple)
+        data = _flattened(data, start, traversal, fragment)
+    data = np.ascontiguousarray(data.swapaxes(-2, -3))
+    name = next(part.value.name for part in walk([node.right]) if part.op == "load")
+    weights = Value.constant(f"{name}.fragments", data)
+    weights.layout = Layout(F16, 16, data.ndim - 1, 8, reason="prepacked as matrix fragments", in_fragments=True)
+    n, k = columns.element_position(), depth.element_position()
+    return weights[*node.batch, n // fragment_n, k // fragment_k, n % fragment_n, k % fragment_k].cast(node.right.dtype)
+
+
+def _flattened(data: Array, start: int, traversal: Traversal, fragment: int) -> Array:
+    """Replace the traversal's axes by two, the fragment and the place within it, padding with zeros."""
+    end = start + len(traversal.axes)
+    data = _padded(data.reshape(*data.shape[:start], -1, *data.shape[end:]), start, fragment)
+    return data.reshape(*data.shape[:start], -1, fragment, *data.shape[start + 1 :])
+
+
+def _padded(data: Array, axis: int, multiple: int) -> Array:
+    extra = -data.shape[axis] % multiple
+    return np.pad(data, [(0, extra * (each == axis)) for each in range(data.ndim)]) if extra else data

@@ -1,0 +1,1 @@
+"""From a scheduled graph to a plan: the program, its barriers, its memory and its bindings."""

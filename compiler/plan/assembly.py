@@ -1,0 +1,245 @@
+"""Writes the plan: SPIR-V for each launch, and steps over the places that memory planning chose."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from vkplan.compiler.codegen.accessors import STATUS, Kernel
+from vkplan.compiler.codegen.kernels import swizzle
+from vkplan.compiler.codegen.schedule import Variant
+from vkplan.compiler.codegen.signature import faults_of
+from vkplan.compiler.codegen.source import source_of
+from vkplan.compiler.codegen.spirv import compile_glsl
+from vkplan.compiler.ir.expr import Dim, Expr, lift, minimum
+from vkplan.compiler.ir.indexing import ceil_div, extents, size_of
+from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Require
+from vkplan.compiler.ir.values import Value
+from vkplan.compiler.passes.options import Options
+from vkplan.compiler.plan.barriers import BoundRanges
+from vkplan.compiler.plan.bindings import Binder, gathered
+from vkplan.compiler.plan.formulas import formula_of
+from vkplan.compiler.plan.memory import Memory
+from vkplan.compiler.plan.program import Control, Fence, Item, Launch, Program, describe, flattened
+from vkplan.runtime.format import records
+from vkplan.runtime.format.errors import ModelError
+from vkplan.runtime.format.formulas import Formula
+from vkplan.runtime.format.records import Binding, Dispatch, Port, Shader, Span, Step, Symbol, TensorInfo
+from vkplan.runtime.plan import Plan
+
+
+def assemble(program: Program, memory: Memory, options: Options, progress: Callable[[int, int], None]) -> Plan:
+    assembler = _Assembler(program, memory, options)
+    body = tuple(assembler.steps(program.items))
+    setup = tuple(assembler.setup())
+    shaders = []
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for shader in pool.map(lambda shader: replace(shader, spirv=compile_glsl(shader.glsl)), assembler.shaders):
+            shaders.append(shader)
+            progress(len(shaders), len(assembler.shaders))
+    return Plan(
+        target=options.target,
+        precision=options.precision,
+        features=tuple(sorted(assembler.features)),
+        inputs=tuple(map(assembler.port, program.inputs)),
+        outputs=tuple(map(assembler.port, program.outputs)),
+        symbols=tuple(assembler.symbols),
+        blocks=tuple(memory.blocks),
+        constants=tuple(memory.constants),
+        images=tuple(memory.images),
+        shaders=tuple(shaders),
+        steps=body,
+        setup=setup,
+        status=assembler.status,
+        faults=tuple(assembler.faults),
+        tensors=tuple(map(assembler.tensor_info, memory.places)),
+        counts_runs=any(kernel.uses_run_number for launch in program.launches() for _, kernel in launch.kernels),
+    )
+
+
+def _symbols_of(program: Program) -> dict[Symbol, int]:
+    atoms = [atom for value in program.inputs for size in value.shape for atom in sorted(lift(size).variables, key=str)]
+    atoms += [item.bind.symbol for item in flattened(program.items) if isinstance(item, Control) and item.bind]
+    return {symbol: number for number, symbol in enumerate(dict.fromkeys(atom.value for atom in atoms))}
+
+
+class _Assembler:
+    def __init__(self, program: Program, memory: Memory, options: Options) -> None:
+        self.memory, self.options, self.target = memory, options, options.target
+        self.symbols = _symbols_of(program)
+        self.shaders: dict[Shader, int] = {}  # still without their SPIR-V
+        self.features: set[str] = set()
+        self.faults: dict[str, int] = {}
+        self.status: Span | None = None
+        self._sources: dict[tuple[str, str], int] = {}
+        self._swizzled: dict[Span, Primitive] = {}  # and a node that reads each
+        self._unswizzled: set[Span] = set()
+        self._dispatches = 0
+        self._uses: dict[Value, tuple[int, int]] = {}
+
+    def span(self, value: Value) -> Span:
+        place = self.memory.places[value]
+        assert isinstance(place, Span)
+        return place
+
+    def port(self, value: Value) -> Port:
+        shape = tuple(map(formula_of, value.shape))
+        return Port(value.name, value.dtype.name, value.dtype.numpy.itemsize, shape, self.span(value))
+
+    def tensor_info(self, value: Value) -> TensorInfo:
+        layout, place = value.stored, self.memory.places[value]
+        return TensorInfo(
+            name=value.name,
+            shape=tuple(map(formula_of, value.shape)),
+            dtype=value.dtype.name,
+            role=self.memory.roles[value],
+            storage=layout.storage,
+            elempack=layout.elempack,
+            format=layout.format.name,
+            inner_axis=layout.inner,
+            reason=layout.reason,
+            nbytes=layout.nbytes(value.shape),
+            span=place if isinstance(place, Span) else None,
+            lifetime=self._uses.get(value, (0, 0)),
+        )
+
+    def steps(self, items: Sequence[Item]) -> Iterator[Step]:
+        bound = BoundRanges()
+        for item in items:
+            match item:
+                case Fence():
+                    bound.clear()
+                    yield records.Barrier()
+                case Require():
+                    yield records.Check(formula_of(item.condition), item.message)
+                case Launch():
+                    variants = [self.launch(item.node, variant, kernel) for variant, kernel in item.kernels]
+                    bindings = [binding for _, binder in variants for binding in binder.bindings]
+                    if not bound.admit(bindings, any(binder.shares for _, binder in variants)):
+                        yield records.Barrier()
+                    yield from (step for work, _ in variants for step in work)
+                case Control():
+                    bound.clear()
+                    yield self.control(item)
+
+    def control(self, item: Control) -> Step:
+        bodies = [tuple(self.steps(body)) for body in item.bodies]
+        if isinstance(item.test, Expr):
+            test = formula_of(item.test)
+            return records.Repeat(test, bodies[0]) if item.kind == "repeat" else records.Branch(test, *bodies)
+        flag = self.span(item.test)
+        if item.bind:
+            return records.Bind(item.bind.symbol.value.name, flag, item.bind.message)
+        return records.While(flag, bodies[0]) if item.kind == "while" else records.Branch(flag, *bodies)
+
+    def launch(self, node: Primitive, variant: Variant, kernel: Kernel) -> tuple[list[Step], Binder]:
+        """A dispatch, between copies if its operands have to be gathered."""
+        operands = node.inputs + node.outputs + kernel.scratch
+        for value in operands:
+            self._uses[value] = self._uses.get(value, (self._dispatches,))[0], self._dispatches
+        self._dispatches += 1
+        places = {number: self.place(number, operands) for number, _ in sorted(kernel.accesses)}
+        spans = {number: place for number, place in places.items() if isinstance(place, Span)}
+        for number, kind in sorted(kernel.accesses):
+            if kind == "share":
+                self._swizzled[spans[number]] = node
+            elif number != STATUS and operands[number].stored.in_fragments:
+                self._unswizzled.add(spans[number])
+        if (moved := gathered(spans, self.memory.gathering_block, self.target)) is None:
+            raise ModelError(
+                f"{describe(node)}: its tensors take {sum(span.nbytes for span in spans.values())} bytes, more than "
+                f"the {self.target.max_storage_buffers} bindings of {self.target.name} can reach; "
+                "compile for the device itself, or for smaller sizes"
+            )
+        binder = self.bind(node, kernel, operands, {**places, **moved})
+        dispatch = self.dispatch(node, variant, kernel, binder)
+        if not moved:
+            return [dispatch], binder
+        self.memory.reserve_for_gathering(max(span.offset + span.nbytes for span in moved.values()))
+        # Outputs are copied in too, since a kernel may write only a part of one, or be skipped by its guard.
+        before = [records.Copy(spans[number], span) for number, span in moved.items()]
+        after = [records.Copy(span, spans[number]) for number, span in moved.items() if number >= len(node.inputs)]
+        fence = records.Barrier()
+        work: list[Step] = [fence, *before, fence, dispatch, fence]
+        return [*work, *after, fence] if after else work, binder
+
+    def place(self, number: int, operands: Sequence[Value]) -> Span | int:
+        if number != STATUS:
+            return self.memory.places[operands[number]]
+        self.status = self.status or self.memory.append("control", 16)
+        return self.status
+
+    def dispatch(self, node: Primitive, variant: Variant, kernel: Kernel, binder: Binder) -> Dispatch:
+        bits = sum(value.size * value.stored.bits for value in node.inputs + node.outputs)
+        return Dispatch(
+            shader=self.shader(node, kernel, "\n".join(binder.lines)),
+            bindings=tuple(binder.bindings),
+            grid=self.grid(kernel.workgroups),
+            constants=tuple(binder.constants),
+            when=formula_of(variant.when),
+            kernel=variant.schedule.kernel,
+            nodes=node.origin,
+            algorithm=node.algorithm,
+            schedule=str(variant.schedule),
+            reason=variant.reason,
+            flops=formula_of(_flops(node)),
+            nbytes=formula_of(bits // 8),
+        )
+
+    def grid(self, workgroups: Dim) -> tuple[Formula, Formula, Formula]:
+        most = self.target.max_workgroups
+        if lift(workgroups).high <= most:
+            return formula_of(workgroups), 1, 1
+        return formula_of(minimum(workgroups, most)), formula_of(ceil_div(workgroups, most)), 1
+
+    def setup(self) -> Iterator[Dispatch]:
+        assert self._unswizzled.isdisjoint(self._swizzled), "weights are read both as packed and as swizzled"
+        for span, reader in self._swizzled.items():
+            kernel, binder = swizzle.kernel_for(span.nbytes, self.target), Binder()
+            binder.bind_buffers({0: span}, {0: [kind for _, kind in kernel.accesses]}, self.target)
+            shader, grid = self.shader(reader, kernel, "\n".join(binder.lines)), self.grid(kernel.workgroups)
+            yield Dispatch(shader, tuple(binder.bindings), grid, tuple(binder.constants), kernel=kernel.template)
+
+    def bind(
+        self, node: Primitive, kernel: Kernel, operands: Sequence[Value], places: Mapping[int, Span | int]
+    ) -> Binder:
+        binder = Binder()
+        spans: dict[int, Span] = {}
+        kinds: defaultdict[int, list[str]] = defaultdict(list)
+        for number, kind in sorted(kernel.accesses):
+            if isinstance(place := places[number], int):
+                binder.bind_image(number, operands[number], place, kind)
+            else:
+                spans[number] = place
+                kinds[number].append(kind)
+        binder.bind_buffers(spans, kinds, self.target)
+        for number, message in enumerate(faults_of(node)):
+            binder.specialise(f"FAULT{number}", self.faults.setdefault(message, len(self.faults) + 1))
+        words = {f"SYMBOL{number}": self.symbols[symbol] for number, symbol in enumerate(kernel.symbols)}
+        words |= {"RUN_COUNT": len(self.symbols)} if kernel.uses_run_number else {}
+        if words:
+            slot, count = binder.bind(Binding("parameters")), max(words.values()) // 4 + 1
+            binder.lines.append(f"layout(binding = {slot}) uniform Parameters {{ ivec4 parameters[{count}]; }};")
+            binder.lines += [f"#define {name} parameters[{word // 4}][{word % 4}]" for name, word in words.items()]
+        return binder
+
+    def shader(self, node: Primitive, kernel: Kernel, declarations: str) -> int:
+        if (key := (kernel.code, declarations)) not in self._sources:
+            glsl, features = source_of(kernel, declarations, self.target)
+            if missing := [feature for feature in features if feature not in self.target.features]:
+                raise ModelError(
+                    f"{describe(node)}: needs {' and '.join(missing)}, which {self.target.name} lacks; "
+                    "compile for a device that has it"
+                )
+            self.features.update(features)
+            shader = Shader(b"", glsl, kernel.threads, kernel.shared_bytes, kernel.subgroup_size)
+            self._sources[key] = self.shaders.setdefault(shader, len(self.shaders))
+        return self._sources[key]
+
+
+def _flops(node: Primitive) -> Dim:
+    if isinstance(node, Attention):
+        depth, keys, columns = extents([node.depth, node.key, node.column])
+        return 2 * size_of(extents((*node.batch, node.query))) * keys * (depth + columns)
+    return size_of(extents(node.axes + node.inner_axes)) * (2 if isinstance(node, Contract) else 1)

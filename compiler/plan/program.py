@@ -1,0 +1,197 @@
+"""A scheduled graph as a list of launches and control steps. Here a tensor may be written more than once."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+from vkplan.compiler.codegen.accessors import Kernel
+from vkplan.compiler.codegen.schedule import Variant
+from vkplan.compiler.codegen.selector import candidates, usual_sizes
+from vkplan.compiler.codegen.signature import signature_of
+from vkplan.compiler.ir.dtypes import I32, INDEX
+from vkplan.compiler.ir.expr import TRUE, Expr, const, lift
+from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.indexing import axes_for, capacity, extents, variables_in
+from vkplan.compiler.ir.nodes import Bind, If, Loop, Map, Primitive, Require, Scatter, Store
+from vkplan.compiler.ir.printer import format_name
+from vkplan.compiler.ir.values import Layout, Value
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.errors import ModelError
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """One node's work: a kernel for each variant, of which a run takes one."""
+
+    node: Primitive
+    kernels: tuple[tuple[Variant, Kernel], ...]
+    updates: bool = False  # it changes only a part of its output
+
+    @property
+    def writes(self) -> tuple[Value, ...]:
+        return self.node.outputs + tuple(value for _, kernel in self.kernels for value in kernel.scratch)
+
+    @property
+    def reads(self) -> tuple[Value, ...]:
+        return self.node.inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Control:
+    """A step that the host decides. It stands between barriers."""
+
+    kind: Literal["repeat", "while", "branch", "bind"]
+    test: Value | Expr  # a word that the host reads, or a formula
+    bodies: tuple[list[Item], ...] = ()
+    bind: Bind | None = None
+
+
+@dataclass(frozen=True)
+class Fence:
+    """A barrier."""
+
+
+Item: TypeAlias = Launch | Control | Require | Fence
+
+
+@dataclass
+class Program:
+    inputs: list[Value]
+    outputs: list[Value]
+    items: list[Item]
+    flags: list[Value] = field(default_factory=list)  # words that the host reads between submits
+
+    def launches(self) -> Iterator[Launch]:
+        return (item for item in flattened(self.items) if isinstance(item, Launch))
+
+    def __str__(self) -> str:
+        return "\n".join(_lines(self.items)) + "\n"
+
+
+def flattened(items: Sequence[Item]) -> Iterator[Item]:
+    for item in items:
+        yield item
+        for body in item.bodies if isinstance(item, Control) else ():
+            yield from flattened(body)
+
+
+def _lines(items: Sequence[Item]) -> Iterator[str]:
+    for item in items:
+        match item:
+            case Launch(node, kernels):
+                for variant, _ in kernels:
+                    operands = [", ".join(map(format_name, values)) for values in (node.outputs, node.inputs)]
+                    guard = "" if variant.when is TRUE else f" if {variant.when}"
+                    yield f"{operands[0]} = {variant.schedule}({operands[1]}){guard}"
+            case Control(kind, test, bodies):
+                yield f"{kind} {format_name(test) if isinstance(test, Value) else test}"
+                for number, body in enumerate(bodies):
+                    yield from ["otherwise"] * number + ["    " + line for line in _lines(body)]
+            case Require():
+                yield f"require {item.condition}: {json.dumps(item.message, ensure_ascii=False)}"
+            case Fence():
+                yield "barrier"
+
+
+def linearise(graph: Graph, options: Options) -> Program:
+    program = Program(graph.inputs, graph.outputs, [])
+    program.items = list(_Lineariser(program, options).items(graph))
+    return program
+
+
+class _Lineariser:
+    def __init__(self, program: Program, options: Options) -> None:
+        self.program, self.options = program, options
+        self.generated: dict[tuple[str, object], Kernel] = {}
+
+    def items(self, graph: Graph) -> Iterator[Item]:
+        for node in graph:
+            match node:
+                case Scatter():
+                    yield from self.launch(node.initialiser())
+                    yield from self.launch(node, updates=True)
+                case Primitive():
+                    yield from self.launch(node)
+                case Require():
+                    yield node
+                case Bind():
+                    flag = self.flag("bound size")
+                    yield from self.assign(flag, node.source[()], node.origin)
+                    yield Control("bind", flag, bind=node)
+                case If():
+                    yield from self.branch(node)
+                case Loop():
+                    yield from self.loop(node)
+
+    def launch(self, node: Primitive, updates: bool = False) -> Iterator[Launch]:
+        if capacity(*extents(node.axes)) == 0 or all(value.capacity == 0 for value in node.outputs):
+            return
+        variants = node.variants
+        if not variants:
+            best = candidates(node, self.options, usual_sizes(node, self.options))[0][1]
+            variants = (Variant(best, "moves data for a loop, a branch or a scatter"),)
+        signature = signature_of(node)
+        yield Launch(node, tuple((variant, self.kernel(node, variant, signature)) for variant in variants), updates)
+
+    def kernel(self, node: Primitive, variant: Variant, signature: str) -> Kernel:
+        if (key := (signature, variant.schedule)) not in self.generated:
+            try:
+                self.generated[key] = variant.schedule.generate(node, self.options.target)
+            except NotImplementedError as error:
+                raise ModelError(f"{describe(node)}: {error}") from error
+        kernel = self.generated[key]
+        return replace(kernel, scratch=tuple(replace(value) for value in kernel.scratch))
+
+    def flag(self, name: str) -> Value:
+        self.program.flags.append(Value(name, (), I32, layout=Layout(I32, 32, 0, reason="read by the host")))
+        return self.program.flags[-1]
+
+    def assign(self, scalar: Value, body: Expr, origin: tuple[str, ...]) -> Iterator[Launch]:
+        return self.launch(Map.filling(scalar, lambda _: body.cast(I32), origin))
+
+    def copy(self, targets: Sequence[Value], sources: Sequence[Value], origin: tuple[str, ...]) -> Iterator[Launch]:
+        for target, source in zip(targets, sources, strict=True):
+            yield from self.launch(Map.filling(target, source.__getitem__, origin))
+
+    def branch(self, node: If) -> Iterator[Item]:
+        test = node.condition
+        if isinstance(test, Value):
+            yield from self.assign(flag := self.flag("condition"), _only_element(test), node.origin)
+            test = flag
+        bodies = ([*self.items(side), *self.copy(node.results, side.outputs, node.origin)] for side in node.regions)
+        yield Control("branch", test, tuple(bodies))
+
+    def loop(self, node: Loop) -> Iterator[Item]:
+        iteration, *state = node.body.inputs
+        updated, slices = node.body.outputs[: len(state)], node.body.outputs[len(state) :]
+        yield from self.copy(state, node.initial, node.origin)
+        yield from self.assign(iteration, const(0, I32), node.origin)
+        body = list(self.items(node.body))
+        for stack, piece in zip(node.results[len(state) :], slices, strict=True):
+            index = axes_for(piece.shape)
+            store = Store(stack, (iteration[()].cast(INDEX), *index), piece[index])
+            body += self.launch(Map(axes=variables_in(index), stores=(store,), origin=node.origin), updates=True)
+        body += [*self.copy(state, updated, node.origin), *self.assign(iteration, iteration[()] + 1, node.origin)]
+        if node.conditional:
+            flag, more = self.flag("loop condition"), _only_element(state[0])
+            if node.count is not None:
+                more &= iteration[()] < lift(node.count).cast(I32)
+            yield from self.assign(flag, more, node.origin)
+            yield Control("while", flag, ([*body, *self.assign(flag, more, node.origin)],))
+        else:
+            assert node.count is not None
+            yield Control("repeat", lift(node.count), (body,))
+        yield from self.copy(node.results[: len(state)], state, node.origin)
+
+
+def _only_element(value: Value) -> Expr:
+    return value[[0] * len(value.shape)]
+
+
+def describe(node: Primitive) -> str:
+    if not node.origin:
+        return f"tensor '{node.outputs[0].name}'"
+    return f"node{'s' * (len(node.origin) > 1)} " + ", ".join(f"'{name}'" for name in node.origin)

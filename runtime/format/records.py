@@ -1,0 +1,245 @@
+"""The records of a plan: a small program over SPIR-V and byte ranges."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from vkplan.runtime.format.formulas import Formula
+from vkplan.runtime.format.target import Target
+
+ALIGNMENT = 256
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A size that varies between runs. Symbol n of a plan is 32-bit word n of the parameter buffer.
+
+    Its value comes from the input axes whose formula is its bare name, or else from a Bind step.
+    """
+
+    name: str
+    low: int
+    high: int
+    multiple: int = 1
+
+    def allows(self, value: int) -> bool:
+        return self.low <= value <= self.high and value % self.multiple == 0
+
+    @property
+    def range_text(self) -> str:
+        return f"from {self.low} to {self.high}" + (f" and a multiple of {self.multiple}" if self.multiple > 1 else "")
+
+
+@dataclass(frozen=True)
+class Block:
+    """One buffer. The host reads "control" blocks, which hold flags, bound sizes and the status word."""
+
+    role: Literal["input", "output", "arena", "weights", "control"]
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Span:
+    """A non-empty range of a block. It starts at a multiple of ALIGNMENT and is a multiple of 16 bytes long."""
+
+    block: int
+    offset: int
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Constant:
+    """Bytes that are put at the start of a span when the plan is loaded."""
+
+    span: Span
+    data: bytes | memoryview
+
+
+@dataclass(frozen=True)
+class Image:
+    width: int
+    height: int
+    format: Literal["rgba32f", "rgba16f", "r32f"]
+    data: bytes | memoryview | None = None  # weights, row by row
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output: dense, row-major and little-endian from the start of its span."""
+
+    name: str
+    dtype: str  # NumPy's or ml_dtypes' name
+    itemsize: int
+    shape: tuple[Formula, ...]
+    span: Span
+
+    def holds(self, shape: Sequence[int]) -> bool:
+        # NumPy refuses even an empty array if its other axes multiply to more than it can address.
+        possible = min(shape, default=0) >= 0 and math.prod(filter(None, shape)) * self.itemsize < 1 << 63
+        return possible and math.prod(shape) * self.itemsize <= self.span.nbytes
+
+
+@dataclass(frozen=True)
+class Shader:
+    spirv: bytes
+    glsl: str
+    invocations: int
+    shared_bytes: int = 0
+    subgroup_size: int = 0  # if not 0, the shader needs full subgroups of just this size
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What a shader sees at one slot of descriptor set 0."""
+
+    # An image is a sampled image when read and a storage image when written; parameters are a uniform buffer.
+    resource: Span | int | Literal["parameters"]  # an int indexes the plan's images
+    written: bool = False
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    shader: int
+    bindings: tuple[Binding, ...]  # by slot
+    grid: tuple[Formula, Formula, Formula]  # workgroups; any may be zero
+    constants: tuple[int, ...] = ()  # 32-bit specialisation constants, by id
+    when: Formula = 1  # of a kernel's variants, only those whose guard holds are run
+    # The rest is for people.
+    kernel: str = ""
+    nodes: tuple[str, ...] = ()
+    algorithm: str = ""
+    schedule: str = ""
+    reason: str = ""
+    flops: Formula = 0  # these two also decide where long work is cut
+    nbytes: Formula = 0
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """Every earlier shader and transfer finishes, and its writes are visible, before any later one starts."""
+
+
+@dataclass(frozen=True)
+class Copy:
+    source: Span
+    destination: Span
+
+
+@dataclass(frozen=True)
+class Fill:
+    span: Span
+    word: int
+
+
+@dataclass(frozen=True)
+class Repeat:
+    count: Formula
+    body: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Choose by a formula, or by whether the first word of a control span is non-zero."""
+
+    condition: Span | Formula
+    then: tuple[Step, ...]
+    otherwise: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class While:
+    """Run the body for as long as the first word of a control span is non-zero."""
+
+    condition: Span
+    body: tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Bind:
+    """Give a symbol the int32 at the start of a control span; outside its range, fail with the message."""
+
+    symbol: str
+    source: Span
+    message: str
+
+
+@dataclass(frozen=True)
+class Check:
+    """Fail the run unless the formula is non-zero."""
+
+    condition: Formula
+    message: str
+
+
+# Repeat, Branch, While and Bind imply a barrier before and after themselves and between iterations.
+Step: TypeAlias = Dispatch | Barrier | Copy | Fill | Repeat | Branch | While | Bind | Check
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """How one tensor is held and why. For people: the runtime does not read it."""
+
+    name: str
+    shape: tuple[Formula, ...]
+    dtype: str
+    role: str  # as a block's
+    storage: str  # "buffer" or "image"
+    elempack: int
+    format: str  # the stored number format
+    inner_axis: int
+    reason: str
+    nbytes: int
+    span: Span | None
+    lifetime: tuple[int, int]  # the first and last dispatch that need it
+
+
+@dataclass(frozen=True)
+class PlanRecord:
+    """All that a plan file holds."""
+
+    target: Target
+    precision: str
+    features: tuple[str, ...]  # those of the target's that the shaders use
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    symbols: tuple[Symbol, ...]
+    blocks: tuple[Block, ...]
+    constants: tuple[Constant, ...]
+    images: tuple[Image, ...]
+    shaders: tuple[Shader, ...]
+    steps: tuple[Step, ...]
+    status: Span | None = None  # a control word, zero before a run; n afterwards means faults[n - 1]
+    faults: tuple[str, ...] = ()
+    tensors: tuple[TensorInfo, ...] = ()
+    counts_runs: bool = False  # the parameter after the last symbol is how many runs the session has started
+    setup: tuple[Dispatch, ...] = ()  # run once, at load, in any order
+
+    @property
+    def dispatches(self) -> list[Dispatch]:
+        """Those of a run."""
+        return [step for step in walk(self.steps) if isinstance(step, Dispatch)]
+
+    @property
+    def dispatches_and_setup(self) -> list[Dispatch]:
+        return [*self.dispatches, *self.setup]
+
+    @property
+    def largest_sizes(self) -> dict[str, int]:
+        return {symbol.name: symbol.high for symbol in self.symbols}
+
+    @property
+    def arena_bytes(self) -> int:
+        return sum(block.nbytes for block in self.blocks if block.role == "arena")
+
+
+def walk(steps: Iterable[Step]) -> Iterator[Step]:
+    """Yield the steps and all those nested in them, in program order."""
+    for step in steps:
+        yield step
+        if isinstance(step, Repeat | While):
+            yield from walk(step.body)
+        elif isinstance(step, Branch):
+            yield from walk(step.then + step.otherwise)

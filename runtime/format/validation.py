@@ -1,0 +1,168 @@
+"""Checking every range and index of a plan before the driver sees it. What the shaders do is not checked."""
+
+import re
+from collections.abc import Iterable
+from itertools import pairwise
+
+from vkplan.runtime.format.errors import PlanError
+from vkplan.runtime.format.formulas import OPERATORS, Formula, evaluate, symbols_in
+from vkplan.runtime.format.records import (
+    ALIGNMENT,
+    Bind,
+    Branch,
+    Check,
+    Copy,
+    Dispatch,
+    Fill,
+    PlanRecord,
+    Port,
+    Repeat,
+    Span,
+    Step,
+    While,
+)
+
+MAX_NESTING = 64  # of steps in steps
+MAX_FORMULA_DEPTH = 256
+MAX_SYMBOLS = 4000  # they fit the smallest uniform buffer that Vulkan allows
+MAX_RANK = 64  # NumPy's
+
+_TEXEL_BYTES = {"rgba32f": 16, "rgba16f": 8, "r32f": 4}
+_SPIRV_MAGIC = b"\x03\x02\x23\x07"
+_DTYPE = re.compile(r"bool|u?int\d+|b?float\d\w*|complex\d+")
+
+
+def validate(plan: PlanRecord) -> None:
+    _Validator(plan).check()
+
+
+def _require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise PlanError(f"the plan is damaged: {otherwise}")
+
+
+def _is_word(number: int) -> bool:
+    return -(1 << 31) <= number < 1 << 32
+
+
+class _Validator:
+    def __init__(self, plan: PlanRecord) -> None:
+        self.plan = plan
+        self.symbols = {symbol.name for symbol in plan.symbols}
+        self.given = {axis for port in plan.inputs for axis in port.shape if isinstance(axis, str)}
+
+    def check(self) -> None:
+        plan = self.plan
+        _require(len(self.symbols) == len(plan.symbols) <= MAX_SYMBOLS, "its symbols repeat or are too many")
+        for symbol in plan.symbols:
+            in_order = -(1 << 31) <= symbol.low <= symbol.high < 1 << 31
+            _require(in_order and symbol.multiple > 0, f"symbol '{symbol.name}' has no valid range")
+        _require(all(block.nbytes >= 0 for block in plan.blocks), "a block has a negative size")
+        self.check_data()
+        self.check_ports(plan.inputs, "input")
+        self.check_ports(plan.outputs)
+        if plan.status:
+            self.check_span(plan.status, "control")
+        self.check_steps(plan.steps, 0)
+        for dispatch in plan.setup:
+            self.check_dispatch(dispatch)
+            _require(all(type(size) is int for size in (*dispatch.grid, dispatch.when)), "a setup grid is not fixed")
+        _require(self.symbols <= self.given, f"nothing gives a value to {sorted(self.symbols - self.given)}")
+        for tensor in plan.tensors:
+            self.check_formulas(tensor.shape, any_symbol=True)
+
+    def check_data(self) -> None:
+        plan = self.plan
+        for constant in plan.constants:
+            self.check_span(constant.span)
+            _require(memoryview(constant.data).nbytes <= constant.span.nbytes, "a constant overflows its span")
+        filled = sorted((c.span.block, c.span.offset, memoryview(c.data).nbytes) for c in plan.constants)
+        for (block, offset, nbytes), following in pairwise(filled):
+            _require((block, offset + nbytes) <= following[:2], "two constants overlap")
+        for image in plan.images:
+            _require(image.width > 0 and image.height > 0, "an image is empty")
+            nbytes = image.width * image.height * _TEXEL_BYTES[image.format]
+            _require(image.data is None or memoryview(image.data).nbytes == nbytes, "an image's data does not fit it")
+        for shader in plan.shaders:
+            code = shader.spirv
+            _require(code[:4] == _SPIRV_MAGIC and len(code) >= 20 and len(code) % 4 == 0, "a shader is not SPIR-V")
+            sizes_hold = shader.invocations > 0 and shader.shared_bytes >= 0 and shader.subgroup_size >= 0
+            _require(sizes_hold and shader.invocations % (shader.subgroup_size or 1) == 0, "a shader has a wrong size")
+
+    def check_ports(self, ports: tuple[Port, ...], role: str | None = None) -> None:
+        _require(len({port.name for port in ports}) == len(ports), "two inputs or two outputs share a name")
+        for port in ports:
+            self.check_span(port.span, role)
+            self.check_formulas(port.shape)
+            _require(_DTYPE.fullmatch(port.dtype) and port.itemsize > 0, f"'{port.name}' has an unknown type")
+            _require(len(port.shape) <= MAX_RANK, f"'{port.name}' has too many axes")
+            if not any(map(symbols_in, port.shape)):
+                shape = [evaluate(axis, {}) for axis in port.shape]
+                _require(port.holds(shape), f"'{port.name}' does not fit its span")
+
+    def check_span(self, span: Span, role: str | None = None) -> None:
+        _require(0 <= span.block < len(self.plan.blocks), f"there is no block {span.block}")
+        block = self.plan.blocks[span.block]
+        inside = span.offset >= 0 and 0 < span.nbytes <= block.nbytes - span.offset
+        _require(inside, "a span is empty or outside its block")
+        _require(span.offset % ALIGNMENT == 0 and span.nbytes % 16 == 0, "a span is misaligned")
+        _require(role in (None, block.role), f"block {span.block} should have the role {role}")
+
+    def check_formulas(self, formulas: Iterable[Formula], depth: int = 0, any_symbol: bool = False) -> None:
+        _require(depth <= MAX_FORMULA_DEPTH, "a formula is nested too deeply")
+        for formula in formulas:
+            if isinstance(formula, tuple):
+                known = formula and isinstance(formula[0], str) and formula[0] in OPERATORS
+                _require(known and OPERATORS[str(formula[0])][0] == len(formula) - 1, "a formula has a wrong operator")
+                self.check_formulas(formula[1:], depth + 1, any_symbol)
+            elif isinstance(formula, str):
+                _require(any_symbol or formula in self.symbols, f"there is no symbol '{formula}'")
+            else:
+                _require(isinstance(formula, int) and abs(formula) <= 1 << 64, "a formula has a wrong number")
+
+    def check_steps(self, steps: tuple[Step, ...], depth: int) -> None:
+        _require(depth <= MAX_NESTING, "its steps are nested too deeply")
+        for step in steps:
+            match step:
+                case Dispatch():
+                    self.check_dispatch(step)
+                case Copy(source, destination):
+                    self.check_span(source)
+                    self.check_span(destination)
+                    apart = abs(source.offset - destination.offset) >= min(source.nbytes, destination.nbytes)
+                    _require(source.block != destination.block or apart, "a copy overlaps itself")
+                case Fill(span, word):
+                    self.check_span(span)
+                    _require(_is_word(word), "a fill's word is wider than 32 bits")
+                case Repeat(count, body):
+                    self.check_formulas([count])
+                    self.check_steps(body, depth + 1)
+                case Branch(condition, then, otherwise):
+                    if isinstance(condition, Span):
+                        self.check_span(condition, "control")
+                    else:
+                        self.check_formulas([condition])
+                    self.check_steps(then + otherwise, depth + 1)
+                case While(flag, body):
+                    self.check_span(flag, "control")
+                    self.check_steps(body, depth + 1)
+                case Bind(symbol, source):
+                    self.check_formulas([symbol])
+                    self.check_span(source, "control")
+                    self.given.add(symbol)
+                case Check(condition):
+                    self.check_formulas([condition])
+
+    def check_dispatch(self, dispatch: Dispatch) -> None:
+        images = self.plan.images
+        _require(0 <= dispatch.shader < len(self.plan.shaders), f"there is no shader {dispatch.shader}")
+        _require(len(dispatch.grid) == 3, "a grid does not have three axes")
+        _require(all(map(_is_word, dispatch.constants)), "a specialisation constant is wider than 32 bits")
+        self.check_formulas([*dispatch.grid, dispatch.when, dispatch.flops, dispatch.nbytes])
+        _require([b.resource for b in dispatch.bindings].count("parameters") <= 1, "the parameters are bound twice")
+        for binding in dispatch.bindings:
+            if isinstance(binding.resource, Span):
+                self.check_span(binding.resource)
+            elif isinstance(binding.resource, int):
+                _require(0 <= binding.resource < len(images), f"there is no image {binding.resource}")
+                _require(not binding.written or images[binding.resource].data is None, "a constant image is written")

@@ -1,0 +1,1 @@
+"""Users' options, checked and frozen once. Only `compilation` imports the compiler."""

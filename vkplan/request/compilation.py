@@ -1,0 +1,151 @@
+"""What a user asks of a compilation: checked once, and then carried out as often as needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from vkplan.compiler.codegen.selector import ALGORITHMS
+from vkplan.compiler.frontend.bindings import Bindings
+from vkplan.compiler.frontend.importer import import_model
+from vkplan.compiler.frontend.loading import Model, ModelSource, load_model
+from vkplan.compiler.frontend.ordering import nested_nodes, title_of
+from vkplan.compiler.ir.expr import Dim, lift
+from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.passes.options import Options
+from vkplan.compiler.pipeline import compile_graph
+from vkplan.compiler.tuning.records import Records
+from vkplan.compiler.tuning.tuner import Tuner
+from vkplan.request import checks, targets
+from vkplan.request.dumps import Dumper
+from vkplan.request.types import Progress
+from vkplan.runtime.format.errors import Error
+from vkplan.runtime.format.records import Symbol
+from vkplan.runtime.plan import Plan
+
+Observer = Callable[[str, Graph], None]
+
+
+@dataclass(frozen=True)
+class Request:
+    bindings: Bindings
+    options: Options
+    tune: bool
+    tune_seconds: float | None
+    records: Records | None
+    export_records: Path | None
+    dump_ir: Path | None
+    progress: Progress | None
+
+    @staticmethod
+    def checked(
+        *,
+        shapes: Any = None,
+        dims: Any = None,
+        constants: Any = None,
+        precision: Any = "fp32",
+        keep_fp32: Any = (),
+        target: Any = "auto",
+        storage: Any = "auto",
+        elempack: Any = "auto",
+        algorithm: Any = (),
+        tune: Any = False,
+        tune_for: Any = None,
+        tune_seconds: Any = None,
+        records: Any = None,
+        export_records: Any = None,
+        dump_ir: Any = None,
+        seed: Any = 0,
+        progress: Any = None,
+        **unknown: Any,
+    ) -> Request:
+        """The options are those of `vkplan.compile`."""
+        if unknown:
+            raise Error(f"compile has no option {checks.listing(unknown)}")
+        if tune_seconds is not None and not tune:
+            raise Error("a time for tuning was given without tuning; add --tune (tune=True)")
+        if progress is not None and not callable(progress):
+            raise Error(f"progress must be a function of a stage, the steps done and all steps, not {progress!r:.60}")
+        algorithms = checks.names(algorithm, "algorithm")
+        checks.among(algorithms, sorted(ALGORITHMS), "algorithm")
+        bindings = Bindings(
+            shapes=checks.by_name(shapes, "shapes", checks.shape),
+            dims=checks.by_name(dims, "dims", checks.extent),
+            constants=checks.by_name(constants, "constants", lambda value, _: value),
+            seed=checks.integer(seed, "seed", high=(1 << 32) - 1),
+        )
+        options = Options(
+            precision=checks.choice(precision, "precision", ("fp32", "fp16")),
+            storage=checks.choice(storage, "storage", ("auto", "buffer", "image")),
+            elempack=checks.choice(elempack, "elempack", ("auto", 1, 4, 8)),
+            algorithms=algorithms,
+            keep_fp32=checks.names(keep_fp32, "keep_fp32"),
+            tune_for=checks.by_name(tune_for, "tune_for", checks.integer),
+            target=targets.resolve(target),
+        )
+        tune = checks.choice(tune, "tune", (False, True))
+        seconds = None if tune_seconds is None else checks.positive(tune_seconds, "tune_seconds")
+        if export := checks.path(export_records, "export_records"):
+            checks.destination(export)
+        known = _records(checks.path(records, "records"), cached=tune or export is not None)
+        return Request(bindings, options, tune, seconds, known, export, checks.path(dump_ir, "dump_ir"), progress)
+
+    def with_bindings(self, **changes: Any) -> Request:
+        return replace(self, bindings=replace(self.bindings, **changes))
+
+    def with_options(self, **changes: Any) -> Request:
+        return replace(self, options=replace(self.options, **changes))
+
+    def compile(self, source: ModelSource, *, observe: Observer | None = None, probes: Collection[str] = ()) -> Plan:
+        if self.progress:
+            self.progress("import", 0, 1)
+        model = load_model(source)
+        graph = self.imported(model)
+        _check_names(self.options, model, graph)
+        return self.compile_graph(graph, observe=observe, probes=probes)
+
+    def imported(self, model: Model) -> Graph:
+        return import_model(model, self.bindings)
+
+    def compile_graph(self, graph: Graph, *, observe: Observer | None = None, probes: Collection[str] = ()) -> Plan:
+        dump = Dumper(self.dump_ir).write if self.dump_ir else None
+        tuner = None if self.records is None else Tuner(self.records, self.tune, self.tune_seconds, self.progress)
+        plan = compile_graph(
+            graph, self.options, observe=observe, dump=dump, progress=self.progress, tuner=tuner, probes=probes
+        )
+        if self.records is not None and self.export_records:
+            self.records.write(self.export_records)
+        return plan
+
+
+def symbol_of(size: Dim) -> Symbol | None:
+    """The range of an input's axis, if it has one."""
+    return next((atom.value for atom in lift(size).variables), None)
+
+
+def _records(path: Path | None, cached: bool) -> Records | None:
+    """The user's cache counts only when asked for, so that otherwise the same options give the same plan."""
+    given = None if path is None else Records.read(path)
+    if not cached:
+        return given
+    records = Records.cached()
+    if given is not None:
+        records.update(given)
+    return records
+
+
+def check_nodes(names: Collection[str], model: Model) -> None:
+    """A node within a function is known by the calls that lead to it, and then its own name."""
+    inner = tuple(f"/{title_of(node)}" for function in model.proto.functions for node in nested_nodes(function.node))
+    nodes = dict.fromkeys(map(title_of, nested_nodes(model.proto.graph.node)))
+    checks.among([name for name in names if not name.endswith(inner)], nodes, "node to keep in fp32 named")
+
+
+def _check_names(options: Options, model: Model, graph: Graph) -> None:
+    if options.keep_fp32:
+        check_nodes(options.keep_fp32, model)
+    if options.tune_for:
+        inputs = [symbol for value in graph.inputs for size in value.shape if (symbol := symbol_of(size))]
+        checks.within(options.tune_for, [*inputs, *(atom.value for node in graph for atom in node.symbols)])

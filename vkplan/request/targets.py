@@ -1,0 +1,93 @@
+"""Choosing the device to compile for, and device descriptions as JSON."""
+
+import json
+import logging
+import os
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+from vkplan.runtime.device import devices, open_device
+from vkplan.runtime.format.errors import DeviceError, Error
+from vkplan.runtime.format.target import PORTABLE, Target
+
+_MAX_DESCRIPTION_BYTES = 1 << 20
+_HOW_TO_SAVE = "save one with: vkplan devices --json > device.json"
+
+
+def describe(targets: list[Target]) -> list[dict[str, Any]]:
+    return [asdict(target) for target in targets]
+
+
+def resolve(target: object) -> Target:
+    if isinstance(target, Target):
+        return _checked(asdict(target), "the target")
+    if not isinstance(target, str | os.PathLike):
+        raise Error(f"target must be 'auto', 'portable', a path or a Target, not {type(target).__name__}")
+    if target == "portable":
+        return PORTABLE
+    return _local() if target == "auto" else _read(Path(target))
+
+
+def of_device(device: int | str | None) -> Target | str:
+    """The target for a plan that will be loaded with this choice of device."""
+    return "auto" if device is None else open_device(device).target
+
+
+def _local() -> Target:
+    try:
+        best = devices()[0]
+    except DeviceError:
+        logging.getLogger("vkplan").warning("there is no Vulkan device here, so compiling for the portable target")
+        return PORTABLE
+    return open_device().target if os.environ.get("VKPLAN_DEVICE") else best
+
+
+def _read(path: Path) -> Target:
+    """Of several devices, take the first, which is the best."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(_MAX_DESCRIPTION_BYTES)
+    except (OSError, ValueError) as error:
+        raise Error(f"target '{path}' is not 'auto', 'portable' or a readable description; {_HOW_TO_SAVE}") from error
+    try:
+        saved = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise Error(f"target '{path}' is not JSON; {_HOW_TO_SAVE}") from error
+    description = saved[0] if isinstance(saved, list) and saved else saved
+    if not isinstance(description, dict) or not {"name", "features"} <= description.keys():
+        raise Error(f"target '{path}' does not describe a device; {_HOW_TO_SAVE}")
+    return _checked(description, f"target '{path}'")
+
+
+def _checked(description: dict[str, Any], what: str) -> Target:
+    """A missing limit is the guaranteed one. An unknown key may come from a later release, and is passed over."""
+    values = {field.name: _frozen(description.get(field.name, field.default)) for field in fields(Target)}
+    for name, value in values.items():
+        if not _is_valid(name, value):
+            raise Error(f"{what} has an impossible '{name}': {value!r:.60}")
+    return Target(**values)
+
+
+def _frozen(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return value
+    return tuple(tuple(item) if isinstance(item, list) else item for item in value)
+
+
+def _is_valid(name: str, value: Any) -> bool:
+    guaranteed = getattr(PORTABLE, name)
+    if type(value) is not type(guaranteed):
+        return False
+    if name == "features":
+        return all(isinstance(feature, str) for feature in value)
+    if name == "fragments":
+        return all(isinstance(shape, tuple) and len(shape) == 3 and all(map(_is_width, shape)) for shape in value)
+    if name == "subgroup_size":
+        return value == 0 or _is_width(value)
+    least = 1 if name == "cores" or name.startswith("max_") else 0
+    return isinstance(value, str) or least <= value < 1 << 63
+
+
+def _is_width(value: object) -> bool:
+    return type(value) is int and 0 < value <= 256 and value.bit_count() == 1
