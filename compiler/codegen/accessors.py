@@ -3,55 +3,59 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from vkplan.compiler.codegen.emitter import Emitter, type_of
+from vkplan.compiler.codegen.emitter import Emitter
+from vkplan.compiler.codegen.kernel import STATUS, Access, Kernel
+from vkplan.compiler.codegen.kernel_expressions import Component, Read, Total
 from vkplan.compiler.codegen.reads import Reads
 from vkplan.compiler.codegen.signature import faults_of
 from vkplan.compiler.codegen.traversal import Coordinate, Lane
+from vkplan.compiler.codegen.vocabulary import Vocabulary
 from vkplan.compiler.codegen.writes import writes_for
-from vkplan.compiler.ir.expr import TRUE, Dim, Expr, checked, dim, result, rewriting, substitution, walk
+from vkplan.compiler.ir.expr import (
+    TRUE,
+    Apply,
+    Checked,
+    Const,
+    Dim,
+    Expr,
+    Result,
+    RunNumber,
+    SymbolRef,
+    Var,
+    checked,
+    dim,
+)
 from vkplan.compiler.ir.indexing import extent
 from vkplan.compiler.ir.nodes import Primitive, Store
 from vkplan.compiler.ir.number_formats import encode
-from vkplan.compiler.ir.values import Value
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.rewriting import find, rewriting, substitution
+from vkplan.compiler.ir.values import Load, Value
 from vkplan.runtime.format.records import Symbol
 from vkplan.runtime.format.target import INT64, Target
 
-STATUS = 999  # the operand that is the plan's status word
 MAX_HELD_WORDS = 24
 _VECTORS = {1: "uint", 2: "uvec2", 4: "uvec4"}
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """A shader that still lacks its bindings. Operands are numbered: the node's inputs, its outputs, then scratch."""
-
-    template: str
-    code: str
-    accesses: tuple[tuple[int, str], ...]  # (operand, kind): the functions that the bindings must supply
-    symbols: tuple[Symbol, ...]
-    uses_run_number: bool
-    scratch: tuple[Value, ...]
-    workgroups: Dim
-    threads: int
-    shared_bytes: int
-    subgroup_size: int
+_GETS = {1: Access.GET1, 2: Access.GET2, 4: Access.GET4}
 
 
 def at_lane(lane: Lane, bodies: Sequence[Expr], totals: Mapping[Expr, Expr] | None = None) -> list[Expr]:
     """The expressions at one lane. A lane beyond the end holds garbage, so it must not fail a check."""
     placed = list(map(substitution(lane.places | dict(totals or {})), bodies))
-    if lane.valid is TRUE or not any(part.op == "checked" for part in walk(bodies)):
+    if lane.valid is TRUE or not find(Checked, bodies):
         return placed
-    excuse = rewriting(lambda x: checked(x.args[0] | ~lane.valid, x.args[1], x.value) if x.op == "checked" else None)
+    excuse = rewriting(
+        lambda x: checked(x.args[0] | ~lane.valid, x.args[1], x.message) if isinstance(x, Checked) else None
+    )
     return list(map(excuse, placed))
 
 
 def totals_at(bodies: Iterable[Expr], lane: int, shared: Sequence[int] = ()) -> dict[Expr, Expr]:
     """Each `result` as an element of the template's array `totalN`; the `shared` stages have one for all lanes."""
-    results = (part for body in bodies for part in body.variables if part.op == "result")
-    return {part: result((part.value, 0 if part.value in shared else lane), part.dtype) for part in results}
+    results = (part for body in bodies for part in body.variables if isinstance(part, Result))
+    return {part: Total(part.stage, 0 if part.stage in shared else lane, part.dtype) for part in results}
 
 
 def stores_at(lanes: Sequence[Lane], stores: Sequence[Store], shared: Sequence[int] = ()) -> list[Store]:
@@ -77,10 +81,11 @@ def _spare_lanes(store: Store, lane: Lane) -> int:
 class KernelBuilder:
     def __init__(self, node: Primitive, target: Target) -> None:
         self.target = target
+        self.glsl = Vocabulary()
         self._operands = {value: number for number, value in enumerate(node.inputs + node.outputs)}
         self._faults = faults_of(node)
         self._scratch: list[Value] = []
-        self._accesses: dict[tuple[int, str], None] = {}
+        self._accesses: dict[tuple[int, Access], None] = {}
         self._symbols: dict[Symbol, int] = {}
         self._uses_run_number = False
         self._code: list[str] = []
@@ -91,13 +96,13 @@ class KernelBuilder:
     def define(self, **constants: Dim | bool | str) -> None:
         """Give the template its constants. One that varies between runs is worked out from the symbols."""
         for name, value in constants.items():
-            if isinstance(value, Expr) and value.op != "const":
+            if isinstance(value, Expr) and not isinstance(value, Const):
                 body = Function(self, [], [value])
                 body.finish(f"int find_{name.lower()}", f"return {body(value)};")
                 value = f"find_{name.lower()}()"
             self.add(f"#define {name} {str(value).lower() if isinstance(value, bool) else value}")
 
-    def access(self, value: Value, kind: str) -> str:
+    def access(self, value: Value, kind: Access) -> str:
         """The name of a function that reads or writes raw words of an operand."""
         self._accesses[self._operands[value], kind] = None
         return f"{kind}_{self._operands[value]}"
@@ -107,20 +112,21 @@ class KernelBuilder:
         self._scratch.append(value)
         return value
 
-    def name_of(self, leaf: Expr) -> str:
-        if leaf.op == "run_number":
-            self._uses_run_number = True
-            return "uint(RUN_COUNT)"
-        name = f"SYMBOL{self._symbols.setdefault(leaf.value, len(self._symbols))}"
-        return name if leaf.value.multiple == 1 else f"({name} / {leaf.value.multiple})"
+    def run_number(self) -> str:
+        self._uses_run_number = True
+        return "uint(RUN_COUNT)"
+
+    def multiples_of(self, symbol: Symbol) -> str:
+        name = f"SYMBOL{self._symbols.setdefault(symbol, len(self._symbols))}"
+        return name if symbol.multiple == 1 else f"({name} / {symbol.multiple})"
 
     def fault(self, message: str) -> str:
-        self._accesses[STATUS, "raise"] = None
-        return f"raise_{STATUS}(0, uint(FAULT{self._faults.index(message)}));"
+        self._accesses[STATUS, Access.RAISE] = None
+        return f"{Access.RAISE}_{STATUS}(0, uint(FAULT{self._faults.index(message)}));"
 
     def scalar_loader(self, name: str, coordinates: Sequence[Coordinate], value: Expr) -> None:
         body = Function(self, coordinates, [value])
-        body.finish(f"{type_of(value.dtype)} {name}", f"return {body(value)};")
+        body.finish(f"{self.glsl.type_of(value.dtype)} {name}", f"return {body(value)};")
 
     def vector_loader(self, name: str, coordinates: Sequence[Coordinate], lanes: Sequence[Expr]) -> None:
         """A function that returns 16 bytes: four lanes as they are, or eight as halves."""
@@ -139,7 +145,7 @@ class KernelBuilder:
         body = Function(self, coordinates, roots, MAX_HELD_WORDS * hold)
         calls = []
         for write in writes_for(stores, body.reads, self.target):
-            vector = "vec4" if write.access == "paint" else _VECTORS[len(write.parts)]
+            vector = "vec4" if write.access is Access.PAINT else _VECTORS[len(write.parts)]
             operands = [*map(body, write.place), f"{vector}({', '.join(map(body, write.parts))})"]
             test = "" if write.condition is TRUE else f"if ({body(write.condition)}) "
             calls.append(f"{test}{self.access(write.value, write.access)}({', '.join(operands)});")
@@ -147,26 +153,35 @@ class KernelBuilder:
             self._holder(Function(self, coordinates, roots), body.held)
         body.finish(f"void {name}", *calls, arguments=[*arguments, *["Held held"] * hold])
 
-    def _holder(self, body: Function, reads: Sequence[Expr]) -> None:
+    def _holder(self, body: Function, reads: Sequence[Read]) -> None:
         fields = [f"{_type_read(read)} part{number};" for number, read in enumerate(reads)]
         self.add(f"struct Held {{ {' '.join(fields) or 'int nothing;'} }};")
         body.finish("Held hold", f"return Held({', '.join(map(body, reads)) or 0});")
 
     def finish(
-        self, template: str, workgroups: Dim, threads: int, shared_bytes: int = 0, subgroup_size: int = 0
+        self,
+        template: str,
+        workgroups: Dim,
+        threads: int,
+        shared_bytes: int = 0,
+        subgroup_size: int = 0,
+        fragment: tuple[int, int, int] | None = None,
     ) -> Kernel:
         self.define(WORKGROUPS=workgroups, THREADS=threads, SUBGROUP=subgroup_size)
         return Kernel(
-            template,
-            "\n".join(self._code),
-            tuple(self._accesses),
-            tuple(self._symbols),
-            self._uses_run_number,
-            tuple(self._scratch),
-            dim(workgroups),
-            threads,
-            shared_bytes,
-            subgroup_size,
+            template=template,
+            code="\n".join(self._code),
+            accesses=tuple(self._accesses),
+            workgroups=dim(workgroups),
+            threads=threads,
+            shared_bytes=shared_bytes,
+            subgroup_size=subgroup_size,
+            fragment=fragment,
+            capabilities=frozenset(self.glsl.capabilities),
+            helpers=frozenset(self.glsl.helpers),
+            symbols=tuple(self._symbols),
+            uses_run_number=self._uses_run_number,
+            scratch=tuple(self._scratch),
         )
 
 
@@ -177,11 +192,11 @@ class Function:
         self, builder: KernelBuilder, coordinates: Sequence[Coordinate], roots: Iterable[Expr], held_words: int = 0
     ) -> None:
         self._builder, self._coordinates = builder, coordinates
-        self.held: list[Expr] = []  # reads that arrive in an argument
+        self.held: list[Read] = []  # reads that arrive in an argument
         self._room = held_words
         self._definitions = {name: value for each in coordinates for name, value in each.definitions().items()}
         self.reads = Reads(roots)
-        self.emitter = Emitter(self._special)
+        self.emitter = Emitter(builder.glsl, self._special)
 
     def __call__(self, expr: Expr) -> str:
         return self.emitter(expr)
@@ -192,36 +207,38 @@ class Function:
         self._builder.add(f"\n{head}({parameters}) {{\n{lines}}}\n")
 
     def _special(self, expr: Expr) -> str | Expr | None:
-        match expr.op:
-            case "var":
-                return self._definitions.get(expr)
-            case "symbol" | "run_number":
-                return self._builder.name_of(expr)
-            case "load" | "where":
-                return self.reads.lower(expr)
-            case "cast" if INT64 not in self._builder.target.features:
+        if isinstance(expr, Apply):
+            if expr.op is Op.CAST and INT64 not in self._builder.target.features:
                 return self.reads.narrow_cast(expr)
-            case "component":
-                return f"{self(expr.args[0])}.{'xyzw'[expr.value]}"
-            case "read":
+            return self.reads.lower(expr)
+        match expr:
+            case Var():
+                return self._definitions.get(expr)
+            case Load():
+                return self.reads.lower(expr)
+            case Component():
+                return f"{self(expr.args[0])}.{'xyzw'[expr.number]}"
+            case Read():
                 return self._read(expr)
-            case "checked":
-                failed = f"if (!{self(expr.args[0])}) {self._builder.fault(expr.value)}"
-                self.emitter.lines.append(failed)
+            case SymbolRef():
+                return self._builder.multiples_of(expr.symbol)
+            case RunNumber():
+                return self._builder.run_number()
+            case Checked():
+                self.emitter.lines.append(f"if (!{self(expr.args[0])}) {self._builder.fault(expr.message)}")
                 return expr.args[1]
         return None
 
-    def _read(self, read: Expr) -> str:
-        (value, count), (*place, condition) = read.value, read.args
-        if count <= self._room and all(part.op != "result" for part in read.variables):
-            self._room -= count
+    def _read(self, read: Read) -> str:
+        *place, condition = read.args
+        if read.words <= self._room and not any(isinstance(part, Result) for part in read.variables):
+            self._room -= read.words
             self.held.append(read)
             return f"held.part{len(self.held) - 1}"
-        vector, kind = _type_read(read), "fetch" if value.stored.storage == "image" else f"get{count}"
-        call = f"{self._builder.access(value, kind)}({', '.join(map(self, place))})"
+        vector, kind = _type_read(read), Access.FETCH if read.is_texel else _GETS[read.words]
+        call = f"{self._builder.access(read.tensor, kind)}({', '.join(map(self, place))})"
         return self.emitter.define(vector, call if condition is TRUE else f"{self(condition)} ? {call} : {vector}(0)")
 
 
-def _type_read(read: Expr) -> str:
-    value, count = read.value
-    return "vec4" if value.stored.storage == "image" else _VECTORS[count]
+def _type_read(read: Read) -> str:
+    return "vec4" if read.is_texel else _VECTORS[read.words]

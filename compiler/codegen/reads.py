@@ -9,13 +9,15 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from vkplan.compiler.codegen.images import channels_of, image_place
+from vkplan.compiler.codegen.kernel_expressions import Component, HalfOf, JoinedWords, PackedHalves, Read
 from vkplan.compiler.ir.algebra import alignment_of, terms_of
 from vkplan.compiler.ir.dtypes import F8_E8M0, F16, F32, I32, I64, INDEX, U32, DType
-from vkplan.compiler.ir.expr import FALSE, TRUE, Expr, const, equal, make, where
+from vkplan.compiler.ir.expr import FALSE, TRUE, Const, Expr, IndexConst, const, equal, where
 from vkplan.compiler.ir.indexing import inside
 from vkplan.compiler.ir.number_formats import decode
+from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.scalar import INDEX_LIMIT
-from vkplan.compiler.ir.values import Layout, Value
+from vkplan.compiler.ir.values import Layout, Load, Value
 
 
 class Run(NamedTuple):
@@ -41,13 +43,13 @@ def per_word(layout: Layout) -> int:
 
 
 def _is_zero(x: Expr) -> bool:
-    return x.op == "const" and x.value == 0 and x.dtype is not F8_E8M0  # which has no zero
+    return isinstance(x, Const) and x.value == 0 and x.dtype is not F8_E8M0  # which has no zero
 
 
-def _as_guarded_load(x: Expr) -> tuple[Expr, Expr] | None:
-    if x.op == "load":
+def _as_guarded_load(x: Expr) -> tuple[Load, Expr] | None:
+    if isinstance(x, Load):
         return x, TRUE
-    if x.op == "where" and x.args[1].op == "load" and _is_zero(x.args[2]):
+    if x.op is Op.WHERE and isinstance(x.args[1], Load) and _is_zero(x.args[2]):
         return x.args[1], x.args[0]  # a read that is skipped gives zeros anyway
     return None
 
@@ -69,8 +71,8 @@ class Reads:
             else:
                 pending += part.args
 
-    def _note(self, part: Expr, load: Expr, guard: Expr) -> None:
-        value = load.value
+    def _note(self, part: Expr, load: Load, guard: Expr) -> None:
+        value = load.tensor
         # Whatever cannot be proved in range is tested, so no load can fault.
         condition = guard & inside(load.args, value.stored.padded(value.shape))
         run, offset = self._runs[part] = run_of(value, value.stored.address(load.args, value.shape), condition)
@@ -84,15 +86,15 @@ class Reads:
         layout = run.value.stored
         if run.condition is FALSE:
             return const(0, part.dtype.register)
-        if layout.storage == "image":
-            return _texel_element((part if part.op == "load" else part.args[1]), run.condition)
+        if layout.storage == "image" and (guarded := _as_guarded_load(part)):
+            return _texel_element(guarded[0], run.condition)
         words, shift = self._words(part)
         if layout.bits == 64:
-            return make("join_words", layout.format, words)
+            return JoinedWords(words[0], words[1], layout.format)
         if layout.format is F16:
-            if shift.op == "const":
-                return make("unpack_half", F32, words, shift.value // 16)
-            return make("unpack_half", F32, (words[0] >> shift.cast(U32),), 0)
+            if isinstance(shift, IndexConst):
+                return HalfOf(words[0], shift.value // 16, F32)
+            return HalfOf(words[0] >> shift.cast(U32), 0, F32)
         bits = (
             words[0]
             if layout.bits == 32
@@ -106,11 +108,9 @@ class Reads:
         layout, offsets = run.value.stored, self._offsets[run]
         length = max(1 << (min(offsets) ^ max(offsets)).bit_length(), per_word(layout))
         address, count = run.start + offset, length * layout.bits // 32
-        read = make("read", U32, (address // length, run.condition), (run.value, count))
+        read = Read(run.value, count, (address // length,), run.condition)
         first = offset % length * layout.bits // 32 if count > 1 else 0
-        words = tuple(
-            make("component", U32, (read,), first + n) if count > 1 else read for n in range(max(layout.bits // 32, 1))
-        )
+        words = tuple(Component(read, first + n, U32) if count > 1 else read for n in range(max(layout.bits // 32, 1)))
         return words, address % per_word(layout) * layout.bits
 
     def narrow_cast(self, cast: Expr) -> Expr | None:
@@ -131,14 +131,14 @@ class Reads:
     def pack_halves(self, a: Expr, b: Expr) -> Expr:
         """A word of two fp16 numbers. Halves that were read together pass through untouched."""
         a, b = self._unwrapped(a), self._unwrapped(b)
-        if a.op == b.op == "unpack_half" and a.args == b.args and (a.value, b.value) == (0, 1):
+        if isinstance(a, HalfOf) and isinstance(b, HalfOf) and a.args == b.args and (a.number, b.number) == (0, 1):
             return a.args[0]
-        if a.op == b.op == "where" and a.args[0] is b.args[0]:
+        if a.op is b.op is Op.WHERE and a.args[0] is b.args[0]:
             return where(a.args[0], self.pack_halves(a.args[1], b.args[1]), self.pack_halves(a.args[2], b.args[2]))
-        return const(0, U32) if a is b is const(0, a.dtype) else make("pack_halves", U32, (a, b))
+        return const(0, U32) if a is b is const(0, a.dtype) else PackedHalves(a, b, U32)
 
     def _unwrapped(self, x: Expr) -> Expr:
-        if x.op == "cast" and _is_exact(x.args[0].dtype, x.dtype):
+        if x.op is Op.CAST and _is_exact(x.args[0].dtype, x.dtype):
             return self._unwrapped(x.args[0])
         lowered = self.lower(x)
         return x if lowered is None else lowered
@@ -149,13 +149,13 @@ def _is_exact(source: DType, destination: DType) -> bool:
     return {source, destination} == {F16, F32}
 
 
-def _texel_element(load: Expr, condition: Expr) -> Expr:
-    value = load.value
+def _texel_element(load: Load, condition: Expr) -> Expr:
+    value = load.tensor
     across, row = image_place(load.args, value.shape, value.stored)
     channels = channels_of(value.stored)
-    texel = make("read", F32, (across // channels, row, condition), (value, 4))
+    texel = Read(value, 4, (across // channels, row), condition)
     channel = across % channels
-    element = make("component", F32, (texel,), 0)
+    element: Expr = Component(texel, 0, F32)
     for number in range(1, channels):
-        element = where(equal(channel, number), make("component", F32, (texel,), number), element)
+        element = where(equal(channel, number), Component(texel, number, F32), element)
     return element

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import ClassVar
 
-from vkplan.compiler.codegen.accessors import Kernel
+from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import TRUE, Dim, Expr
 from vkplan.compiler.ir.nodes import Primitive

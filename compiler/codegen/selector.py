@@ -67,14 +67,14 @@ def _contraction(name: str, node: Contract, options: Options, sizes: Sizes) -> I
 
 def usual_sizes(node: Primitive, options: Options) -> Sizes:
     """The user's, or else a third of the way up each range."""
-    symbols = [atom.value for atom in node.symbols]
+    symbols = [atom.symbol for atom in node.symbols]
     return Sizes({s.name: options.tune_for.get(s.name, _legal(max(s.low, s.high / 3), s.multiple)) for s in symbols})
 
 
 def scaled_sizes(node: Primitive, usual: Sizes, step: float) -> Sizes:
     """Geometrically from the usual sizes towards the least (at -1) or the greatest (at 1)."""
     values = {}
-    for symbol in (atom.value for atom in node.symbols):
+    for symbol in (atom.symbol for atom in node.symbols):
         start, end = max(usual.values[symbol.name], 1), max(symbol.high if step > 0 else symbol.low, 1)
         values[symbol.name] = min(_legal(start * (end / start) ** abs(step), symbol.multiple), symbol.high)
     return Sizes(values)

@@ -2,42 +2,46 @@
 
 import hashlib
 
-from vkplan.compiler.ir.expr import Expr, walk
+from vkplan.compiler.ir.expr import Apply, Checked, Const, Expr, RunNumber
 from vkplan.compiler.ir.nodes import Attention, Contract, Prefix, Primitive, Reduce, Scatter
+from vkplan.compiler.ir.rewriting import find, walk
+from vkplan.compiler.ir.values import Load
 
 
 def faults_of(node: Primitive) -> list[str]:
-    return list(dict.fromkeys(part.value for part in walk(node.expressions()) if part.op == "checked"))
+    return list(dict.fromkeys(check.message for check in find(Checked, node.expressions())))
 
 
 def signature_of(node: Primitive, exact: bool = True) -> str:
-    """Unless `exact`, float literals are left out: they change the code but not its speed."""
+    """Unless `exact`, float literals are left out: they change the code but not its speed.
+
+    Released tuning records are keyed by the inexact signature, so the text that is hashed must not change.
+    """
     operands = {value: number for number, value in enumerate(node.inputs + node.outputs)}
     faults = faults_of(node)
     numbers: dict[Expr, int] = {}
-    lines: list[object] = [type(node).__name__, [symbol.value for symbol in node.symbols]]
+    lines: list[object] = [type(node).__name__, [atom.symbol for atom in node.symbols]]
     for value in operands:
         layout = value.stored
         lines.append(
             (value.shape, value.dtype, layout.format, layout.bits, layout.inner, layout.elempack, layout.storage)
         )
+
+    def detail_of(part: Expr) -> object:
+        match part:
+            case Load():
+                return operands[part.tensor]
+            case Checked():
+                return faults.index(part.message)
+            case Const(value=float()) if not exact:
+                return None
+            case Apply() | RunNumber():
+                return None
+        return part.payload[0] if len(part.payload) == 1 else part.payload
+
     for part in walk(node.expressions()):
-        detail = (
-            operands[part.value]
-            if part.op == "load"
-            else faults.index(part.value)
-            if part.op == "checked"
-            else part.value
-        )
         numbers[part] = len(numbers)
-        lines.append(
-            (
-                part.op,
-                part.dtype,
-                None if isinstance(detail, float) and not exact else detail,
-                [numbers[arg] for arg in part.args],
-            )
-        )
+        lines.append((str(part.mnemonic), part.dtype, detail_of(part), [numbers[arg] for arg in part.args]))
     lines += [[numbers[root] for root in node.expressions()], [operands[store.target] for store in node.all_stores]]
     lines += [len(node.axes), len(node.stores), _structure(node)]
     return hashlib.sha256(repr(lines).encode()).hexdigest()[:32]
@@ -48,11 +52,11 @@ def _structure(node: Primitive) -> object:
         case Contract():
             return node.m, node.n, node.half, node.packed
         case Reduce():
-            return [stage.combiner for stage in node.stages]
+            return [stage.combiner.value for stage in node.stages]
         case Prefix():
-            return node.along, node.stage.combiner
+            return node.along, node.stage.combiner.value
         case Scatter():
-            return node.combiner
+            return node.combiner and node.combiner.value
         case Attention():
             return node.query, node.column
     return None

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from vkplan.compiler.ir.algebra import divisor_of
-from vkplan.compiler.ir.expr import TRUE, Dim, Expr, lift, minimum, substitution, var, walk
+from vkplan.compiler.ir.expr import TRUE, Dim, Expr, Var, lift, minimum
 from vkplan.compiler.ir.indexing import (
     Index,
     Shape,
@@ -17,8 +17,9 @@ from vkplan.compiler.ir.indexing import (
     size_of,
     unflatten,
 )
-from vkplan.compiler.ir.nodes import Contract, Prefix, Primitive, Reduce, Store
-from vkplan.compiler.ir.values import Value
+from vkplan.compiler.ir.nodes import Attention, Contract, Prefix, Primitive, Reduce, Store
+from vkplan.compiler.ir.rewriting import find, substitution, walk
+from vkplan.compiler.ir.values import Load, Value
 
 MIN_PADDED = 8  # padding a shorter axis to a whole vector wastes more than it gains
 TEXEL = 4
@@ -94,7 +95,7 @@ class Coordinate:
 
     @property
     def raw(self) -> Expr:
-        return var(self.name, round_up(self.traversal.count, self.tile) + self.overhang)
+        return Var(self.name, round_up(self.traversal.count, self.tile) + self.overhang)
 
     @property
     def present(self) -> Expr:
@@ -102,7 +103,7 @@ class Coordinate:
 
     @property
     def clamped(self) -> Expr:
-        return self.raw if self.present is TRUE else var(f"{self.name}_inside", self.traversal.count)
+        return self.raw if self.present is TRUE else Var(f"{self.name}_inside", self.traversal.count)
 
     def definitions(self) -> dict[Expr, Expr]:
         return {} if self.present is TRUE else {self.clamped: minimum(self.raw, self.traversal.count - 1)}
@@ -124,7 +125,7 @@ def stride_along(index: Index, value: Value, axis: Expr) -> int | None:
     address = value.stored.address(index, value.shape)
     if axis not in address.variables:
         return 0
-    pair = var("pair", max(capacity(extent(axis)) // 2, 1)) * 2
+    pair = Var("pair", max(capacity(extent(axis)) // 2, 1)) * 2
     step = substitution({axis: pair + 1})(address) - substitution({axis: pair})(address)
     return max(abs(step.low), abs(step.high)) if step.is_size else None
 
@@ -132,7 +133,7 @@ def stride_along(index: Index, value: Value, axis: Expr) -> int | None:
 def inner_axis_of(index: Index, value: Value) -> Expr | None:
     """The axis that runs along a tensor's innermost dimension."""
     at = index[value.stored.inner] if index else lift(0)
-    axes = [part for part in walk([at]) if part.op == "var"]
+    axes = find(Var, [at])
     return min(axes, key=lambda axis: (stride_along(index, value, axis) != 1, -axis.high), default=None)
 
 
@@ -150,9 +151,9 @@ def with_last(axes: Index, last: Expr | None) -> Index:
     return tuple(sorted(axes, key=lambda axis: axis is last))
 
 
-def largest_load(bodies: Iterable[Expr], wanted: Callable[[Expr], bool] = lambda load: True) -> Expr | None:
-    loads = [part for part in walk(bodies) if part.op == "load" and wanted(part)]
-    return max(loads, key=lambda load: load.value.capacity, default=None)
+def largest_load(bodies: Iterable[Expr], wanted: Callable[[Load], bool] = lambda load: True) -> Load | None:
+    loads = filter(wanted, find(Load, bodies))
+    return max(loads, key=lambda load: load.tensor.capacity, default=None)
 
 
 def largest_store(stores: Sequence[Store]) -> Store:
@@ -162,7 +163,7 @@ def largest_store(stores: Sequence[Store]) -> Store:
 def is_contiguous(bodies: Iterable[Expr], axes: Index) -> bool:
     """Whether the main load of these expressions is contiguous along the last of the axes."""
     load = largest_load(bodies)
-    return bool(axes) and load is not None and stride_along(load.args, load.value, axes[-1]) == 1
+    return bool(axes) and load is not None and stride_along(load.args, load.tensor, axes[-1]) == 1
 
 
 def texel_axis(node: Primitive) -> Expr | None:
@@ -176,7 +177,7 @@ def texel_axis(node: Primitive) -> Expr | None:
 
 def _sole_axis(at: Expr) -> Expr | None:
     """The axis that `at` counts one for one."""
-    return next((axis for axis in walk([at]) if axis.op == "var" and axis not in (at - axis).variables), None)
+    return next((axis for axis in walk([at]) if isinstance(axis, Var) and axis not in (at - axis).variables), None)
 
 
 def writes_vectors(node: Primitive, value: Value, inner: int) -> bool:
@@ -192,7 +193,7 @@ def writes_vectors(node: Primitive, value: Value, inner: int) -> bool:
         return False
     if any(axis in other.variables for number, other in enumerate(store.index) if number != inner):
         return False
-    quad = var("quad", ceil_div(extent(axis), TEXEL)) * TEXEL
+    quad = Var("quad", ceil_div(extent(axis), TEXEL)) * TEXEL
     if len({substitution({axis: quad + lane})(store.guard) for lane in range(TEXEL)}) > 1:
         return False
     owns_padding = at is axis and extent(axis) == value.shape[inner]
@@ -202,4 +203,4 @@ def writes_vectors(node: Primitive, value: Value, inner: int) -> bool:
 def _fixed_vector_axis(node: Primitive, otherwise: Expr) -> Expr:
     if isinstance(node, Contract) and node.n:
         return node.n[-1]
-    return getattr(node, "column", otherwise)
+    return node.column if isinstance(node, Attention) else otherwise

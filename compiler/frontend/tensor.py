@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.ir.dtypes import BOOL, Array, DType
-from vkplan.compiler.ir.expr import FALSE, TRUE, Dim, Expr, Operand, all_of, apply, dim, equal, lift, result
+from vkplan.compiler.ir.expr import FALSE, TRUE, Dim, Expr, Operand, Result, Var, all_of, apply, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index, Shape, axes_for, flatten, size_of, unflatten, variables_in
-from vkplan.compiler.ir.nodes import Combiner, Contract, Map, Prefix, Reduce, Require, Scatter, Stage, Store
-from vkplan.compiler.ir.values import Value
+from vkplan.compiler.ir.nodes import Contract, Map, Prefix, Reduce, Require, Scatter, Stage, Store
+from vkplan.compiler.ir.opcodes import Combiner, Op
+from vkplan.compiler.ir.values import Load, Value
 
 TensorLike: TypeAlias = "Tensor | Operand"
 
@@ -48,7 +49,7 @@ class Tensor:
             raise ValueError(f"axis {number} is out of range for a tensor of rank {self.rank}")
         return number % self.rank
 
-    def __getitem__(self, index: Dim | Sequence[Dim]) -> Expr:
+    def __getitem__(self, index: Dim | Sequence[Dim]) -> Load:
         return self.value[index]
 
     def broadcast_at(self, index: Sequence[Dim]) -> Expr:
@@ -56,7 +57,7 @@ class Tensor:
         trailing = index[len(index) - self.rank :]
         return self[[0 if _may_stretch(size) else at for at, size in zip(trailing, self.shape, strict=True)]]
 
-    def item(self) -> Expr:
+    def item(self) -> Load:
         """The only element."""
         require(equal(self.size, 1), f"expected one value, not a tensor of shape {list(self.shape)}")
         return self[[0] * self.rank]
@@ -97,16 +98,16 @@ class Tensor:
         return reduction(combiner, shape, [self.shape[axis] for axis in gone], element)
 
     def __add__(self, other: TensorLike) -> Tensor:
-        return elementwise(partial(apply, "add"), self, other)
+        return elementwise(partial(apply, Op.ADD), self, other)
 
     def __sub__(self, other: TensorLike) -> Tensor:
-        return elementwise(partial(apply, "sub"), self, other)
+        return elementwise(partial(apply, Op.SUB), self, other)
 
     def __mul__(self, other: TensorLike) -> Tensor:
-        return elementwise(partial(apply, "mul"), self, other)
+        return elementwise(partial(apply, Op.MUL), self, other)
 
     def __truediv__(self, other: TensorLike) -> Tensor:
-        return elementwise(partial(apply, "div"), self, other)
+        return elementwise(partial(apply, Op.DIV), self, other)
 
 
 def _reshaped(index: Index, shape: Shape, source: Shape) -> Index:
@@ -185,7 +186,7 @@ def reduction(
         axes=variables_in(index),
         row=variables_in(along),
         stages=(Stage(combiner, body),),
-        stores=(Store(output, index, result(0, body.dtype)),),
+        stores=(Store(output, index, Result(0, body.dtype)),),
         origin=builder().origin,
     )
     builder().add(node)
@@ -211,7 +212,7 @@ def contraction(
         k=variables_in(along),
         left=left,
         right=right,
-        stores=(Store(output, index, result(0, left.dtype)),),
+        stores=(Store(output, index, Result(0, left.dtype)),),
         origin=builder().origin,
     )
     builder().add(node)
@@ -221,10 +222,10 @@ def contraction(
 def prefix(combiner: Combiner, x: Tensor, axis: int) -> Tensor:
     """The inclusive running sum, product, minimum or maximum along an axis."""
     index = axes_for(x.shape)
-    if index[axis].op != "var":
+    if not isinstance(index[axis], Var):
         return x
     output = builder().value(x.shape, x.dtype)
-    stage, store = Stage(combiner, x[index]), Store(output, index, result(0, x.dtype))
+    stage, store = Stage(combiner, x[index]), Store(output, index, Result(0, x.dtype))
     builder().add(
         Prefix(axes=variables_in(index), along=index[axis], stage=stage, stores=(store,), origin=builder().origin)
     )

@@ -6,20 +6,33 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 
 from vkplan.compiler.ir.dtypes import BOOL, INDEX
-from vkplan.compiler.ir.expr import FALSE, TRUE, Expr, lift, make
+from vkplan.compiler.ir.expr import (
+    FALSE,
+    INDEX_RULES,
+    TRUE,
+    Apply,
+    Checked,
+    Expr,
+    IndexConst,
+    Sum,
+    SymbolRef,
+    Var,
+    lift,
+)
+from vkplan.compiler.ir.opcodes import Op
 
 Terms = list[tuple[Expr, int]]
 
 
 def terms_of(x: Expr) -> tuple[Terms, int]:
     """The monomials of `x` with their coefficients, and its constant."""
-    if x.op == "sum":
-        return list(zip(x.args, x.value[0], strict=True)), x.value[1]
-    return ([], x.value) if x.op == "const" else ([(x, 1)], 0)
+    if isinstance(x, Sum):
+        return list(zip(x.args, x.coefficients, strict=True)), x.constant
+    return ([], x.value) if isinstance(x, IndexConst) else ([(x, 1)], 0)
 
 
 def factors_of(monomial: Expr) -> tuple[Expr, ...]:
-    return monomial.args if monomial.op == "product" else (monomial,)
+    return monomial.args if monomial.op is Op.PRODUCT else (monomial,)
 
 
 def divisor_of(x: Expr) -> int:
@@ -36,11 +49,11 @@ def linear(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     """The weighted sum of any index expressions."""
     collected: dict[Expr, int] = {}
     for part, weight in parts:
-        if part.op == "sum":
-            constant += weight * part.value[1]
-            for monomial, coefficient in zip(part.args, part.value[0], strict=True):
+        if isinstance(part, Sum):
+            constant += weight * part.constant
+            for monomial, coefficient in zip(part.args, part.coefficients, strict=True):
                 collected[monomial] = collected.get(monomial, 0) + weight * coefficient
-        elif part.low == part.high and part.op != "checked":
+        elif part.low == part.high and not isinstance(part, Checked):
             constant += weight * part.low
         else:
             collected[part] = collected.get(part, 0) + weight
@@ -50,7 +63,7 @@ def linear(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     if len(terms) == 1 and terms[0][1] == 1 and constant == 0:
         return terms[0][0]
     monomials, coefficients = zip(*terms, strict=True)
-    return make("sum", INDEX, monomials, (coefficients, constant), _span(terms, constant))
+    return Sum(monomials, coefficients, constant, _span(terms, constant))
 
 
 def _span(terms: Terms, constant: int) -> tuple[int, int]:
@@ -68,11 +81,11 @@ def _monomial(factors: Sequence[Expr]) -> Expr:
     for factor in factors:
         corners = [low * factor.low, low * factor.high, high * factor.low, high * factor.high]
         low, high = min(corners), max(corners)
-    return make("product", INDEX, tuple(sorted(factors, key=lambda factor: factor.rank)), span=(low, high))
+    return Apply(Op.PRODUCT, INDEX, tuple(sorted(factors, key=lambda factor: factor.rank)), span=(low, high))
 
 
 def multiply(a: Expr, b: Expr) -> Expr:
-    if b.op == "const":
+    if isinstance(b, IndexConst):
         return linear([(a, b.value)])
     (a_terms, a_constant), (b_terms, b_constant) = terms_of(a), terms_of(b)
     crossed = [(_monomial(factors_of(x) + factors_of(y)), i * j) for x, i in a_terms for y, j in b_terms]
@@ -89,7 +102,7 @@ def product(factors: Iterable[Expr]) -> Expr:
 def long_divide(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     """A quotient and what remains, by division of polynomials: x = quotient * divisor + remainder."""
     terms, constant = terms_of(x)
-    if divisor.op == "const":
+    if isinstance(divisor, IndexConst):
         whole = [(monomial, weight // divisor.value) for monomial, weight in terms if weight % divisor.value == 0]
         rest = [(monomial, weight) for monomial, weight in terms if weight % divisor.value]
         return linear(whole, constant // divisor.value), linear(rest, constant % divisor.value)
@@ -125,13 +138,13 @@ def _split_digit(x: Expr, base: int = 0) -> tuple[int, Expr, Expr] | None:
 
 def divide(x: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     """Floor division and its remainder. The divisor is positive wherever the result is used."""
-    if divisor.op == "const" and divisor.value <= 0:
+    if isinstance(divisor, IndexConst) and divisor.value <= 0:
         if divisor.value == 0:  # only an empty tensor has such an extent, and nothing reads it
             return lift(0), lift(0)
         quotient, remainder = divide(-x, -divisor)
         return quotient, -remainder
     whole, rest = long_divide(x, divisor)
-    if divisor.op == "const":
+    if isinstance(divisor, IndexConst):
         quotient, remainder = _divide_by_number(rest, divisor.value)
         return whole + quotient, remainder
     if is_nonnegative(rest) and is_nonnegative(divisor - 1 - rest):
@@ -152,46 +165,46 @@ def _divide_by_number(x: Expr, divisor: int) -> tuple[Expr, Expr]:
         step, upper, lower = digit
         quotient, remainder = divide(upper, lift(divisor // step))
         return quotient, remainder * step + lower
-    if x.op == "mod" and x.args[1].op == "const" and x.args[1].value % divisor == 0:
+    if x.op is Op.MOD and isinstance(modulus := x.args[1], IndexConst) and modulus.value % divisor == 0:
         quotient, remainder = divide(x.args[0], lift(divisor))
-        return quotient % (x.args[1].value // divisor), remainder
+        return quotient % (modulus.value // divisor), remainder
     return _quotient(x, lift(divisor)), _remainder(x, lift(divisor))
 
 
 def _quotient(x: Expr, divisor: Expr) -> Expr:
     terms, constant = terms_of(x)
-    if len(terms) == 1 and terms[0][1] == 1 and terms[0][0].op == "floordiv":
+    if len(terms) == 1 and terms[0][1] == 1 and terms[0][0].op is Op.FLOORDIV:
         inner, first = terms[0][0].args
         return (inner + first * constant) // (first * divisor)
     corners = [end // max(size, 1) for end in (x.low, x.high) for size in (divisor.low, divisor.high)]
     low, high = min(corners), max(corners)
-    return lift(low) if low == high else make("floordiv", INDEX, (x, divisor), span=(low, high))
+    return lift(low) if low == high else Apply(Op.FLOORDIV, INDEX, (x, divisor), span=(low, high))
 
 
 def _remainder(x: Expr, divisor: Expr) -> Expr:
     high = max(divisor.high - 1, 0)
-    return make("mod", INDEX, (x, divisor), span=(0, min(high, x.high) if x.low >= 0 else high))
+    return Apply(Op.MOD, INDEX, (x, divisor), span=(0, min(high, x.high) if x.low >= 0 else high))
 
 
 def _bound(x: Expr, upper: bool) -> Expr:
     """A bound on `x` in terms of symbols, which is tighter than its range where extents are symbolic."""
     if x.is_size:
         return x
+    if isinstance(x, Sum):
+        terms, constant = terms_of(x)
+        return linear([(_bound(part, upper == (weight > 0)), weight) for part, weight in terms], constant)
+    if isinstance(x, Var) and upper:
+        return lift(x.extent - 1)
+    if isinstance(x, Checked):
+        return _bound(x.args[1], upper)
     match x.op, x.args:
-        case "sum", _:
-            terms, constant = terms_of(x)
-            return linear([(_bound(part, upper == (weight > 0)), weight) for part, weight in terms], constant)
-        case "product", factors if all(factor.low >= 0 for factor in factors):
+        case Op.PRODUCT, factors if all(factor.low >= 0 for factor in factors):
             return product(_bound(factor, upper) for factor in factors)
-        case "var", _ if upper:
-            return lift(x.value[1] - 1)
-        case "checked", (_, inner):
-            return _bound(inner, upper)
-        case "mod", (_, divisor) if upper and divisor.is_size:
+        case Op.MOD, (_, divisor) if upper and divisor.is_size:
             return divisor - 1
-        case "min", sides if upper:
+        case Op.MIN, sides if upper:
             return _bound(max(sides, key=lambda side: (side.is_size, -side.high)), upper)
-        case "floordiv", (inner, divisor) if upper and divisor.is_size:
+        case Op.FLOORDIV, (inner, divisor) if upper and divisor.is_size:
             whole, rest = long_divide(_bound(inner, upper) + 1, divisor)
             return whole - 1 if rest == 0 else _bound(inner, upper) // divisor
     return lift(x.high if upper else x.low)
@@ -201,7 +214,7 @@ def is_nonnegative(x: Expr) -> bool:
     """Whether `x >= 0` can be proved."""
     if x.low >= 0 or x.high < 0:
         return x.low >= 0
-    return any(variable.op == "symbol" for variable in x.variables) and _bound(x, upper=False).low >= 0
+    return any(isinstance(variable, SymbolRef) for variable in x.variables) and _bound(x, upper=False).low >= 0
 
 
 def _is_negative(x: Expr) -> Expr:
@@ -212,7 +225,7 @@ def _is_negative(x: Expr) -> Expr:
     while digit := _split_digit(x):  # so that every lane of an aligned vector gets the same guard
         x = digit[1]
     terms, constant = terms_of(x)
-    return make("lt", BOOL, (linear(terms), lift(-constant)))
+    return Apply(Op.LT, BOOL, (linear(terms), lift(-constant)))
 
 
 def _equal(a: Expr, b: Expr) -> Expr:
@@ -223,28 +236,29 @@ def _equal(a: Expr, b: Expr) -> Expr:
     if not difference.low <= 0 <= difference.high or constant % alignment_of(difference):
         return FALSE
     sign = 1 if terms[0][1] > 0 else -1
-    return make("eq", BOOL, ((difference - constant) * sign, lift(-constant * sign)))
+    return Apply(Op.EQ, BOOL, ((difference - constant) * sign, lift(-constant * sign)))
 
 
-def _extreme(op: str, a: Expr, b: Expr) -> Expr:
+def _extreme(op: Op, a: Expr, b: Expr) -> Expr:
     for small, large in ((a, b), (b, a)):
         if is_nonnegative(large - small):
-            return small if op == "min" else large
-    pick = min if op == "min" else max
-    return make(op, INDEX, (a, b) if a.rank < b.rank else (b, a), span=(pick(a.low, b.low), pick(a.high, b.high)))
+            return small if op is Op.MIN else large
+    pick = min if op is Op.MIN else max
+    return Apply(op, INDEX, (a, b) if a.rank < b.rank else (b, a), span=(pick(a.low, b.low), pick(a.high, b.high)))
 
 
-RULES: dict[str, Callable[..., Expr]] = {
-    "add": lambda a, b: linear([(a, 1), (b, 1)]),
-    "sub": lambda a, b: linear([(a, 1), (b, -1)]),
-    "neg": lambda a: linear([(a, -1)]),
-    "abs": lambda a: _extreme("max", _extreme("max", a, -a), lift(0)),
-    "mul": multiply,
-    "floordiv": lambda a, b: divide(a, b)[0],
-    "mod": lambda a, b: divide(a, b)[1],
-    "min": lambda a, b: _extreme("min", a, b),
-    "max": lambda a, b: _extreme("max", a, b),
-    "lt": lambda a, b: _is_negative(a - b),
-    "le": lambda a, b: _is_negative(linear([(a, 1), (b, -1)], -1)),
-    "eq": _equal,
+_RULES: dict[Op, Callable[..., Expr]] = {
+    Op.ADD: lambda a, b: linear([(a, 1), (b, 1)]),
+    Op.SUB: lambda a, b: linear([(a, 1), (b, -1)]),
+    Op.NEG: lambda a: linear([(a, -1)]),
+    Op.ABS: lambda a: _extreme(Op.MAX, _extreme(Op.MAX, a, -a), lift(0)),
+    Op.MUL: multiply,
+    Op.FLOORDIV: lambda a, b: divide(a, b)[0],
+    Op.MOD: lambda a, b: divide(a, b)[1],
+    Op.MIN: lambda a, b: _extreme(Op.MIN, a, b),
+    Op.MAX: lambda a, b: _extreme(Op.MAX, a, b),
+    Op.LT: lambda a, b: _is_negative(a - b),
+    Op.LE: lambda a, b: _is_negative(linear([(a, 1), (b, -1)], -1)),
+    Op.EQ: _equal,
 }
+INDEX_RULES.update(_RULES)

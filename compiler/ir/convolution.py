@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vkplan.compiler.ir.expr import Dim, Expr, all_of, dim, equal, lift, maximum, result, where
+from vkplan.compiler.ir.expr import Dim, Expr, Result, all_of, dim, equal, lift, maximum, where
 from vkplan.compiler.ir.indexing import Index, axes_for, inside, variables_in
 from vkplan.compiler.ir.nodes import Composite, Contract, Conv, ConvTranspose, Store
 from vkplan.compiler.ir.values import Value
@@ -83,7 +83,7 @@ def define(node: Composite) -> Contract:
         aligned = [equal(at % stride, 0) for at, stride in zip(spread, node.strides, strict=True)]
         left = padded(node.source, channels.image, channels.source, source, *aligned)
         right = node.weights[channels.source, channels.written, *taps]
-    store = Store(node.output, (channels.image, channels.output, *place), result(0, left.dtype))
+    store = Store(node.output, (channels.image, channels.output, *place), Result(0, left.dtype))
     contraction = channels.contract(node, place, (), taps, left, right, store)
     if isinstance(channels.fan_in, int) and 1 < channels.fan_in < VECTOR and node.weights.shape[-1] % VECTOR == 0:
         # Patches of an image: a row of taps makes whole vectors, which the few channels do not.

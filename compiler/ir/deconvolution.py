@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from vkplan.compiler.ir.convolution import Channels, define, padded
-from vkplan.compiler.ir.expr import Dim, Expr, all_of, const, equal, maximum, result, where
+from vkplan.compiler.ir.expr import Dim, Expr, Result, all_of, const, equal, maximum, where
 from vkplan.compiler.ir.indexing import Index, axes_for, ceil_div, inside, variables_in
 from vkplan.compiler.ir.nodes import Contract, ConvTranspose, Map, Primitive, Reduce, Stage, Store
+from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.values import Value
 
 
@@ -25,7 +26,7 @@ def col2im(node: ConvTranspose) -> Sequence[Primitive]:
     place, taps = axes_for(space, "x"), axes_for(window, "t")
     left = node.source[channels.image, channels.source, *place]
     right = node.weights[channels.source, channels.written, *taps]
-    store = Store(shares, (channels.image, channels.output, *taps, *place), result(0, dtype))
+    store = Store(shares, (channels.image, channels.output, *taps, *place), Result(0, dtype))
     gemm = channels.contract(node, place, taps, (), left, right, store)
 
     index = axes_for(node.output.shape)
@@ -35,8 +36,8 @@ def col2im(node: ConvTranspose) -> Sequence[Primitive]:
     source = [at // stride for at, stride in zip(spread, node.strides, strict=True)]
     lands = all_of(equal(at % stride, 0) for at, stride in zip(spread, node.strides, strict=True))
     share = where(lands & inside(source, space), shares[*index[:2], *taps, *source], 0)
-    total = Store(node.output, index, result(0, dtype))
-    stages = (Stage("add", share),)
+    total = Store(node.output, index, Result(0, dtype))
+    stages = (Stage(Op.ADD, share),)
     return [
         gemm,
         Reduce(axes=variables_in(index), row=variables_in(taps), stages=stages, stores=(total,), origin=node.origin),
@@ -108,7 +109,7 @@ def phases(node: ConvTranspose) -> Sequence[Primitive]:
         pieces[axes] = Value(f"{node.output.name}.phases{number}", shape, node.output.dtype)
 
     def interleave(index: Index) -> Expr:
-        element = const(0, node.output.dtype)
+        element: Expr = const(0, node.output.dtype)
         for axes, piece in pieces.items():
             phase, cell = zip(*(axis.locate(at) for axis, at in zip(axes, index[2:], strict=True)), strict=True)
             element = where(inside(phase, [axis.count for axis in axes]), piece[*index[:2], *phase, *cell], element)
@@ -126,7 +127,7 @@ def _dense(node: ConvTranspose, axes: tuple[Phases, ...], target: Value) -> Cont
     taps = [axis.tap(step) + shift for axis, step, shift in zip(axes, steps, phase, strict=True)]
     left = padded(node.source, channels.image, channels.source, source)
     right = node.weights[channels.source, channels.written, *taps]
-    total = result(0, left.dtype)
+    total = Result(0, left.dtype)
     if target is node.output:
         place = [axis.position(cell, shift) for axis, cell, shift in zip(axes, cells, phase, strict=True)]
         store = Store(target, (channels.image, channels.output, *place), total, inside(place, target.shape[2:]))

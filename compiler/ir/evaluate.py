@@ -9,7 +9,7 @@ import numpy as np
 from vkplan.compiler.ir import scalar
 from vkplan.compiler.ir.convolution import define
 from vkplan.compiler.ir.dtypes import INDEX, Array, DType
-from vkplan.compiler.ir.expr import TRUE, Dim, Expr, lift, result, walk
+from vkplan.compiler.ir.expr import TRUE, Apply, Checked, Const, Dim, Expr, Result, RunNumber, Sum, SymbolRef, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, extent
 from vkplan.compiler.ir.nodes import (
@@ -28,15 +28,17 @@ from vkplan.compiler.ir.nodes import (
     Store,
     identity_of,
 )
-from vkplan.compiler.ir.values import Value
+from vkplan.compiler.ir.opcodes import Combiner, Op
+from vkplan.compiler.ir.rewriting import walk
+from vkplan.compiler.ir.values import Load, Value
 from vkplan.runtime.format.errors import InputError
 
-_INDEX_OPERATIONS: dict[str, Any] = {
-    "floordiv": lambda a, b: a // np.maximum(b, 1),
-    "mod": lambda a, b: a % np.maximum(b, 1),
-    "product": lambda *factors: reduce(np.multiply, factors),
-    "min": np.minimum,
-    "max": np.maximum,
+_INDEX_OPERATIONS: dict[Op, Any] = {
+    Op.FLOORDIV: lambda a, b: a // np.maximum(b, 1),
+    Op.MOD: lambda a, b: a % np.maximum(b, 1),
+    Op.PRODUCT: lambda *factors: reduce(np.multiply, factors),
+    Op.MIN: np.minimum,
+    Op.MAX: np.maximum,
 }
 
 
@@ -65,7 +67,7 @@ class Evaluator:
     def tabulate_as(self, body: Expr, axes: Index, dtype: DType) -> Array:
         """The same as a new dense array of this type. Large narrow weights are not widened on the way."""
         space = _Space(self, axes)
-        values = space.load(body, [*map(space.evaluate, body.args)]) if body.op == "load" else space.evaluate(body)
+        values = space.load(body, [*map(space.evaluate, body.args)]) if isinstance(body, Load) else space.evaluate(body)
         return np.broadcast_to(values, space.shape).astype(dtype.numpy, order="C")
 
     def run_graph(self, graph: Graph, inputs: Sequence[Array] = ()) -> list[Array]:
@@ -85,7 +87,7 @@ class Evaluator:
                 if not self.size(node.condition):
                     raise InputError(node.message)
             case Bind():
-                symbol = node.symbol.value
+                symbol = node.symbol.symbol
                 self.sizes[symbol.name] = int(self[node.source])
                 if not symbol.low <= self.sizes[symbol.name] <= symbol.high:
                     raise InputError(node.message)
@@ -131,17 +133,17 @@ class Evaluator:
                         keepdims=True,
                         initial=identity_of(stage.combiner, dtype).value,
                     )
-                    space.give(result(number, dtype), total)
+                    space.give(Result(number, dtype), total)
             case Contract():
                 total = space.contract(space.spread(node.left, node.k), space.spread(node.right, node.k), node.k)
-                space.give(result(0, node.left.dtype), total)
+                space.give(Result(0, node.left.dtype), total)
             case Attention():
                 self._attend(node, space)
             case Prefix():
                 body = node.stage.body
                 accumulate = scalar.OPERATIONS[node.stage.combiner].numpy.accumulate  # type: ignore[attr-defined]
                 total = accumulate(space.spread(body, [node.along]), space.axes.index(node.along), _accumulator(body))
-                space.give(result(0, body.dtype), total)
+                space.give(Result(0, body.dtype), total)
         for store in node.stores:
             space.write(store, node.axes, node.combiner if isinstance(node, Scatter) else None)
         for store in node.row_stores if isinstance(node, Reduce) else ():
@@ -150,13 +152,13 @@ class Evaluator:
     def _attend(self, node: Attention, space: "_Space") -> None:
         scoring = _Space(self, space.axes)
         queries, keys = (scoring.spread(side, [node.depth]) for side in (node.queries, node.keys))
-        scoring.give(result(0, node.queries.dtype), scoring.contract(queries, keys, [node.depth]))
+        scoring.give(Result(0, node.queries.dtype), scoring.contract(queries, keys, [node.depth]))
         scores, along = scoring.spread(node.score, [node.key]), space.numbers([node.key])
         weights = np.exp(scores - scores.max(along, keepdims=True, initial=-np.inf))
-        space.give(result(1, node.values.dtype), weights.sum(along, keepdims=True))
+        space.give(Result(1, node.values.dtype), weights.sum(along, keepdims=True))
         weights /= weights.sum(along, keepdims=True)
         total = space.contract(weights, space.spread(node.values, [node.key]), [node.key])
-        space.give(result(0, node.values.dtype), total)
+        space.give(Result(0, node.values.dtype), total)
 
 
 def _accumulator(body: Expr) -> np.dtype[Any]:
@@ -191,7 +193,7 @@ class _Space:
         kept = [number for number in every if number not in summed]
         return np.expand_dims(np.einsum(left, every, right, every, kept, optimize=True), summed)
 
-    def write(self, store: Store, axes: Index, combiner: str | None) -> None:
+    def write(self, store: Store, axes: Index, combiner: Combiner | None) -> None:
         target = self.evaluator.arrays[store.target]
         body, *index = np.broadcast_arrays(self.spread(store.body, axes), *map(self.evaluate, store.index))
         is_whole = store.guard is TRUE and tuple(at for at in store.index if at != 0) == axes
@@ -215,37 +217,27 @@ class _Space:
         return self.known[expr]
 
     def _compute(self, expr: Expr, args: list[Array]) -> Any:
-        match expr.op:
-            case "const":
+        match expr:
+            case Apply():
+                return _apply(expr.op, expr.dtype, args)
+            case Const():
                 return expr.array()
-            case "symbol":
-                return self.evaluator.sizes[expr.value.name] // expr.value.multiple
-            case "run_number":
-                return np.uint32(self.evaluator.run_number)
-            case "load":
+            case Load():
                 return self.load(expr, args).astype(expr.dtype.register.numpy, copy=False)
-            case "sum":
-                return sum((arg * weight for arg, weight in zip(args, expr.value[0], strict=True)), expr.value[1])
-            case "and" | "or":
-                return reduce(np.logical_and if expr.op == "and" else np.logical_or, args)
-            case "not":
-                return ~args[0]
-            case "where":
-                return np.where(*args)
-            case "cast":
-                return scalar.convert(args[0], expr.dtype)
-            case "bitcast":
-                return args[0].view(expr.dtype.numpy)
-            case "checked":
+            case Sum():
+                return sum((arg * weight for arg, weight in zip(args, expr.coefficients, strict=True)), expr.constant)
+            case SymbolRef():
+                return self.evaluator.sizes[expr.symbol.name] // expr.symbol.multiple
+            case RunNumber():
+                return np.uint32(self.evaluator.run_number)
+            case Checked():
                 if not args[0].all():
-                    raise InputError(expr.value)
+                    raise InputError(expr.message)
                 return args[1]
-            case op if expr.dtype is INDEX:
-                return _INDEX_OPERATIONS[op](*args)
-        return scalar.compute(expr.op, expr.dtype, *args)
+        raise AssertionError(f"{expr} has no value here")
 
-    def load(self, load: Expr, index: list[Array]) -> Array:
-        source = self.evaluator[load.value]
+    def load(self, load: Load, index: list[Array]) -> Array:
+        source = self.evaluator[load.tensor]
         if source.size == 0:
             return np.zeros((), source.dtype)
         varying = [at for at in load.args if at != 0]
@@ -256,3 +248,18 @@ class _Space:
                 absent = tuple(number for number in range(len(self.axes)) if number not in numbers)
                 return np.expand_dims(source.reshape(lengths).transpose(np.argsort(numbers)), absent)
         return np.asarray(source[tuple(np.clip(at, 0, size - 1) for at, size in zip(index, source.shape, strict=True))])
+
+
+def _apply(op: Op, dtype: DType, args: list[Array]) -> Any:
+    match op:
+        case Op.AND | Op.OR:
+            return reduce(np.logical_and if op is Op.AND else np.logical_or, args)
+        case Op.NOT:
+            return ~args[0]
+        case Op.WHERE:
+            return np.where(*args)
+        case Op.CAST:
+            return scalar.convert(args[0], dtype)
+        case Op.BITCAST:
+            return args[0].view(dtype.numpy)
+    return _INDEX_OPERATIONS[op](*args) if dtype is INDEX else scalar.compute(op, dtype, *args)

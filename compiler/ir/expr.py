@@ -2,179 +2,34 @@
 
 Expressions are interned, so equal structure is one object. Integer indices are kept in the normal form of
 `algebra`, and carry their range. The operators build and simplify; `==` alone compares structure.
+
+An expression is an `Apply` of an `Op` to operands, or of a class whose fields say what else it needs.
 """
 
 from __future__ import annotations
 
 import threading
+import typing
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias, Union
+from typing import ClassVar, Self, TypeAlias, TypeVar, Union
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from vkplan.compiler.ir import scalar
 from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX, U32, Array, DType
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.scalar import INDEX_LIMIT, OPERATIONS, compute, convert
+from vkplan.runtime.format.records import Symbol
 
 Dim: TypeAlias = Union[int, "Expr"]  # a fixed size is written as the plain integer
 Operand: TypeAlias = Union["Expr", int, float]
+Names: TypeAlias = Mapping["Expr", str]  # parts to print by name
+Kind = TypeVar("Kind", bound="Expr")
 
-
-class NotFixed(NotImplementedError):
-    """A plain number was asked of an expression that varies from run to run."""
-
-
-class Expr:
-    """`op` is a scalar operation's name, or one of these:
-
-    const, var, symbol, result   leaves; `value` is the number, (name, extent), the Symbol, or a stage's number
-    run_number                   a leaf: how many runs the session has made, which no pass may take for a constant
-    load                         `value` is the tensor and `args` the indices; out of range it gives garbage
-    sum, product, floordiv, mod  index arithmetic; a sum's `value` is (coefficients, constant)
-    and, or, not, where          both sides of a where are computed
-    cast, bitcast                to `dtype`
-    checked                      args[1]; the run fails with the message in `value` unless args[0] holds
-    """
-
-    __slots__ = ("__weakref__", "args", "depth", "dtype", "high", "is_size", "low", "op", "rank", "value", "variables")
-    op: str
-    dtype: DType
-    args: tuple[Expr, ...]
-    value: Any
-    low: int
-    high: int
-    depth: int
-    rank: int  # orders operands the same way in every process
-    variables: frozenset[Expr]  # the vars, symbols and results within, and the symbols in those vars' extents
-    is_size: bool  # made of symbols and constants only, so that the host can work it out
-
-    __hash__ = object.__hash__
-    __array_ufunc__ = None  # a NumPy scalar on the left defers to our reflected operators
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (self.op == "const" and isinstance(other, int | float) and self.value == other)
-
-    def __repr__(self) -> str:
-        from vkplan.compiler.ir.printer import format_expr
-
-        return format_expr(self)
-
-    def __bool__(self) -> bool:
-        return bool(self._fixed())
-
-    def __index__(self) -> int:
-        return int(self._fixed())
-
-    def _fixed(self) -> Any:
-        if self.op != "const":
-            raise NotFixed(f"'{self}' must be known at compile time; fix the sizes it depends on with --dim or --shape")
-        return self.value
-
-    def __add__(self, other: Operand) -> Expr:
-        return apply("add", self, other)
-
-    def __radd__(self, other: Operand) -> Expr:
-        return apply("add", other, self)
-
-    def __sub__(self, other: Operand) -> Expr:
-        return apply("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Expr:
-        return apply("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Expr:
-        return apply("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Expr:
-        return apply("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Expr:
-        return apply("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Expr:
-        return apply("div", other, self)
-
-    def __floordiv__(self, other: Dim) -> Expr:
-        return apply("floordiv", self, other)
-
-    def __rfloordiv__(self, other: Dim) -> Expr:
-        return apply("floordiv", other, self)
-
-    def __mod__(self, other: Dim) -> Expr:
-        return apply("mod", self, other)
-
-    def __rmod__(self, other: Dim) -> Expr:
-        return apply("mod", other, self)
-
-    def __neg__(self) -> Expr:
-        return apply("neg", self)
-
-    def __abs__(self) -> Expr:
-        return apply("abs", self)
-
-    def __lt__(self, other: Operand) -> Expr:
-        return apply("lt", self, other)
-
-    def __le__(self, other: Operand) -> Expr:
-        return apply("le", self, other)
-
-    def __gt__(self, other: Operand) -> Expr:
-        return apply("lt", other, self)
-
-    def __ge__(self, other: Operand) -> Expr:
-        return apply("le", other, self)
-
-    def __and__(self, other: Operand) -> Expr:
-        return all_of([self, other]) if self.dtype is BOOL else apply("bit_and", self, other)
-
-    def __or__(self, other: Operand) -> Expr:
-        return any_of([self, other]) if self.dtype is BOOL else apply("bit_or", self, other)
-
-    def __xor__(self, other: Operand) -> Expr:
-        return ~equal(self, other) if self.dtype is BOOL else apply("bit_xor", self, other)
-
-    def __lshift__(self, other: Operand) -> Expr:
-        return apply("shift_left", self, other)
-
-    def __rshift__(self, other: Operand) -> Expr:
-        return apply("shift_right", self, other)
-
-    def __invert__(self) -> Expr:
-        if self.dtype is not BOOL:
-            return self ^ (self.dtype.limits[1] if self.dtype.kind == "uint" else -1)
-        if self.op == "const":
-            return const(not self.value, BOOL)
-        if self.op == "lt" and self.args[0].dtype is INDEX:
-            return self.args[1] <= self.args[0]
-        return self.args[0] if self.op == "not" else make("not", BOOL, (self,))
-
-    def cast(self, dtype: DType) -> Expr:
-        """Convert as `scalar.convert` does."""
-        if dtype is self.dtype:
-            return self
-        if self.op == "const":
-            return const(scalar.convert(self.array(), dtype).item(), dtype)
-        if self.op == "cast" and self.dtype in (I32, I64) and self.args[0].dtype in (INDEX, BOOL):
-            return self.args[0].cast(dtype)
-        if dtype is not INDEX:
-            return make("cast", dtype, (self,))
-        low, high = self.dtype.limits
-        span = int(max(low, -scalar.INDEX_LIMIT)), int(min(high, scalar.INDEX_LIMIT))
-        return make("cast", INDEX, (self,), span=span)
-
-    def bitcast(self, dtype: DType) -> Expr:
-        """Reinterpret between types of 32 bits, or between types of 64."""
-        source = self.args[0] if self.op == "bitcast" else self
-        if source.op == "const" and not dtype.is_float:
-            return const(source.array().view(dtype.numpy).item(), dtype)
-        return source if dtype is source.dtype else make("bitcast", dtype, (source,))
-
-    def array(self) -> Array:
-        """A constant's value, in its register type."""
-        return np.asarray(self._fixed(), self.dtype.register.numpy)
-
+# How each operation on indices is simplified. `algebra`, which builds on this module, enters the rules.
+INDEX_RULES: dict[Op, Callable[..., Expr]] = {}
 
 _interned: WeakValueDictionary[tuple[object, ...], Expr] = WeakValueDictionary()
 _interning = threading.Lock()
@@ -186,51 +41,381 @@ def _stable_hash(text: str) -> int:
     return zlib.crc32(text.encode())
 
 
-def make(op: str, dtype: DType, args: tuple[Expr, ...] = (), value: Any = None, span: tuple[int, int] = (0, 0)) -> Expr:
-    """The one expression with this structure, unsimplified. `span` is an index's range."""
-    key = (op, dtype, args, value.hex() if isinstance(value, float) else value)  # tells -0.0 from 0.0
-    if (found := _interned.get(key)) is not None:
-        return found
-    new = Expr()
-    new.op, new.dtype, new.args, new.value = op, dtype, args, value
-    new.low, new.high = span
-    new.variables = _NO_VARIABLES
-    new.is_size = op not in ("var", "result", "load", "read", "run_number")
-    new.depth = 0
-    for arg in args:
-        new.depth = max(new.depth, arg.depth + 1)
-        new.is_size = new.is_size and arg.is_size
-        if not arg.variables <= new.variables:
-            new.variables = new.variables | arg.variables
-    if op in ("var", "symbol", "result"):
-        new.variables = frozenset([new]) | (lift(value[1]).variables if op == "var" else _NO_VARIABLES)
-    if op in ("var", "symbol"):
-        detail = _stable_hash(value[0] if op == "var" else value.name)
-    else:
-        detail = hash(value) if op in ("sum", "result") or isinstance(value, int) else 0
-    new.rank = hash((_stable_hash(op), detail, *[arg.rank for arg in args]))
-    with _interning:
-        return _interned.setdefault(key, new)
+class NotFixed(NotImplementedError):
+    """A plain number was asked of an expression that varies from run to run."""
 
 
-def const(value: float, dtype: DType) -> Expr:
+class Expr:
+    """A subclass names its own `fields`, and its `__new__` passes their values to `_intern`."""
+
+    __slots__ = ("__weakref__", "args", "depth", "dtype", "high", "is_size", "low", "payload", "rank", "variables")
+    dtype: DType
+    args: tuple[Expr, ...]
+    payload: tuple[Hashable, ...]  # the subclass's fields, for code that only copies or hashes them
+    low: int
+    high: int
+    depth: int
+    rank: int  # orders operands the same way in every process
+    variables: frozenset[Expr]  # the Vars, SymbolRefs and Results within, and the SymbolRefs in those Vars' extents
+    is_size: bool  # made of symbols and constants only, so that the host can work it out
+
+    tag: ClassVar[str]  # of any class but Apply
+    op: Op | None = None  # only an Apply has one
+    fields: ClassVar[Sequence[str]] = ()
+    needs_device = False  # whether its value is beyond the host, whatever its operands are
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+    __array_ufunc__ = None  # a NumPy scalar on the left defers to our reflected operators
+
+    @classmethod
+    def _intern(
+        cls,
+        dtype: DType,
+        args: tuple[Expr, ...],
+        payload: tuple[Hashable, ...],
+        span: tuple[int, int] = (0, 0),
+        identity: Hashable = None,
+    ) -> Self:
+        """The one expression with this structure. `span` is an index's range; `identity` is compared for `payload`."""
+        key = (cls, dtype, args, identity or payload)
+        if isinstance(found := _interned.get(key), cls):
+            return found
+        new = object.__new__(cls)
+        new.dtype, new.args, new.payload = dtype, args, payload
+        new.low, new.high = span
+        for name, value in zip(cls.fields, payload, strict=True):
+            setattr(new, name, value)
+        depth, is_size, variables = 0, not cls.needs_device, new._own_variables()
+        for arg in args:
+            depth = max(depth, arg.depth + 1)
+            is_size = is_size and arg.is_size
+            if not arg.variables <= variables:
+                variables = variables | arg.variables
+        new.depth, new.is_size, new.variables = depth, is_size, variables
+        new.rank = hash((_stable_hash(new.mnemonic), new._payload_rank(), *[arg.rank for arg in args]))
+        with _interning:
+            return typing.cast(Self, _interned.setdefault(key, new))
+
+    @property
+    def mnemonic(self) -> str:
+        """It orders operands and is in the keys of tuning records, so it must not change."""
+        return self.op or self.tag
+
+    def _own_variables(self) -> frozenset[Expr]:
+        return _NO_VARIABLES
+
+    def _payload_rank(self) -> int:
+        """A hash of the payload that is the same in every process, or 0 if there is none such."""
+        return 0
+
+    def with_args(self, args: tuple[Expr, ...]) -> Self:
+        """The same over other operands, unsimplified and without a range."""
+        return self._intern(self.dtype, args, self.payload)
+
+    def format(self, named: Names) -> str:
+        return f"{self.mnemonic}({self._format_args(named)})"
+
+    def _format_args(self, named: Names) -> str:
+        return ", ".join(named.get(arg) or arg.format(named) for arg in self.args)
+
+    def _format_operand(self, named: Names) -> str:
+        is_compound = self.op in _INFIX or isinstance(self, Sum)
+        return named.get(self) or (f"({self.format(named)})" if is_compound else self.format(named))
+
+    def __repr__(self) -> str:
+        return self.format({})
+
+    def __bool__(self) -> bool:
+        return bool(self._fixed())
+
+    def __index__(self) -> int:
+        return int(self._fixed())
+
+    def _fixed(self) -> float:
+        raise NotFixed(f"'{self}' must be known at compile time; fix the sizes it depends on with --dim or --shape")
+
+    def __add__(self, other: Operand) -> Expr:
+        return apply(Op.ADD, self, other)
+
+    def __radd__(self, other: Operand) -> Expr:
+        return apply(Op.ADD, other, self)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return apply(Op.SUB, self, other)
+
+    def __rsub__(self, other: Operand) -> Expr:
+        return apply(Op.SUB, other, self)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return apply(Op.MUL, self, other)
+
+    def __rmul__(self, other: Operand) -> Expr:
+        return apply(Op.MUL, other, self)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return apply(Op.DIV, self, other)
+
+    def __rtruediv__(self, other: Operand) -> Expr:
+        return apply(Op.DIV, other, self)
+
+    def __floordiv__(self, other: Dim) -> Expr:
+        return apply(Op.FLOORDIV, self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Expr:
+        return apply(Op.FLOORDIV, other, self)
+
+    def __mod__(self, other: Dim) -> Expr:
+        return apply(Op.MOD, self, other)
+
+    def __rmod__(self, other: Dim) -> Expr:
+        return apply(Op.MOD, other, self)
+
+    def __neg__(self) -> Expr:
+        return apply(Op.NEG, self)
+
+    def __abs__(self) -> Expr:
+        return apply(Op.ABS, self)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return apply(Op.LT, self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return apply(Op.LE, self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return apply(Op.LT, other, self)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return apply(Op.LE, other, self)
+
+    def __and__(self, other: Operand) -> Expr:
+        return all_of([self, other]) if self.dtype is BOOL else apply(Op.BIT_AND, self, other)
+
+    def __or__(self, other: Operand) -> Expr:
+        return any_of([self, other]) if self.dtype is BOOL else apply(Op.BIT_OR, self, other)
+
+    def __xor__(self, other: Operand) -> Expr:
+        return ~equal(self, other) if self.dtype is BOOL else apply(Op.BIT_XOR, self, other)
+
+    def __lshift__(self, other: Operand) -> Expr:
+        return apply(Op.SHIFT_LEFT, self, other)
+
+    def __rshift__(self, other: Operand) -> Expr:
+        return apply(Op.SHIFT_RIGHT, self, other)
+
+    def __invert__(self) -> Expr:
+        if self.dtype is not BOOL:
+            return self ^ (self.dtype.limits[1] if self.dtype.kind == "uint" else -1)
+        if isinstance(self, Const):
+            return const(not self.value, BOOL)
+        if self.op is Op.LT and self.args[0].dtype is INDEX:
+            return self.args[1] <= self.args[0]
+        return self.args[0] if self.op is Op.NOT else Apply(Op.NOT, BOOL, (self,))
+
+    def cast(self, dtype: DType) -> Expr:
+        """Convert as `scalar.convert` does."""
+        if dtype is self.dtype:
+            return self
+        if isinstance(self, Const):
+            return const(convert(self.array(), dtype).item(), dtype)
+        if self.op is Op.CAST and self.dtype in (I32, I64) and self.args[0].dtype in (INDEX, BOOL):
+            return self.args[0].cast(dtype)
+        if dtype is not INDEX:
+            return Apply(Op.CAST, dtype, (self,))
+        low, high = self.dtype.limits
+        span = int(max(low, -INDEX_LIMIT)), int(min(high, INDEX_LIMIT))
+        return Apply(Op.CAST, INDEX, (self,), span=span)
+
+    def bitcast(self, dtype: DType) -> Expr:
+        """Reinterpret between types of 32 bits, or between types of 64."""
+        source = self.args[0] if self.op is Op.BITCAST else self
+        if isinstance(source, Const) and not dtype.is_float:
+            return const(source.array().view(dtype.numpy).item(), dtype)
+        return source if dtype is source.dtype else Apply(Op.BITCAST, dtype, (source,))
+
+    def array(self) -> Array:
+        """A constant's value, in its register type."""
+        return np.asarray(self._fixed(), self.dtype.register.numpy)
+
+
+_INFIX = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.PRODUCT: "*", Op.DIV: "/", Op.FLOORDIV: "//", Op.MOD: "%"}
+_INFIX |= {Op.LT: "<", Op.LE: "<=", Op.EQ: "==", Op.AND: "and", Op.OR: "or"}
+
+
+class Apply(Expr):
+    """An operation as it stands. `apply` and the operators simplify first."""
+
+    __slots__ = fields = ("op",)
+    op: Op
+
+    def __new__(cls, op: Op, dtype: DType, args: tuple[Expr, ...], span: tuple[int, int] = (0, 0)) -> Self:
+        return cls._intern(dtype, args, (op,), span)
+
+    def format(self, named: Names) -> str:
+        if self.op in _INFIX:
+            return f" {_INFIX[self.op]} ".join(arg._format_operand(named) for arg in self.args)
+        return f"{self.dtype if self.op is Op.CAST else self.op}({self._format_args(named)})"
+
+
+class Const(Expr):
+    """A number of its type's register. `const` rounds one."""
+
+    __slots__ = fields = ("value",)
+    tag = "const"
+    value: float
+
+    __hash__ = object.__hash__
+
+    def __new__(cls, value: float, dtype: DType) -> Self:
+        # As text, -0.0 differs from 0.0 and NaN equals itself.
+        return cls._intern(dtype, (), (value,), identity=value.hex() if isinstance(value, float) else None)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, int | float) and self.value == other)
+
+    def _fixed(self) -> float:
+        return self.value
+
+    def _payload_rank(self) -> int:
+        return hash(self.value) if isinstance(self.value, int) else 0
+
+    def format(self, named: Names) -> str:
+        return f"{self.value:.7g}" if self.dtype.is_float else str(self.value)
+
+
+class IndexConst(Const):
+    __slots__ = ()
+    value: int
+
+    def __new__(cls, value: int) -> Self:
+        return cls._intern(INDEX, (), (value,), (value, value))
+
+
+class Var(Expr):
+    """A coordinate that runs from 0 up to `extent`."""
+
+    __slots__ = fields = ("name", "extent")
+    tag, needs_device = "var", True
+    name: str
+    extent: Dim
+
+    def __new__(cls, name: str, extent: Dim) -> Self:
+        return cls._intern(INDEX, (), (name, dim(extent)), (0, max(lift(extent).high - 1, 0)))
+
+    def _own_variables(self) -> frozenset[Expr]:
+        return frozenset([self]) | lift(self.extent).variables
+
+    def _payload_rank(self) -> int:
+        return _stable_hash(self.name)
+
+    def format(self, named: Names) -> str:
+        return self.name
+
+
+class SymbolRef(Expr):
+    """A size that varies between runs. It counts the symbol's multiples, so that the algebra sees the divisor."""
+
+    __slots__ = fields = ("symbol",)
+    tag = "symbol"
+    symbol: Symbol
+
+    def __new__(cls, symbol: Symbol) -> Self:
+        counts = (symbol.low + symbol.multiple - 1) // symbol.multiple, symbol.high // symbol.multiple
+        return cls._intern(INDEX, (), (symbol,), counts)
+
+    def _own_variables(self) -> frozenset[Expr]:
+        return frozenset([self])
+
+    def _payload_rank(self) -> int:
+        return _stable_hash(self.symbol.name)
+
+    def format(self, named: Names) -> str:
+        return self.symbol.name if self.symbol.multiple == 1 else f"({self.symbol.name}/{self.symbol.multiple})"
+
+
+class Result(Expr):
+    """What a stage of the enclosing node has accumulated."""
+
+    __slots__ = ("stage",)
+    fields: ClassVar[Sequence[str]] = __slots__
+    tag, needs_device = "result", True
+    stage: int
+
+    def __new__(cls, stage: int, dtype: DType) -> Self:
+        return cls._intern(dtype, (), (stage,))
+
+    def _own_variables(self) -> frozenset[Expr]:
+        return frozenset([self])
+
+    def _payload_rank(self) -> int:
+        return hash(self.stage)
+
+    def format(self, named: Names) -> str:
+        return f"result{self.stage}"
+
+
+class RunNumber(Expr):
+    """How many runs the session has made, which no pass may take for a constant."""
+
+    __slots__ = ()
+    tag, needs_device = "run_number", True
+
+    def __new__(cls) -> Self:
+        return cls._intern(U32, (), ())
+
+
+class Sum(Expr):
+    """An index: each operand times its coefficient, plus a constant. `algebra.linear` makes one."""
+
+    __slots__ = fields = ("coefficients", "constant")
+    tag = "sum"
+    coefficients: tuple[int, ...]
+    constant: int
+
+    def __new__(
+        cls, args: tuple[Expr, ...], coefficients: tuple[int, ...], constant: int, span: tuple[int, int]
+    ) -> Self:
+        return cls._intern(INDEX, args, (coefficients, constant), span)
+
+    def _payload_rank(self) -> int:
+        return hash(self.payload)
+
+    def format(self, named: Names) -> str:
+        factors = ({1: "", -1: "-"}.get(weight, f"{weight}*") for weight in self.coefficients)
+        terms = [factor + arg._format_operand(named) for factor, arg in zip(factors, self.args, strict=True)]
+        return " + ".join(terms + [str(self.constant)] * bool(self.constant)).replace("+ -", "- ")
+
+
+class Checked(Expr):
+    """Its second operand. The run fails afterwards with the message unless the first holds."""
+
+    __slots__ = fields = ("message",)
+    tag = "checked"
+    message: str
+
+    def __new__(cls, condition: Expr, value: Expr, message: str) -> Self:
+        return cls._intern(value.dtype, (condition, value), (message,), (value.low, value.high))
+
+
+def const(value: float, dtype: DType) -> Const:
     if dtype is INDEX:
         if value != int(value):
             raise TypeError(f"{value} is not an index; cast the other operand to a float type")
         return _index_const(int(value))
     if dtype.is_float:
         with np.errstate(over="ignore"):
-            return make("const", dtype, value=float(dtype.register.numpy.type(value)))
-    return make("const", dtype, value=bool(value) if dtype is BOOL else int(value))
+            return Const(float(dtype.register.numpy.type(value)), dtype)
+    return Const(bool(value) if dtype is BOOL else int(value), dtype)
 
 
 @lru_cache(maxsize=4096)
-def _index_const(value: int) -> Expr:
-    return make("const", INDEX, value=value, span=(value, value))
+def _index_const(value: int) -> IndexConst:
+    return IndexConst(value)
 
 
 TRUE, FALSE = const(True, BOOL), const(False, BOOL)
-RUN_NUMBER = make("run_number", U32)
+RUN_NUMBER = RunNumber()
 
 
 def lift(operand: Operand, dtype: DType | None = None) -> Expr:
@@ -242,17 +427,7 @@ def lift(operand: Operand, dtype: DType | None = None) -> Expr:
 
 def dim(size: Dim) -> Dim:
     """A size in its plainest form."""
-    return size if isinstance(size, Expr) and size.op != "const" else int(size)
-
-
-def var(name: str, extent: Dim) -> Expr:
-    """A coordinate that runs from 0 up to `extent`."""
-    return make("var", INDEX, value=(name, dim(extent)), span=(0, max(lift(extent).high - 1, 0)))
-
-
-def result(stage: int | tuple[int, int], dtype: DType) -> Expr:
-    """What a stage of the enclosing node has accumulated. In a kernel, it is named by its stage and its lane."""
-    return make("result", dtype, value=stage)
+    return size if isinstance(size, Expr) and not isinstance(size, Const) else int(size)
 
 
 def _unify(operands: Iterable[Operand]) -> tuple[Expr, ...]:
@@ -265,146 +440,70 @@ def _unify(operands: Iterable[Operand]) -> tuple[Expr, ...]:
     return args
 
 
-def apply(op: str, *operands: Operand) -> Expr:
+def apply(op: Op, *operands: Operand) -> Expr:
     """Apply a scalar operation. A plain number takes the type of the expressions beside it."""
     args = _unify(operands)
     if args[0].dtype is INDEX:
-        return algebra.RULES[op](*args)
-    dtype = scalar.OPERATIONS[op].result or args[0].dtype
-    if all(arg.op == "const" for arg in args):
-        return const(scalar.compute(op, dtype, *(arg.array() for arg in args)).item(), dtype)
+        return INDEX_RULES[op](*args)
+    dtype = OPERATIONS[op].result or args[0].dtype
+    if all(isinstance(arg, Const) for arg in args):
+        return const(compute(op, dtype, *(arg.array() for arg in args)).item(), dtype)
     if op in _NEUTRAL and args[1] == _NEUTRAL[op]:
         return args[0]
     if op in ("add", "mul", "bit_or") and args[0] == _NEUTRAL[op]:
         return args[1]
-    return make(op, dtype, args)
+    return Apply(op, dtype, args)
 
 
-_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "bit_or": 0, "shift_left": 0, "shift_right": 0}
+_NEUTRAL = {Op.ADD: 0, Op.SUB: 0, Op.MUL: 1, Op.DIV: 1, Op.BIT_OR: 0, Op.SHIFT_LEFT: 0, Op.SHIFT_RIGHT: 0}
 
 
 def equal(a: Operand, b: Operand) -> Expr:
-    return apply("eq", a, b)
+    return apply(Op.EQ, a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Expr:
-    return apply("min", a, b)
+    return apply(Op.MIN, a, b)
 
 
 def maximum(a: Operand, b: Operand) -> Expr:
-    return apply("max", a, b)
+    return apply(Op.MAX, a, b)
 
 
 def clamp(x: Operand, low: Operand, high: Operand) -> Expr:
     return minimum(maximum(x, low), high)
 
 
-def _connect(op: str, neutral: Expr, conditions: Iterable[Operand]) -> Expr:
+def _connect(op: Op, neutral: Expr, conditions: Iterable[Operand]) -> Expr:
     parts: dict[Expr, None] = {}
     for condition in conditions:
         part = lift(condition, BOOL)
-        if part.op == "const" and part is not neutral:
+        if isinstance(part, Const) and part is not neutral:
             return part
         if part is not neutral:
-            parts.update(dict.fromkeys(part.args if part.op == op else [part]))
+            parts.update(dict.fromkeys(part.args if part.op is op else [part]))
     if len(parts) < 2:
         return next(iter(parts), neutral)
-    return make(op, BOOL, tuple(sorted(parts, key=lambda part: part.rank)))
+    return Apply(op, BOOL, tuple(sorted(parts, key=lambda part: part.rank)))
 
 
 def all_of(conditions: Iterable[Operand]) -> Expr:
-    return _connect("and", TRUE, conditions)
+    return _connect(Op.AND, TRUE, conditions)
 
 
 def any_of(conditions: Iterable[Operand]) -> Expr:
-    return _connect("or", FALSE, conditions)
+    return _connect(Op.OR, FALSE, conditions)
 
 
 def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Expr:
     test, (a, b) = lift(condition, BOOL), _unify((chosen, otherwise))
-    if test.op == "const" or a is b:
+    if isinstance(test, Const) or a is b:
         return b if test is FALSE else a
-    if a.op == "where" and a.args[2] is b:
+    if a.op is Op.WHERE and a.args[2] is b:
         return where(test & a.args[0], a.args[1], b)
-    return make("where", a.dtype, (test, a, b), span=(min(a.low, b.low), max(a.high, b.high)))
+    return Apply(Op.WHERE, a.dtype, (test, a, b), span=(min(a.low, b.low), max(a.high, b.high)))
 
 
 def checked(condition: Expr, value: Expr, message: str) -> Expr:
     """`value`, which must be safe to use either way. The run fails afterwards if the condition did not hold."""
-    if condition is TRUE:
-        return value
-    return make("checked", value.dtype, (condition, value), message, span=(value.low, value.high))
-
-
-def rebuild(old: Expr, args: tuple[Expr, ...]) -> Expr:
-    """The same operation on other operands, simplified anew."""
-    match old.op:
-        case "sum":
-            return algebra.linear(zip(args, old.value[0], strict=True), old.value[1])
-        case "product":
-            return algebra.product(args)
-        case "and":
-            return all_of(args)
-        case "or":
-            return any_of(args)
-        case "not":
-            return ~args[0]
-        case "where":
-            return where(*args)
-        case "cast":
-            return args[0].cast(old.dtype)
-        case "bitcast":
-            return args[0].bitcast(old.dtype)
-        case "checked":
-            return checked(args[0], args[1], old.value)
-        case op if op in scalar.OPERATIONS or op in algebra.RULES:
-            return apply(op, *args)
-    return make(old.op, old.dtype, args, old.value)
-
-
-def substitution(mapping: Mapping[Expr, Expr]) -> Callable[[Expr], Expr]:
-    """A function that replaces these variables, all at once."""
-    done = dict(mapping)
-    replaced = frozenset(mapping)
-
-    def visit(expr: Expr) -> Expr:
-        if (new := done.get(expr)) is None:
-            if not expr.args or replaced.isdisjoint(expr.variables):
-                return expr
-            new = done[expr] = rebuild(expr, tuple([visit(arg) for arg in expr.args]))
-        return new
-
-    return visit
-
-
-def rewriting(rule: Callable[[Expr], Expr | None]) -> Callable[[Expr], Expr]:
-    """A function that applies a rule once to every part of an expression, from the leaves up."""
-    done: dict[Expr, Expr] = {}
-
-    def visit(expr: Expr) -> Expr:
-        if (new := done.get(expr)) is None:
-            args = tuple([visit(arg) for arg in expr.args])
-            new = expr if args == expr.args else rebuild(expr, args)
-            if (new.op == expr.op or not new.args) and (rewritten := rule(new)) is not None:
-                new = rewritten
-            done[expr] = new
-        return new
-
-    return visit
-
-
-def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
-    """Each distinct part once, operands first."""
-    seen: set[Expr] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        expr, expanded = stack.pop()
-        if expanded:
-            yield expr
-        elif expr not in seen:
-            seen.add(expr)
-            stack.append((expr, True))
-            stack.extend([(arg, False) for arg in reversed(expr.args)])
-
-
-from vkplan.compiler.ir import algebra  # noqa: E402  (the operators above simplify through it, and it builds on them)
+    return value if condition is TRUE else Checked(condition, value, message)

@@ -1,11 +1,12 @@
 """Shapes, axes, and the way between coordinates and flat positions."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, overload
 
 from vkplan.compiler.ir import algebra
-from vkplan.compiler.ir.dtypes import INDEX
-from vkplan.compiler.ir.expr import Dim, Expr, all_of, dim, lift, make, var, walk
+from vkplan.compiler.ir.expr import Dim, Expr, SymbolRef, Var, all_of, dim, lift
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.rewriting import walk
 from vkplan.runtime.format.records import Symbol
 
 Shape: TypeAlias = tuple[Dim, ...]
@@ -13,15 +14,28 @@ Index: TypeAlias = tuple[Expr, ...]
 
 
 def symbolic(symbol: Symbol) -> Dim:
-    """The size that a symbol stands for. The atom counts multiples, so that the algebra sees the divisor."""
-    low, high = ceil_div(symbol.low, symbol.multiple), symbol.high // symbol.multiple
-    return dim(make("symbol", INDEX, value=symbol, span=(int(low), high)) * symbol.multiple)
+    """The size that a symbol stands for."""
+    return dim(SymbolRef(symbol) * symbol.multiple)
 
 
+def symbols_among(parts: Iterable[Expr]) -> list[SymbolRef]:
+    """The symbols that these expressions depend on, in the order of their names."""
+    found = {each for part in parts for each in part.variables if isinstance(each, SymbolRef)}
+    return sorted(found, key=lambda each: each.symbol.name)
+
+
+@overload
+def ceil_div(size: int, step: int) -> int: ...
+@overload
+def ceil_div(size: Dim, step: Dim) -> Dim: ...
 def ceil_div(size: Dim, step: Dim) -> Dim:
     return dim((size + step - 1) // step)
 
 
+@overload
+def round_up(size: int, step: int) -> int: ...
+@overload
+def round_up(size: Dim, step: int) -> Dim: ...
 def round_up(size: Dim, step: int) -> Dim:
     return dim(ceil_div(size, step) * step)
 
@@ -40,17 +54,17 @@ def capacity(*shape: Dim) -> int:
 
 def axes_for(shape: Iterable[Dim], prefix: str = "i") -> Index:
     """A coordinate for each dimension; the constant 0 where there is no choice."""
-    return tuple(lift(0) if size == 1 else var(f"{prefix}{n}", size) for n, size in enumerate(shape))
+    return tuple(lift(0) if size == 1 else Var(f"{prefix}{n}", size) for n, size in enumerate(shape))
 
 
 def variables_in(index: Iterable[Expr]) -> Index:
     """The coordinates of `axes_for` that do vary: these are a node's axes."""
-    return tuple(axis for axis in index if axis.op == "var")
+    return tuple(axis for axis in index if isinstance(axis, Var))
 
 
 def extent(axis: Expr) -> Dim:
-    size: Dim = axis.value[1]
-    return size
+    assert isinstance(axis, Var)
+    return axis.extent
 
 
 def extents(axes: Iterable[Expr]) -> Shape:
@@ -82,7 +96,7 @@ def flatten(index: Sequence[Dim], shape: Sequence[Dim]) -> Expr:
     # Written as x - d * (x // d), remainders cancel against the quotients that they came with.
     joined = position
     for atom in divisions:
-        if atom.op == "mod":
+        if atom.op is Op.MOD:
             x, divisor = atom.args
             joined += coefficient_of(position, atom) * (x - x // divisor * divisor - atom)
     joined = _restore_remainders(joined)
@@ -102,11 +116,11 @@ def atoms_of(x: Expr) -> list[Expr]:
 
 
 def _divisions(x: Expr) -> list[Expr]:
-    return [atom for atom in atoms_of(x) if atom.op in ("floordiv", "mod")]
+    return [atom for atom in atoms_of(x) if atom.op in (Op.FLOORDIV, Op.MOD)]
 
 
 def _division_count(x: Expr) -> int:
-    return sum(part.op in ("floordiv", "mod") and not part.is_size for part in walk([x]))
+    return sum(part.op in (Op.FLOORDIV, Op.MOD) and not part.is_size for part in walk([x]))
 
 
 def _restore_remainders(total: Expr) -> Expr:
@@ -114,6 +128,6 @@ def _restore_remainders(total: Expr) -> Expr:
     for atom in sorted(_divisions(total), key=lambda atom: atom.high):
         x, divisor = atom.args
         weight, rest = algebra.long_divide(-coefficient_of(total, atom), divisor)
-        if atom.op == "floordiv" and rest == 0 and weight.low > 0:
+        if atom.op is Op.FLOORDIV and rest == 0 and weight.low > 0:
             total += weight * (x % divisor - x + atom * divisor)
     return total

@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from vkplan.compiler.ir.expr import Dim, Expr, dim, lift
+from vkplan.compiler.ir.expr import Dim, Expr, Var, dim, lift
 from vkplan.compiler.ir.indexing import Index, Shape, atoms_of, coefficient_of, extent, flatten, size_of, unflatten
+from vkplan.compiler.ir.opcodes import Op
 
 
 class _Digit(NamedTuple):
@@ -65,13 +66,13 @@ def _positional(by_weight: dict[Dim, _Digit], size: Dim) -> list[_Digit] | None:
 
 
 def _as_digit(atom: Expr) -> _Digit | None:
-    if atom.op == "var":
+    if isinstance(atom, Var):
         return _Digit(atom, 1, extent(atom))
-    if atom.op not in ("floordiv", "mod") or not atom.args[1].is_size or (inner := _as_digit(atom.args[0])) is None:
+    if atom.op not in (Op.FLOORDIV, Op.MOD) or not atom.args[1].is_size or (inner := _as_digit(atom.args[0])) is None:
         return None
     divisor = atom.args[1]
     if inner.size % divisor != 0:
         return None
-    if atom.op == "mod":
+    if atom.op is Op.MOD:
         return inner._replace(size=dim(divisor))
     return _Digit(inner.axis, dim(inner.weight * divisor), dim(inner.size // divisor))

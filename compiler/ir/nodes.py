@@ -8,20 +8,21 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias
 
 from vkplan.compiler.ir.dtypes import DType
-from vkplan.compiler.ir.expr import TRUE, Dim, Expr, const, lift, result, walk
-from vkplan.compiler.ir.indexing import Index, Shape, axes_for, variables_in
-from vkplan.compiler.ir.values import Value
+from vkplan.compiler.ir.expr import TRUE, Const, Dim, Expr, Result, SymbolRef, const, lift
+from vkplan.compiler.ir.indexing import Index, Shape, axes_for, symbols_among, variables_in
+from vkplan.compiler.ir.opcodes import Combiner, Op
+from vkplan.compiler.ir.rewriting import find
+from vkplan.compiler.ir.values import Load, Value
 
 if TYPE_CHECKING:
     from vkplan.compiler.codegen.schedule import Variant
     from vkplan.compiler.ir.graph import Graph
 
-Combiner: TypeAlias = Literal["add", "mul", "min", "max"]  # on truth values, min is "all" and max is "any"
 Rewrite: TypeAlias = Callable[[Expr], Expr]
 
 
-def identity_of(combiner: Combiner, dtype: DType) -> Expr:
-    return const({"add": 0, "mul": 1, "min": dtype.limits[1], "max": dtype.limits[0]}[combiner], dtype)
+def identity_of(combiner: Combiner, dtype: DType) -> Const:
+    return const({Op.ADD: 0, Op.MUL: 1, Op.MIN: dtype.limits[1], Op.MAX: dtype.limits[0]}[combiner], dtype)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,12 +45,11 @@ class Node:
         yield from ()
 
     @cached_property
-    def symbols(self) -> tuple[Expr, ...]:
+    def symbols(self) -> tuple[SymbolRef, ...]:
         """The run-time sizes that this node needs, in its regions too."""
         parts = [lift(size) for value in self.inputs + self.outputs for size in value.shape if isinstance(size, Expr)]
-        found = {variable for part in [*parts, *self.expressions()] for variable in part.variables}
-        found.update(symbol for region in self.regions for node in region for symbol in node.symbols)
-        return tuple(sorted((each for each in found if each.op == "symbol"), key=lambda each: each.value.name))
+        inner = [symbol for region in self.regions for node in region for symbol in node.symbols]
+        return tuple(symbols_among([*parts, *self.expressions(), *inner]))
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,12 @@ class Primitive(Node):
         return ()
 
     @cached_property
-    def loads(self) -> tuple[Expr, ...]:
-        return tuple(part for part in walk(self.expressions()) if part.op == "load")
+    def loads(self) -> tuple[Load, ...]:
+        return tuple(find(Load, self.expressions()))
 
     @cached_property
     def inputs(self) -> tuple[Value, ...]:
-        return tuple(dict.fromkeys(load.value for load in self.loads))
+        return tuple(dict.fromkeys(load.tensor for load in self.loads))
 
     @cached_property
     def outputs(self) -> tuple[Value, ...]:
@@ -197,7 +197,7 @@ class Contract(Primitive):
 
     def as_reduce(self) -> Reduce:
         """The same work, for a kernel that does not tile."""
-        stage = Stage("add", self.left * self.right)
+        stage = Stage(Op.ADD, self.left * self.right)
         return Reduce(axes=self.axes, row=self.k, stages=(stage,), stores=self.stores, origin=self.origin)
 
 
@@ -275,7 +275,7 @@ class Bind(Node):
     """An int32 scalar computed on the device becomes the value of a symbol."""
 
     source: Value
-    symbol: Expr
+    symbol: SymbolRef
     message: str  # for a value outside the symbol's range
 
     @property
@@ -400,4 +400,4 @@ class ConvTranspose(Composite):
 
 
 def result_of(node: Reduce, stage: int) -> Expr:
-    return result(stage, node.stages[stage].body.dtype)
+    return Result(stage, node.stages[stage].body.dtype)

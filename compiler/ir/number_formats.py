@@ -11,6 +11,7 @@ import numpy as np
 
 from vkplan.compiler.ir.dtypes import BF16, BOOL, F8_E8M0, F32, I32, U32, DType
 from vkplan.compiler.ir.expr import Expr, apply, const, equal, maximum, minimum, where
+from vkplan.compiler.ir.opcodes import Op
 
 # Fields of a float32.
 MANTISSA_BITS = 23
@@ -117,7 +118,7 @@ def _encode_minifloat(x: Expr, form: _Minifloat) -> Expr:
     under_half = (1 << form.dropped_bits - 1) - 1
     code = magnitude - form.rebias + under_half + (truncated & 1) >> form.dropped_bits
     if form.rebias:
-        subnormal = apply("round", abs(x) * (1 / form.subnormal_step)).cast(U32)
+        subnormal = apply(Op.ROUND, abs(x) * (1 / form.subnormal_step)).cast(U32)
         code = where(magnitude < form.rebias + (1 << MANTISSA_BITS), subnormal, code)
     code = minimum(code, form.largest + form.has_nan)  # the next code is infinity or else NaN
     if form.has_infinity:  # a NaN keeps its payload, so that BitCast loses nothing

@@ -1,24 +1,15 @@
 """The IR as text."""
 
 import json
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import fields
 
-from vkplan.compiler.ir.algebra import terms_of
-from vkplan.compiler.ir.expr import TRUE, Expr, walk
+from vkplan.compiler.ir.expr import TRUE, Expr, Names, Var
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.indexing import extent
 from vkplan.compiler.ir.nodes import Node, Primitive, Stage, Store
-from vkplan.compiler.ir.values import Value
-
-_INFIX = {"add": "+", "sub": "-", "mul": "*", "product": "*", "div": "/", "floordiv": "//", "mod": "%"}
-_INFIX |= {"lt": "<", "le": "<=", "eq": "==", "and": "and", "or": "or"}
-
-
-def format_name(value: Value) -> str:
-    return "%" + (value.name if re.fullmatch(r"[\w./:-]+", value.name) else json.dumps(value.name, ensure_ascii=False))
+from vkplan.compiler.ir.rewriting import walk
+from vkplan.compiler.ir.values import Value, format_name
 
 
 def format_value(value: Value) -> str:
@@ -26,34 +17,6 @@ def format_value(value: Value) -> str:
     if layout := value.layout:
         text += f" as {layout.format} {layout.storage}, axis {layout.inner} packed by {layout.elempack}"
     return text
-
-
-def format_expr(expr: Expr, named: Mapping[Expr, str] | None = None) -> str:
-    def show(part: Expr) -> str:
-        return named[part] if named and part in named else format_expr(part, named)
-
-    def operand(part: Expr) -> str:
-        compound = (part.op in _INFIX or part.op == "sum") and part not in (named or ())
-        return f"({show(part)})" if compound else show(part)
-
-    match expr.op:
-        case "const":
-            return f"{expr.value:.7g}" if expr.dtype.is_float else str(expr.value)
-        case "var":
-            return str(expr.value[0])
-        case "symbol":
-            return str(expr.value.name) if expr.value.multiple == 1 else f"({expr.value.name}/{expr.value.multiple})"
-        case "result":
-            return f"result{expr.value}"
-        case "load":
-            return f"{format_name(expr.value)}[{', '.join(map(show, expr.args))}]"
-        case "sum":
-            terms, constant = terms_of(expr)
-            parts = [{1: "", -1: "-"}.get(weight, f"{weight}*") + operand(part) for part, weight in terms]
-            return " + ".join(parts + [str(constant)] * bool(constant)).replace("+ -", "- ")
-        case op if op in _INFIX:
-            return f" {_INFIX[op]} ".join(map(operand, expr.args))
-    return f"{expr.dtype if expr.op == 'cast' else expr.op}({', '.join(map(show, expr.args))})"
 
 
 def format_graph(graph: Graph) -> str:
@@ -86,7 +49,7 @@ def _node_lines(node: Node) -> Iterator[str]:
         uses = Counter(arg for part in parts for arg in part.args)
         for part in parts:
             if uses[part] > 1 and part.args:
-                yield f"    let e{len(named)} = {format_expr(part, named)}"
+                yield f"    let e{len(named)} = {part.format(named)}"
                 named[part] = f"e{len(named)}"
     for field in fields(node):
         content = getattr(node, field.name)
@@ -99,17 +62,17 @@ def _node_lines(node: Node) -> Iterator[str]:
             yield from f"    {field.name}: {between.join(_format_item(item, named) for item in items)}".split("\n")
 
 
-def _format_item(item: object, named: Mapping[Expr, str]) -> str:
+def _format_item(item: object, named: Names) -> str:
     match item:
         case Value():
             return format_name(item)
-        case Expr(op="var"):
-            return f"{item} < {extent(item)}"
+        case Var():
+            return f"{item} < {item.extent}"
         case Expr():
-            return named.get(item) or format_expr(item, named)
+            return named.get(item) or item.format(named)
         case Stage():
-            return f"{item.combiner} of {format_expr(item.body, named)}"
+            return f"{item.combiner} of {item.body.format(named)}"
         case Store():
-            guard = "" if item.guard is TRUE else f" if {format_expr(item.guard, named)}"
-            return f"{format_expr(item.target[item.index], named)} = {format_expr(item.body, named)}{guard}"
+            guard = "" if item.guard is TRUE else f" if {item.guard.format(named)}"
+            return f"{item.target[item.index].format(named)} = {item.body.format(named)}{guard}"
     return str(item)

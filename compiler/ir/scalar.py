@@ -1,16 +1,26 @@
 """The scalar operations, each defined once with its NumPy and GLSL forms side by side."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vkplan.compiler.ir.dtypes import BOOL, INDEX, Array, DType
+from vkplan.compiler.ir.opcodes import Op
 
 # A value cast to an index saturates here, which leaves room to add an extent within 32 bits.
 INDEX_LIMIT = 1 << 30
+
+
+class Glsl(NamedTuple):
+    text: str  # a format string over the operands and their GLSL type {T}
+    helper: str = ""  # the function of shaders/maths.glsl that it calls
+
+
+def _helper(name: str, operands: int = 2) -> Glsl:
+    return Glsl(f"{name}({', '.join(['{0}', '{1}'][:operands])})", name)
 
 
 @dataclass(frozen=True)
@@ -18,18 +28,15 @@ class Operation:
     """Operands share one type, and arrive in its register type."""
 
     numpy: Callable[..., Any]
-    # A format string over the operands and the GLSL type {T}, or one for each register type's name or
-    # kind, with "" for the rest. Functions named vk_* come from shaders/maths.glsl.
-    glsl: str | Mapping[str, str]
+    glsl: str | Glsl | dict[str, str | Glsl]  # one form, or one for each register's name or kind, "" being the rest
     cost: int = 1
     result: DType | None = None  # None: the operands' type
 
-    def glsl_for(self, dtype: DType) -> str:
-        if isinstance(self.glsl, str):
-            return self.glsl
+    def glsl_for(self, dtype: DType) -> Glsl:
+        forms = self.glsl if isinstance(self.glsl, dict) else {"": self.glsl}
         for key in (dtype.register.name, dtype.kind, ""):
-            if key in self.glsl:
-                return self.glsl[key]
+            if form := forms.get(key):
+                return Glsl(form) if isinstance(form, str) else form
         raise NotImplementedError(f"this operation is not available for {dtype}")
 
 
@@ -52,67 +59,67 @@ TRANSCENDENTAL = 8
 
 
 def _transcendental(numpy: Callable[..., Any], name: str) -> Operation:
-    return Operation(numpy, f"vk_{name}({{0}})", cost=TRANSCENDENTAL)
+    return Operation(numpy, _helper(f"vk_{name}", 1), cost=TRANSCENDENTAL)
 
 
-OPERATIONS: dict[str, Operation] = {
-    "add": Operation(np.add, "{0} + {1}"),
-    "sub": Operation(np.subtract, "{0} - {1}"),
-    "mul": Operation(np.multiply, "{0} * {1}"),
-    "mul_high": Operation(_multiply_high, {"uint32": "vk_mul_high({0}, {1})"}),
+OPERATIONS: dict[Op, Operation] = {
+    Op.ADD: Operation(np.add, "{0} + {1}"),
+    Op.SUB: Operation(np.subtract, "{0} - {1}"),
+    Op.MUL: Operation(np.multiply, "{0} * {1}"),
+    Op.MUL_HIGH: Operation(_multiply_high, {"uint32": _helper("vk_mul_high")}),
     # Integers truncate, and a zero divisor gives a zero quotient and remainder.
-    "div": Operation(_divide, {"float": "{0} / {1}", "": "vk_div({0}, {1})"}, cost=2),
+    Op.DIV: Operation(_divide, {"float": "{0} / {1}", "": _helper("vk_div")}, cost=2),
     # For a quotient that is about to be rounded: a GPU's own can miss an exact one by 2.5 ULP.
-    "exact_div": Operation(_divide, {"float32": "vk_exact_div({0}, {1})", "float64": "{0} / {1}"}, cost=4),
-    "fmod": Operation(np.fmod, "vk_fmod({0}, {1})", cost=TRANSCENDENTAL),  # has the dividend's sign
-    "floor_mod": Operation(np.mod, "vk_floor_mod({0}, {1})", cost=TRANSCENDENTAL),  # has the divisor's
-    "pow": Operation(_power, "vk_pow({0}, {1})", cost=2 * TRANSCENDENTAL),
-    "neg": Operation(np.negative, "-{0}"),
-    "abs": Operation(np.abs, {"uint": "{0}", "": "abs({0})"}),
-    "sign": Operation(np.sign, {"uint": "min({0}, {T}(1))", "int": "sign({0})", "": "isnan({0}) ? {0} : sign({0})"}),
-    "min": Operation(np.minimum, {"bool": "{0} && {1}", "float": "vk_min({0}, {1})", "": "min({0}, {1})"}),
-    "max": Operation(np.maximum, {"bool": "{0} || {1}", "float": "vk_max({0}, {1})", "": "max({0}, {1})"}),
-    "floor": Operation(np.floor, {"float": "floor({0})", "": "{0}"}),
-    "ceil": Operation(np.ceil, {"float": "ceil({0})", "": "{0}"}),
-    "trunc": Operation(np.trunc, {"float32": "trunc({0})", "float64": "vk_trunc({0})", "": "{0}"}),
-    "round": Operation(np.round, {"float32": "roundEven({0})", "float64": "vk_round({0})", "": "{0}"}),
-    "sqrt": Operation(np.sqrt, "sqrt({0})", cost=2),
-    "rsqrt": Operation(lambda x: 1 / np.sqrt(x), {"float32": "inversesqrt({0})", "": "1.0 / sqrt({0})"}, cost=2),
-    "exp": Operation(np.exp, {"float32": "exp({0})", "": "vk_exp({0})"}, cost=TRANSCENDENTAL),
-    "expm1": _transcendental(np.expm1, "expm1"),
-    "log": _transcendental(np.log, "log"),
-    "log1p": _transcendental(np.log1p, "log1p"),
-    "sigmoid": _transcendental(lambda x: 1 / (1 + np.exp(-x)), "sigmoid"),
-    "erf": _transcendental(np.vectorize(math.erf, otypes=[float]), "erf"),
-    "sin": _transcendental(np.sin, "sin"),
-    "cos": _transcendental(np.cos, "cos"),
-    "tan": _transcendental(np.tan, "tan"),
-    "asin": _transcendental(np.arcsin, "asin"),
-    "acos": _transcendental(np.arccos, "acos"),
-    "atan": _transcendental(np.arctan, "atan"),
-    "sinh": _transcendental(np.sinh, "sinh"),
-    "cosh": _transcendental(np.cosh, "cosh"),
-    "tanh": _transcendental(np.tanh, "tanh"),
-    "asinh": _transcendental(np.arcsinh, "asinh"),
-    "acosh": _transcendental(np.arccosh, "acosh"),
-    "atanh": _transcendental(np.arctanh, "atanh"),
-    "is_nan": Operation(np.isnan, {"float": "isnan({0})", "": "false"}, result=BOOL),
-    "is_inf": Operation(np.isinf, {"float": "isinf({0})", "": "false"}, result=BOOL),
-    "lt": Operation(np.less, "{0} < {1}", result=BOOL),
-    "le": Operation(np.less_equal, "{0} <= {1}", result=BOOL),
-    "eq": Operation(np.equal, "{0} == {1}", result=BOOL),
-    "bit_and": Operation(np.bitwise_and, "{0} & {1}"),
-    "bit_or": Operation(np.bitwise_or, "{0} | {1}"),
-    "bit_xor": Operation(np.bitwise_xor, "{0} ^ {1}"),
-    "shift_left": Operation(np.left_shift, "{0} << {1}"),  # by less than the register's width
-    "shift_right": Operation(np.right_shift, "{0} >> {1}"),
+    Op.EXACT_DIV: Operation(_divide, {"float32": _helper("vk_exact_div"), "float64": "{0} / {1}"}, cost=4),
+    Op.FMOD: Operation(np.fmod, _helper("vk_fmod"), cost=TRANSCENDENTAL),  # has the dividend's sign
+    Op.FLOOR_MOD: Operation(np.mod, _helper("vk_floor_mod"), cost=TRANSCENDENTAL),  # has the divisor's
+    Op.POW: Operation(_power, _helper("vk_pow"), cost=2 * TRANSCENDENTAL),
+    Op.NEG: Operation(np.negative, "-{0}"),
+    Op.ABS: Operation(np.abs, {"uint": "{0}", "": "abs({0})"}),
+    Op.SIGN: Operation(np.sign, {"uint": "min({0}, {T}(1))", "int": "sign({0})", "": "isnan({0}) ? {0} : sign({0})"}),
+    Op.MIN: Operation(np.minimum, {"bool": "{0} && {1}", "float": _helper("vk_min"), "": "min({0}, {1})"}),
+    Op.MAX: Operation(np.maximum, {"bool": "{0} || {1}", "float": _helper("vk_max"), "": "max({0}, {1})"}),
+    Op.FLOOR: Operation(np.floor, {"float": "floor({0})", "": "{0}"}),
+    Op.CEIL: Operation(np.ceil, {"float": "ceil({0})", "": "{0}"}),
+    Op.TRUNC: Operation(np.trunc, {"float32": "trunc({0})", "float64": _helper("vk_trunc", 1), "": "{0}"}),
+    Op.ROUND: Operation(np.round, {"float32": "roundEven({0})", "float64": _helper("vk_round", 1), "": "{0}"}),
+    Op.SQRT: Operation(np.sqrt, "sqrt({0})", cost=2),
+    Op.RSQRT: Operation(lambda x: 1 / np.sqrt(x), {"float32": "inversesqrt({0})", "": "1.0 / sqrt({0})"}, cost=2),
+    Op.EXP: Operation(np.exp, {"float32": "exp({0})", "": _helper("vk_exp", 1)}, cost=TRANSCENDENTAL),
+    Op.EXPM1: _transcendental(np.expm1, "expm1"),
+    Op.LOG: _transcendental(np.log, "log"),
+    Op.LOG1P: _transcendental(np.log1p, "log1p"),
+    Op.SIGMOID: _transcendental(lambda x: 1 / (1 + np.exp(-x)), "sigmoid"),
+    Op.ERF: _transcendental(np.vectorize(math.erf, otypes=[float]), "erf"),
+    Op.SIN: _transcendental(np.sin, "sin"),
+    Op.COS: _transcendental(np.cos, "cos"),
+    Op.TAN: _transcendental(np.tan, "tan"),
+    Op.ASIN: _transcendental(np.arcsin, "asin"),
+    Op.ACOS: _transcendental(np.arccos, "acos"),
+    Op.ATAN: _transcendental(np.arctan, "atan"),
+    Op.SINH: _transcendental(np.sinh, "sinh"),
+    Op.COSH: _transcendental(np.cosh, "cosh"),
+    Op.TANH: _transcendental(np.tanh, "tanh"),
+    Op.ASINH: _transcendental(np.arcsinh, "asinh"),
+    Op.ACOSH: _transcendental(np.arccosh, "acosh"),
+    Op.ATANH: _transcendental(np.arctanh, "atanh"),
+    Op.IS_NAN: Operation(np.isnan, {"float": "isnan({0})", "": "false"}, result=BOOL),
+    Op.IS_INF: Operation(np.isinf, {"float": "isinf({0})", "": "false"}, result=BOOL),
+    Op.LT: Operation(np.less, "{0} < {1}", result=BOOL),
+    Op.LE: Operation(np.less_equal, "{0} <= {1}", result=BOOL),
+    Op.EQ: Operation(np.equal, "{0} == {1}", result=BOOL),
+    Op.BIT_AND: Operation(np.bitwise_and, "{0} & {1}"),
+    Op.BIT_OR: Operation(np.bitwise_or, "{0} | {1}"),
+    Op.BIT_XOR: Operation(np.bitwise_xor, "{0} ^ {1}"),
+    Op.SHIFT_LEFT: Operation(np.left_shift, "{0} << {1}"),  # by less than the register's width
+    Op.SHIFT_RIGHT: Operation(np.right_shift, "{0} >> {1}"),
 }
 
 
-def compute(name: str, dtype: DType, *operands: Array) -> Array:
+def compute(op: Op, dtype: DType, *operands: Array) -> Array:
     """Apply an operation whose result has this type."""
     with np.errstate(all="ignore"):
-        result = np.asarray(OPERATIONS[name].numpy(*operands))
+        result = np.asarray(OPERATIONS[op].numpy(*operands))
     return result.astype(dtype.register.numpy, copy=False) if dtype.is_float else convert(result, dtype)
 
 

@@ -1,14 +1,16 @@
-"""Tensors, and how one is held in memory."""
+"""Tensors, how one is held in memory, and the load of an element."""
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from vkplan.compiler.ir.dtypes import INDEX, Array, DType, from_numpy
-from vkplan.compiler.ir.expr import Dim, Expr, dim, lift, make
-from vkplan.compiler.ir.indexing import Shape, capacity, flatten, round_up, size_of
+from vkplan.compiler.ir.expr import Dim, Expr, Names, dim, lift
+from vkplan.compiler.ir.indexing import Index, Shape, capacity, flatten, round_up, size_of
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,27 @@ class Value:
         assert self.layout is not None, f"{self.name} has no layout yet"
         return self.layout
 
-    def __getitem__(self, index: Dim | Sequence[Dim]) -> Expr:
+    def __getitem__(self, index: Dim | Sequence[Dim]) -> Load:
         """The element at these coordinates. Out of range it is garbage, never a fault."""
         args = tuple(lift(at) for at in (index if isinstance(index, Sequence) else [index]))
         if len(args) != len(self.shape) or any(arg.dtype is not INDEX for arg in args):
             raise TypeError(f"{list(args)} does not index {self}")
-        return make("load", self.dtype, args, self)
+        return Load(self, args)
+
+
+class Load(Expr):
+    """An element of a tensor. The operands are its coordinates."""
+
+    __slots__ = fields = ("tensor",)
+    tag, needs_device = "load", True
+    tensor: Value
+
+    def __new__(cls, tensor: Value, index: Index) -> Self:
+        return cls._intern(tensor.dtype, index, (tensor,))
+
+    def format(self, named: Names) -> str:
+        return f"{format_name(self.tensor)}[{self._format_args(named)}]"
+
+
+def format_name(value: Value) -> str:
+    return "%" + (value.name if re.fullmatch(r"[\w./:-]+", value.name) else json.dumps(value.name, ensure_ascii=False))

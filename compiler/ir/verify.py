@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Set
 
 from vkplan.compiler.ir.dtypes import BOOL
-from vkplan.compiler.ir.expr import Expr
+from vkplan.compiler.ir.expr import Expr, Var
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Contract, If, Loop, Node, Primitive, Reduce, Scatter
 from vkplan.compiler.ir.printer import format_node
@@ -37,7 +37,7 @@ def verify(graph: Graph, outside: Set[Value] = frozenset()) -> None:
 
 def _verify_primitive(node: Primitive) -> None:
     every = node.axes + node.inner_axes
-    _expect(node, len(set(every)) == len(every) and all(axis.op == "var" for axis in every), "has bad axes")
+    _expect(node, len(set(every)) == len(every) and all(isinstance(axis, Var) for axis in every), "has bad axes")
     if isinstance(node, Scatter):
         _verify_primitive(node.initialiser())
     else:
@@ -53,7 +53,7 @@ def _verify_primitive(node: Primitive) -> None:
 
 
 def _within(expressions: Iterable[Expr], axes: tuple[Expr, ...]) -> bool:
-    return all(each.op != "var" or each in axes for expr in expressions for each in expr.variables)
+    return all(not isinstance(each, Var) or each in axes for expr in expressions for each in expr.variables)
 
 
 def _types(values: Iterable[Value]) -> list[object]:

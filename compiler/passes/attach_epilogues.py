@@ -6,11 +6,12 @@ of the reductions over a row, however a Softmax or a LayerNorm was spelled.
 
 from dataclasses import replace
 
-from vkplan.compiler.ir.expr import TRUE, Expr, result, rewriting, substitution
+from vkplan.compiler.ir.expr import TRUE, Expr, Result
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, capacity, extents, flatten, size_of, unflatten
 from vkplan.compiler.ir.inversion import invert
 from vkplan.compiler.ir.nodes import Map, Primitive, Reduce, Scatter, Store, result_of
+from vkplan.compiler.ir.rewriting import rewriting, substitution
 from vkplan.compiler.passes.fusion import fits_one_kernel, joint_origin, loads_of
 from vkplan.compiler.passes.options import Options
 
@@ -45,15 +46,15 @@ def _attached(host: Primitive, node: Map | Reduce) -> Primitive | None:
     if not loads:
         return None
     stores = {store.target: store for store in host.all_stores}
-    anchor = max(loads, key=lambda load: load.value.capacity)
-    guard = stores[anchor.value].guard
-    mapping = invert(anchor.args, anchor.value.shape, stores[anchor.value].index)
+    anchor = max(loads, key=lambda load: load.tensor.capacity)
+    guard = stores[anchor.tensor].guard
+    mapping = invert(anchor.args, anchor.tensor.shape, stores[anchor.tensor].index)
     if mapping is None:
         return None
 
     # The host must have been at the anchor's own point when it stored whatever else is loaded.
     host_row = host.row if isinstance(host, Reduce) else ()
-    from_row = isinstance(host, Reduce) and stores[anchor.value] in host.row_stores
+    from_row = isinstance(host, Reduce) and stores[anchor.tensor] in host.row_stores
     spare = tuple(axis for axis in node.axes + node.inner_axes if axis not in mapping)
     if spare:  # the node reads a result once for each point of the row
         if from_row or not host_row or size_of(extents(spare)) != size_of(extents(host_row)):
@@ -61,20 +62,20 @@ def _attached(host: Primitive, node: Map | Reduce) -> Primitive | None:
         mapping |= _corresponding(spare, host_row)
     move = substitution(mapping)
     for load in loads:
-        store, shape = stores[load.value], load.value.shape
-        same_place = (load.args, shape, store.index) == (anchor.args, anchor.value.shape, stores[anchor.value].index)
+        store, shape = stores[load.tensor], load.tensor.shape
+        same_place = (load.args, shape, store.index) == (anchor.args, anchor.tensor.shape, stores[anchor.tensor].index)
         if store.guard is not guard or not (
             same_place or flatten([*map(move, load.args)], shape) is flatten(store.index, shape)
         ):
             return None
 
     # Loads are set aside as results first, because the host's bodies are already in the host's axes.
-    held = {load: result(-1 - number, load.dtype) for number, load in enumerate(loads)}
-    mapping |= {held[load]: stores[load.value].body for load in loads}
+    held: dict[Expr, Expr] = {load: Result(-1 - number, load.dtype) for number, load in enumerate(loads)}
+    mapping |= {held[load]: stores[load.tensor].body for load in loads}
     if isinstance(node, Reduce):
         if not isinstance(host, Reduce) or not _same_rows(host, node, mapping) or guard is not TRUE:
             return None
-        mapping[result_of(node, 0)] = result(len(host.stages), node.stages[0].body.dtype)
+        mapping[result_of(node, 0)] = Result(len(host.stages), node.stages[0].body.dtype)
     moved = node.rewritten(rewriting(held.get)).rewritten(substitution(mapping))
     added = tuple(Store(store.target, store.index, store.body, guard) for store in moved.stores)
     host = replace(host, origin=joint_origin(host, node))

@@ -10,6 +10,7 @@ from vkplan.compiler.ir.expr import Expr, const
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import variables_in
 from vkplan.compiler.ir.nodes import Composite, Conv, Map
+from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.values import Value
 from vkplan.compiler.passes.fusion import is_constant, joint_origin
 from vkplan.compiler.passes.options import Options
@@ -58,12 +59,12 @@ def _affine(body: Expr, x: Expr) -> tuple[Expr, Expr] | None:
     """Write the body as scale * x + shift."""
     if body is x:
         return const(1, F32), const(0, F32)
-    if body.op not in ("add", "sub", "mul", "div"):
+    if body.op not in (Op.ADD, Op.SUB, Op.MUL, Op.DIV):
         return None
-    inner, other = body.args[::-1] if body.op in ("add", "mul") and is_constant(body.args[0]) else body.args
+    inner, other = body.args[::-1] if body.op in (Op.ADD, Op.MUL) and is_constant(body.args[0]) else body.args
     if (form := _affine(inner, x)) is None:
         return None
     scale, shift = form
-    if body.op in ("add", "sub"):
-        return scale, (shift + other if body.op == "add" else shift - other)
-    return (scale * other, shift * other) if body.op == "mul" else (scale / other, shift / other)
+    if body.op in (Op.ADD, Op.SUB):
+        return scale, (shift + other if body.op is Op.ADD else shift - other)
+    return (scale * other, shift * other) if body.op is Op.MUL else (scale / other, shift / other)

@@ -1,10 +1,11 @@
 """Compute at compile time what does not depend on the inputs."""
 
 from vkplan.compiler.ir.evaluate import Evaluator
-from vkplan.compiler.ir.expr import walk
+from vkplan.compiler.ir.expr import RunNumber
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, extents
 from vkplan.compiler.ir.nodes import Composite, Map, Node, Primitive
+from vkplan.compiler.ir.rewriting import find
 from vkplan.compiler.passes.fusion import cost_of
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.errors import InputError
@@ -35,7 +36,7 @@ def _is_worth_folding(graph: Graph, node: Node) -> bool:
         return False
     if capacity(*extents(node.axes + node.inner_axes)) > MAX_WORK:
         return False
-    if any(part.op == "run_number" for part in walk(node.expressions())):
+    if find(RunNumber, node.expressions()):
         return False
     (output,) = node.outputs
     if output.capacity <= SMALL:

@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from vkplan.compiler.ir.dtypes import INDEX
-from vkplan.compiler.ir.expr import TRUE, Expr, rewriting, substitution, walk
+from vkplan.compiler.ir.expr import TRUE, Checked, Expr, Result, RunNumber, SymbolRef
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.indexing import inside
+from vkplan.compiler.ir.indexing import ceil_div, inside
 from vkplan.compiler.ir.inversion import invert
 from vkplan.compiler.ir.nodes import Map, Node, Primitive
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.rewriting import find, rewriting, substitution, walk
 from vkplan.compiler.ir.scalar import OPERATIONS
-from vkplan.compiler.ir.values import Value
+from vkplan.compiler.ir.values import Load, Value
 from vkplan.runtime.format.target import Target
 
 MAX_PARTS = 400  # of a fused node's expressions, which bounds the time to compile it
@@ -25,7 +27,7 @@ def cost_of(*bodies: Expr) -> int:
     for part in walk(bodies):
         if part.op in OPERATIONS and part.args[0].dtype is not INDEX:
             cost += OPERATIONS[part.op].cost
-        elif part.op == "cast":
+        elif part.op is Op.CAST:
             cost += 1
     return cost
 
@@ -33,7 +35,7 @@ def cost_of(*bodies: Expr) -> int:
 def is_constant(body: Expr) -> bool:
     """Whether it can be tabulated at compile time."""
     return all(
-        part.value.data is not None if part.op == "load" else part.op not in ("symbol", "result", "run_number")
+        part.tensor.data is not None if isinstance(part, Load) else not isinstance(part, SymbolRef | Result | RunNumber)
         for part in walk([body, *body.variables])
     )
 
@@ -42,9 +44,9 @@ def joint_origin(*nodes: Node) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for node in nodes for name in node.origin))
 
 
-def loads_of(node: Primitive, values: Iterable[Value]) -> list[Expr]:
+def loads_of(node: Primitive, values: Iterable[Value]) -> list[Load]:
     wanted = set(values)
-    return [load for load in node.loads if load.value in wanted]
+    return [load for load in node.loads if load.tensor in wanted]
 
 
 def fits_one_kernel(node: Primitive, graph: Graph, target: Target, dropped: Iterable[Value] = ()) -> bool:
@@ -53,10 +55,10 @@ def fits_one_kernel(node: Primitive, graph: Graph, target: Target, dropped: Iter
         return False
     parts = list(walk(node.expressions()))
     # Small tensors of one role lie in one buffer, and can share a binding; large ones may each need several.
-    shared, separate = {"status"} if any(part.op == "checked" for part in parts) else set(), 0
+    shared, separate = {"status"} if any(isinstance(part, Checked) for part in parts) else set(), 0
     for value in [*node.inputs, *outputs]:
         if (nbytes := value.capacity * value.dtype.bits // 8) > target.max_binding_bytes // 16:
-            separate += -(-nbytes // target.max_binding_bytes)
+            separate += ceil_div(nbytes, target.max_binding_bytes)
         elif value.data is not None or graph.is_output(value):
             shared.add("output" if value.data is None else "weights")
         else:
@@ -68,7 +70,7 @@ def fits_one_kernel(node: Primitive, graph: Graph, target: Target, dropped: Iter
 def inlined(source: Map, reader: Primitive) -> Primitive | None:
     """The reader, computing for itself the elements of the source's one output that it loads."""
     (store,) = source.stores
-    has_checks = any(part.op == "checked" for part in walk([store.body]))
+    has_checks = find(Checked, [store.body])
     for load in loads_of(reader, [store.target]):
         if has_checks and inside(load.args, store.target.shape) is not TRUE:
             return None  # a check on garbage could fail
@@ -76,7 +78,7 @@ def inlined(source: Map, reader: Primitive) -> Primitive | None:
             return None
 
     def compute(part: Expr) -> Expr | None:
-        if part.op != "load" or part.value is not store.target:
+        if not isinstance(part, Load) or part.tensor is not store.target:
             return None
         return substitution(invert(store.index, store.target.shape, part.args) or {})(store.body)
 

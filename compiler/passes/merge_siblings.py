@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from vkplan.compiler.ir.evaluate import Evaluator
-from vkplan.compiler.ir.expr import Expr, substitution, var
+from vkplan.compiler.ir.expr import Expr, Var
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import extent, inside
 from vkplan.compiler.ir.nodes import Contract, Store
-from vkplan.compiler.ir.values import Value
+from vkplan.compiler.ir.rewriting import substitution
+from vkplan.compiler.ir.values import Load, Value
 from vkplan.compiler.passes.fusion import MAX_OUTPUTS, fits_one_kernel, is_constant, joint_origin
 from vkplan.compiler.passes.options import Options
 
@@ -32,17 +33,24 @@ def merge_siblings(graph: Graph, options: Options) -> None:
 
 
 def _can_join(node: Contract) -> bool:
-    if node.algorithm or len(node.n) != 1 or node.batch or node.right.op != "load" or not is_constant(node.right):
+    if (
+        node.algorithm
+        or len(node.n) != 1
+        or node.batch
+        or not isinstance(node.right, Load)
+        or not is_constant(node.right)
+    ):
         return False
     fixed = all(isinstance(extent(axis), int) for axis in node.n + node.k)
-    return fixed and extent(node.n[0]) % VECTOR == 0 and node.right.value.capacity <= MAX_WEIGHTS
+    return fixed and extent(node.n[0]) % VECTOR == 0 and node.right.tensor.capacity <= MAX_WEIGHTS
 
 
 def _merged(family: list[Contract]) -> Contract:
     first = family[0]
     data = np.concatenate([Evaluator().tabulate(node.right, node.k + node.n) for node in family], axis=-1)
-    weights = Value.constant("+".join(node.right.value.name for node in family), data.astype(first.right.dtype.numpy))
-    column = var("column", data.shape[-1])
+    name = "+".join(node.right.tensor.name for node in family if isinstance(node.right, Load))
+    weights = Value.constant(name, data.astype(first.right.dtype.numpy))
+    column = Var("column", data.shape[-1])
     stores: list[Store] = []
     own: Expr = column
     for node in family:

@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
-from vkplan.compiler.ir.expr import result, substitution
+from vkplan.compiler.ir.expr import Apply, Const, Expr, Result
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Contract
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.rewriting import substitution
+from vkplan.compiler.ir.values import Load
 from vkplan.compiler.passes.fusion import is_constant
 from vkplan.compiler.passes.options import Options
 
@@ -19,16 +22,21 @@ def orient_contractions(graph: Graph, options: Options) -> None:
 
 def _with_scales_outside(node: Contract) -> Contract:
     """Scaling the sum is less work than scaling each factor, and leaves the factors as plain loads."""
-    total = scaled = result(0, node.left.dtype)
+    total = Result(0, node.left.dtype)
+    scaled: Expr = total
     factors = []
     for factor in (node.left, node.right):
-        is_scaled = factor.op == "mul" and factor.args[0].op == "load" and factor.args[1].op == "const"
-        # A tiny or huge scale may be what keeps the sum in range.
-        if is_scaled and factor.dtype.is_float and 1 / MODEST_SCALE < abs(factor.args[1].value) < MODEST_SCALE:
-            factor, scaled = factor.args[0], scaled * factor.args[1]
+        match factor:
+            # A tiny or huge scale may be what keeps the sum in range.
+            case Apply(op=Op.MUL, args=(Load() as load, Const() as scale)) if _is_modest(scale):
+                factor, scaled = load, scaled * scale
         factors.append(factor)
     stores = tuple(store.rewritten(substitution({total: scaled})) for store in node.stores)
     return replace(node, left=factors[0], right=factors[1], stores=stores)
+
+
+def _is_modest(scale: Const) -> bool:
+    return scale.dtype.is_float and 1 / MODEST_SCALE < abs(scale.value) < MODEST_SCALE
 
 
 def _with_weights_right(node: Contract) -> Contract:

@@ -4,10 +4,11 @@ from functools import cache
 
 import numpy as np
 
-from vkplan.compiler.ir.expr import Expr, const, rewriting
+from vkplan.compiler.ir.expr import Expr, const
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Primitive
-from vkplan.compiler.ir.values import Value
+from vkplan.compiler.ir.rewriting import rewriting
+from vkplan.compiler.ir.values import Load, Value
 from vkplan.compiler.passes.options import Options
 
 MAX_SCANNED = 4096
@@ -29,5 +30,5 @@ def specialise_constants(graph: Graph, options: Options) -> None:
 
     for node in graph:
         if isinstance(node, Primitive) and any(literal_of(value) is not None for value in node.inputs):
-            rewrite = rewriting(lambda part: literal_of(part.value) if part.op == "load" else None)
+            rewrite = rewriting(lambda part: literal_of(part.tensor) if isinstance(part, Load) else None)
             graph.replace([node], [node.rewritten(rewrite)])

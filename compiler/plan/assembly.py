@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from vkplan.compiler.codegen.accessors import STATUS, Kernel
+from vkplan.compiler.codegen.kernel import STATUS, Access, Kernel
 from vkplan.compiler.codegen.kernels import swizzle
+from vkplan.compiler.codegen.kernels.matrix import fragment_of
 from vkplan.compiler.codegen.schedule import Variant
 from vkplan.compiler.codegen.signature import faults_of
 from vkplan.compiler.codegen.source import source_of
 from vkplan.compiler.codegen.spirv import compile_glsl
 from vkplan.compiler.ir.expr import Dim, Expr, lift, minimum
-from vkplan.compiler.ir.indexing import ceil_div, extents, size_of
+from vkplan.compiler.ir.indexing import ceil_div, extents, size_of, symbols_among
 from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Require
 from vkplan.compiler.ir.values import Value
 from vkplan.compiler.passes.options import Options
@@ -59,9 +60,9 @@ def assemble(program: Program, memory: Memory, options: Options, progress: Calla
 
 
 def _symbols_of(program: Program) -> dict[Symbol, int]:
-    atoms = [atom for value in program.inputs for size in value.shape for atom in sorted(lift(size).variables, key=str)]
+    atoms = [atom for value in program.inputs for size in value.shape for atom in symbols_among([lift(size)])]
     atoms += [item.bind.symbol for item in flattened(program.items) if isinstance(item, Control) and item.bind]
-    return {symbol: number for number, symbol in enumerate(dict.fromkeys(atom.value for atom in atoms))}
+    return {symbol: number for number, symbol in enumerate(dict.fromkeys(atom.symbol for atom in atoms))}
 
 
 class _Assembler:
@@ -130,7 +131,7 @@ class _Assembler:
             return records.Repeat(test, bodies[0]) if item.kind == "repeat" else records.Branch(test, *bodies)
         flag = self.span(item.test)
         if item.bind:
-            return records.Bind(item.bind.symbol.value.name, flag, item.bind.message)
+            return records.Bind(item.bind.symbol.symbol.name, flag, item.bind.message)
         return records.While(flag, bodies[0]) if item.kind == "while" else records.Branch(flag, *bodies)
 
     def launch(self, node: Primitive, variant: Variant, kernel: Kernel) -> tuple[list[Step], Binder]:
@@ -142,7 +143,7 @@ class _Assembler:
         places = {number: self.place(number, operands) for number, _ in sorted(kernel.accesses)}
         spans = {number: place for number, place in places.items() if isinstance(place, Span)}
         for number, kind in sorted(kernel.accesses):
-            if kind == "share":
+            if kind is Access.SHARE:
                 self._swizzled[spans[number]] = node
             elif number != STATUS and operands[number].stored.in_fragments:
                 self._unswizzled.add(spans[number])
@@ -173,7 +174,7 @@ class _Assembler:
     def dispatch(self, node: Primitive, variant: Variant, kernel: Kernel, binder: Binder) -> Dispatch:
         bits = sum(value.size * value.stored.bits for value in node.inputs + node.outputs)
         return Dispatch(
-            shader=self.shader(node, kernel, "\n".join(binder.lines)),
+            shader=self.shader(node, kernel, binder),
             bindings=tuple(binder.bindings),
             grid=self.grid(kernel.workgroups),
             constants=tuple(binder.constants),
@@ -196,9 +197,9 @@ class _Assembler:
     def setup(self) -> Iterator[Dispatch]:
         assert self._unswizzled.isdisjoint(self._swizzled), "weights are read both as packed and as swizzled"
         for span, reader in self._swizzled.items():
-            kernel, binder = swizzle.kernel_for(span.nbytes, self.target), Binder()
+            kernel, binder = swizzle.kernel_for(span.nbytes, fragment_of(self.target), self.target), Binder()
             binder.bind_buffers({0: span}, {0: [kind for _, kind in kernel.accesses]}, self.target)
-            shader, grid = self.shader(reader, kernel, "\n".join(binder.lines)), self.grid(kernel.workgroups)
+            shader, grid = self.shader(reader, kernel, binder), self.grid(kernel.workgroups)
             yield Dispatch(shader, tuple(binder.bindings), grid, tuple(binder.constants), kernel=kernel.template)
 
     def bind(
@@ -206,7 +207,7 @@ class _Assembler:
     ) -> Binder:
         binder = Binder()
         spans: dict[int, Span] = {}
-        kinds: defaultdict[int, list[str]] = defaultdict(list)
+        kinds: defaultdict[int, list[Access]] = defaultdict(list)
         for number, kind in sorted(kernel.accesses):
             if isinstance(place := places[number], int):
                 binder.bind_image(number, operands[number], place, kind)
@@ -224,9 +225,10 @@ class _Assembler:
             binder.lines += [f"#define {name} parameters[{word // 4}][{word % 4}]" for name, word in words.items()]
         return binder
 
-    def shader(self, node: Primitive, kernel: Kernel, declarations: str) -> int:
+    def shader(self, node: Primitive, kernel: Kernel, binder: Binder) -> int:
+        declarations = "\n".join(binder.lines)
         if (key := (kernel.code, declarations)) not in self._sources:
-            glsl, features = source_of(kernel, declarations, self.target)
+            glsl, features = source_of(kernel, declarations, binder.capabilities, self.target)
             if missing := [feature for feature in features if feature not in self.target.features]:
                 raise ModelError(
                     f"{describe(node)}: needs {' and '.join(missing)}, which {self.target.name} lacks; "

@@ -8,66 +8,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from vkplan.compiler.codegen.capabilities import Capability
 from vkplan.compiler.codegen.images import format_of
+from vkplan.compiler.codegen.kernel import Access
+from vkplan.compiler.ir.indexing import ceil_div, round_up
 from vkplan.compiler.ir.values import Value
+from vkplan.compiler.plan.access_code import ACCESS_CODE, AccessCode, Use
 from vkplan.runtime.format.records import Binding, Span
 from vkplan.runtime.format.target import Target
 
 _GATHERED_ALIGNMENT = 1024  # so that no matrix fragment straddles two bindings
-
-
-class _Access(NamedTuple):
-    element: str
-    nbytes: int
-    qualifiers: str
-    returns: str
-    arguments: str
-    statement: str  # over the array {name} and the index {at}
-
-
-def _get(element: str, nbytes: int, qualifiers: str = "restrict readonly") -> _Access:
-    return _Access(element, nbytes, qualifiers, element, "", "return {name}[{at}];")
-
-
-def _put(element: str, nbytes: int, given: str = "", qualifiers: str = "restrict writeonly") -> _Access:
-    return _Access(
-        element, nbytes, qualifiers, "void", f", {given or element} value", f"{{name}}[{{at}}] = {element}(value);"
-    )
-
-
-def _swap(element: str, nbytes: int) -> _Access:
-    arguments = f", {element} expected, {element} value"
-    return _Access(element, nbytes, "", element, arguments, "return atomicCompSwap({name}[{at}], expected, value);")
-
-
-def _fragment(qualifiers: str) -> _Access:
-    statement = "RIGHT whole; coopMatLoad(whole, {name}, {at}, FRAGMENT_K / 8, COLUMN_MAJOR); return whole;"
-    return _Access("uvec4", 16, qualifiers, "RIGHT", "", statement)
-
-
-_ACCESSES = {
-    "get1": _get("uint", 4),
-    "get2": _get("uvec2", 8),
-    "get4": _get("uvec4", 16),
-    "put1": _put("uint", 4),
-    "put2": _put("uvec2", 8),
-    "put4": _put("uvec4", 16),
-    "put8bits": _put("uint8_t", 1, "uint"),
-    "put16bits": _put("uint16_t", 2, "uint"),
-    "merge": _Access(
-        "uint", 4, "", "void", ", uvec2 bits", "atomicAnd({name}[{at}], ~bits.x); atomicOr({name}[{at}], bits.y);"
-    ),
-    "swap32": _swap("uint", 4),
-    "swap64": _swap("uint64_t", 8),
-    "send": _put("uvec4", 16, qualifiers="coherent"),
-    "receive": _get("uvec4", 16, "coherent"),
-    "count": _Access("uint", 4, "coherent", "uint", ", uint amount", "return atomicAdd({name}[{at}], amount);"),
-    "fragment": _fragment("restrict readonly"),
-    "unswizzled": _fragment("coherent"),
-    "length": _Access("uvec4", 16, "coherent", "int", "", "return {name}.length();"),
-    "share": _get("uvec4", 16),  # of weights that have been swizzled
-    "raise": _Access("uint", 4, "", "void", ", uint fault", "atomicMax({name}[{at}], fault);"),
-}  # fmt: skip
 
 
 class _Window(NamedTuple):
@@ -87,7 +37,7 @@ class _Window(NamedTuple):
 
     @property
     def bindings(self) -> int:
-        return -(-(self.end - self.start) // self.chunk)
+        return ceil_div(self.end - self.start, self.chunk)
 
 
 def _windows(spans: Mapping[int, Span], target: Target) -> list[_Window]:
@@ -111,7 +61,7 @@ def gathered(spans: Mapping[int, Span], block: int, target: Target) -> dict[int,
         if not waiting or offset + (nbytes := spans[waiting[-1]].nbytes) > target.max_allocation_bytes:
             return None
         moved[waiting.pop()] = Span(block, offset, nbytes)
-        offset += -(-nbytes // _GATHERED_ALIGNMENT) * _GATHERED_ALIGNMENT
+        offset += round_up(nbytes, _GATHERED_ALIGNMENT)
     return moved
 
 
@@ -122,6 +72,7 @@ class Binder:
         self.bindings: list[Binding] = []
         self.constants: list[int] = []
         self.lines: list[str] = []
+        self.capabilities: set[Capability] = set()  # that the lines use
         self.shares = False  # whether any binding serves several operands
 
     def specialise(self, name: str, value: int) -> str:
@@ -133,9 +84,9 @@ class Binder:
         self.bindings.append(binding)
         return len(self.bindings) - 1
 
-    def bind_image(self, number: int, value: Value, image: int, kind: str) -> None:
-        slot, name = self.bind(Binding(image, written=kind == "paint")), f"image{number}"
-        if kind == "paint":
+    def bind_image(self, number: int, value: Value, image: int, kind: Access) -> None:
+        slot, name = self.bind(Binding(image, written=kind is Access.PAINT)), f"image{number}"
+        if kind is Access.PAINT:
             self.lines.append(
                 f"layout(binding = {slot}, {format_of(value.stored)}) uniform restrict writeonly image2D {name};"
             )
@@ -143,13 +94,14 @@ class Binder:
                 f"void paint_{number}(int x, int y, vec4 texel) {{ imageStore({name}, ivec2(x, y), texel); }}"
             )
         else:
+            self.capabilities.add(Capability.TEXTURES)
             self.lines.append(f"layout(binding = {slot}) uniform texture2D {name};")
             self.lines.append(f"vec4 fetch_{number}(int x, int y) {{ return texelFetch({name}, ivec2(x, y), 0); }}")
 
-    def bind_buffers(self, spans: Mapping[int, Span], kinds: Mapping[int, Sequence[str]], target: Target) -> None:
+    def bind_buffers(self, spans: Mapping[int, Span], kinds: Mapping[int, Sequence[Access]], target: Target) -> None:
         """Both mappings are by operand."""
         for group, start, end, chunk in _windows(spans, target):
-            written = any("readonly" not in _ACCESSES[kind].qualifiers for number in group for kind in kinds[number])
+            written = any(ACCESS_CODE[kind].use is not Use.READ for number in group for kind in kinds[number])
             block = spans[group[0]].block
             self.shares |= len(group) > 1
             slots = [
@@ -158,14 +110,15 @@ class Binder:
             for number in group:
                 offset = self.specialise(f"OFFSET{number}", spans[number].offset - start) if len(group) > 1 else ""
                 for kind in kinds[number]:
-                    self._declare(f"{kind}_{number}", _ACCESSES[kind], slots, chunk, offset)
+                    self._declare(f"{kind}_{number}", ACCESS_CODE[kind], slots, chunk, offset)
 
-    def _declare(self, function: str, access: _Access, slots: Sequence[int], chunk: int, offset: str) -> None:
+    def _declare(self, function: str, access: AccessCode, slots: Sequence[int], chunk: int, offset: str) -> None:
+        self.capabilities.update(access.capabilities)
         cases = []
         for part, slot in enumerate(slots):
             name, first = f"{function}_part{part}", part * chunk // access.nbytes
             self.lines.append(
-                f"layout(binding = {slot}) {access.qualifiers} buffer {name.title()} {{ {access.element} {name}[]; }};"
+                f"layout(binding = {slot}) {access.use} buffer {name.title()} {{ {access.element} {name}[]; }};"
             )
             statement = access.statement.format(name=name, at=f"uint(at - {first})" if first else "uint(at)")
             cases.append(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
-from vkplan.compiler.codegen.accessors import Kernel
+from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.schedule import Variant
 from vkplan.compiler.codegen.selector import candidates, usual_sizes
 from vkplan.compiler.codegen.signature import signature_of
@@ -16,8 +16,7 @@ from vkplan.compiler.ir.expr import TRUE, Expr, const, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import axes_for, capacity, extents, variables_in
 from vkplan.compiler.ir.nodes import Bind, If, Loop, Map, Primitive, Require, Scatter, Store
-from vkplan.compiler.ir.printer import format_name
-from vkplan.compiler.ir.values import Layout, Value
+from vkplan.compiler.ir.values import Layout, Value, format_name
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.errors import ModelError
 

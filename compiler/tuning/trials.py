@@ -10,11 +10,13 @@ import numpy as np
 from vkplan.compiler.codegen.schedule import Schedule, Variant
 from vkplan.compiler.codegen.selector import usual_sizes
 from vkplan.compiler.ir.dtypes import BOOL, F32, U32
-from vkplan.compiler.ir.expr import Expr, apply, const, equal, result, rewriting, where
+from vkplan.compiler.ir.expr import Expr, Result, apply, const, equal, where
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, axes_for, flatten, symbolic, variables_in
 from vkplan.compiler.ir.nodes import Map, Primitive, Reduce, Stage, Store
-from vkplan.compiler.ir.values import Value
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.rewriting import rewriting
+from vkplan.compiler.ir.values import Load, Value
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.passes.target.choose_layouts import choose_layouts
 from vkplan.compiler.passes.target.split_reductions import split_reductions
@@ -84,7 +86,7 @@ def _agrees(peaks: dict[str, float], number: int, outputs: int) -> bool:
 
 
 def _graph_of(trials: Sequence[Trial]) -> Graph:
-    symbols = dict.fromkeys(atom.value for trial in trials for atom in trial.node.symbols)
+    symbols = dict.fromkeys(atom.symbol for trial in trials for atom in trial.node.symbols)
     graph = Graph([Value(symbol.name, (symbolic(symbol),), BOOL) for symbol in symbols])
     stand_ins: dict[Value, Value] = {}
     for value in (value for trial in trials for value in trial.node.inputs if value.data is None):
@@ -94,7 +96,9 @@ def _graph_of(trials: Sequence[Trial]) -> Graph:
 
     def add(node: Primitive, schedule: Schedule, role: str, number: int) -> Primitive:
         copies = {value: replace(value) for value in node.outputs}
-        fed = node.rewritten(rewriting(lambda x: stand_ins.get(x.value, x.value)[x.args] if x.op == "load" else None))
+        fed = node.rewritten(
+            rewriting(lambda x: stand_ins.get(x.tensor, x.tensor)[x.args] if isinstance(x, Load) else None)
+        )
         graph.append(
             copy := replace(fed.retargeted(copies), variants=(Variant(schedule, role),), origin=(str(number),))
         )
@@ -108,7 +112,7 @@ def _graph_of(trials: Sequence[Trial]) -> Graph:
         for n, (got, wanted) in enumerate(zip(node.outputs, references[trials[number].node].outputs, strict=True)):
             index = axes_for(got.shape, "r")
             a, b = got[index].cast(F32), wanted[index].cast(F32)
-            alike = equal(a, b) | (apply("is_nan", a) & apply("is_nan", b))
+            alike = equal(a, b) | (apply(Op.IS_NAN, a) & apply(Op.IS_NAN, b))
             _add_peak(graph, f"error {number} {n}", index, where(alike, 0, abs(a - b)))
             _add_peak(graph, f"size {number} {n}", index, where(abs(b) < math.inf, abs(b), 0))
     return graph
@@ -125,6 +129,6 @@ def _noise(index: Index, value: Value) -> Expr:
 
 def _add_peak(graph: Graph, name: str, index: Index, body: Expr) -> None:
     peak = Value(name, (), F32)
-    stores = (Store(peak, (), result(0, F32)),)
-    graph.append(Reduce(axes=(), row=variables_in(index), stages=(Stage("max", body),), stores=stores))
+    stores = (Store(peak, (), Result(0, F32)),)
+    graph.append(Reduce(axes=(), row=variables_in(index), stages=(Stage(Op.MAX, body),), stores=stores))
     graph.outputs += [peak]

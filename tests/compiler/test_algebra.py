@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from vkplan.compiler.ir import algebra
-from vkplan.compiler.ir.expr import equal, lift, maximum, minimum, substitution, var, walk, where
+from vkplan.compiler.ir.expr import Const, Sum, Var, equal, lift, maximum, minimum, where
 from vkplan.compiler.ir.indexing import axes_for, ceil_div, flatten, inside, size_of, symbolic, unflatten
+from vkplan.compiler.ir.rewriting import substitution, walk
 from vkplan.runtime.format.records import Symbol
 
 SEEDS = range(int(os.environ.get("VKPLAN_ALGEBRA_SEEDS", "4")))
@@ -68,13 +69,13 @@ class World:
         return self.random.choice(forms) if self.random.random() < 0.5 else self.number([2, 3, 4, 5, 6, 8, 12, 16])
 
     def axis(self, extent):
-        axis = var(f"i{next(self.names)}", extent[0])
+        axis = Var(f"i{next(self.names)}", extent[0])
         self.values[axis] = self.draw(0, extent[1] - 1)
         return axis, self.values[axis]
 
     def divisor(self):
         axis, _ = self.random.choice(self.axes)
-        own = lift(axis.value[1])
+        own = lift(axis.extent)
         return self.random.choice([self.extent(), self.extent(), (own, self.evaluate(own)), self.number([-3, 1, 2, 4])])
 
     def term(self, depth):
@@ -106,10 +107,10 @@ class World:
         found = dict(self.values)
         for part in walk([expr]):
             args = [found[arg] for arg in part.args]
-            if part.op == "const":
+            if isinstance(part, Const):
                 found[part] = np.full(POINTS, part.value)
-            elif part.op == "sum":
-                found[part] = sum(map(operator.mul, args, part.value[0]), part.value[1])
+            elif isinstance(part, Sum):
+                found[part] = sum(map(operator.mul, args, part.coefficients), part.constant)
             elif part not in found:
                 found[part] = OPERATIONS[part.op](*args)
             if part.dtype.kind == "index":
@@ -152,7 +153,7 @@ def test_substitution_agrees_with_evaluation(seed):
         expr, _ = world.term(3)
         mapping, values = {}, {}
         for axis, _ in world.axes:
-            (term, x), extent = world.term(2), lift(axis.value[1])
+            (term, x), extent = world.term(2), lift(axis.extent)
             mapping[axis], values[axis] = term % extent, x % world.evaluate(extent)
         substituted = world.evaluate(substitution(mapping)(expr))
         world.values |= values

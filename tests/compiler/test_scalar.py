@@ -65,7 +65,7 @@ def operands(dtype):
 
 
 def arguments(name, dtype, a, b):
-    if "{1}" not in scalar.OPERATIONS[name].glsl_for(dtype):
+    if "{1}" not in scalar.OPERATIONS[name].glsl_for(dtype).text:
         return (a,)
     return (a, b & dtype.bits - 1) if name.startswith("shift") else (a, b)
 
@@ -86,7 +86,7 @@ def on_device(dtype):
     ]
     body = f"if (i >= {count}) return; {kind} a = x[i], b = x[i + {count}], places = {kind}(int(b) & {dtype.bits - 1});"
     for row, name in enumerate(names):
-        value = scalar.OPERATIONS[name].glsl_for(dtype).format("a", "places" if "shift" in name else "b", T=kind)
+        value = scalar.OPERATIONS[name].glsl_for(dtype).text.format("a", "places" if "shift" in name else "b", T=kind)
         body += f"y[i + {row * count}] = {kind}({value});\n"
     builder.shaders.append(shader("\n".join(declarations), body))
     given = builder.port("input", "x", x.shape, dtype.name)

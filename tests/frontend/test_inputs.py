@@ -27,7 +27,7 @@ def declaring(dtype=np.float32, **shapes):
 
 def shapes_of(model, **bindings):
     def plain(size):
-        return next((atom.value for atom in lift(size).variables), size)
+        return next((atom.symbol for atom in lift(size).variables), size)
 
     return [[plain(size) for size in value.shape] for value in import_model(model, Bindings(**bindings)).inputs]
 

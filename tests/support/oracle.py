@@ -81,9 +81,9 @@ class EvaluatorSession:
         for value, array in zip(self.graph.inputs, arrays, strict=True):
             for size, actual in zip(value.shape, array.shape, strict=True):
                 for atom in lift(size).variables:
-                    if not atom.value.allows(actual):
-                        raise InputError(f"{atom.value.name} is {atom.value.range_text}, not {actual}")
-                    evaluator.sizes.setdefault(atom.value.name, actual)
+                    if not atom.symbol.allows(actual):
+                        raise InputError(f"{atom.symbol.name} is {atom.symbol.range_text}, not {actual}")
+                    evaluator.sizes.setdefault(atom.symbol.name, actual)
             if evaluator.shape(value.shape) != array.shape:
                 raise InputError(f"input {value} cannot have shape {array.shape}")
         results = evaluator.run_graph(self.graph, arrays)

@@ -14,6 +14,7 @@ from vkplan.compiler.frontend.loading import Model, ModelSource, load_model
 from vkplan.compiler.frontend.ordering import nested_nodes, title_of
 from vkplan.compiler.ir.expr import Dim, lift
 from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.indexing import symbols_among
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.pipeline import compile_graph
 from vkplan.compiler.tuning.records import Records
@@ -122,7 +123,7 @@ class Request:
 
 def symbol_of(size: Dim) -> Symbol | None:
     """The range of an input's axis, if it has one."""
-    return next((atom.value for atom in lift(size).variables), None)
+    return next((atom.symbol for atom in symbols_among([lift(size)])), None)
 
 
 def _records(path: Path | None, cached: bool) -> Records | None:
@@ -148,4 +149,4 @@ def _check_names(options: Options, model: Model, graph: Graph) -> None:
         check_nodes(options.keep_fp32, model)
     if options.tune_for:
         inputs = [symbol for value in graph.inputs for size in value.shape if (symbol := symbol_of(size))]
-        checks.within(options.tune_for, [*inputs, *(atom.value for node in graph for atom in node.symbols)])
+        checks.within(options.tune_for, [*inputs, *(atom.symbol for node in graph for atom in node.symbols)])

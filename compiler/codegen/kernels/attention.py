@@ -5,7 +5,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vkplan.compiler.codegen.accessors import Function, Kernel, KernelBuilder, at_lane, stores_at, totals_at
+from vkplan.compiler.codegen.accessors import Function, KernelBuilder, at_lane, stores_at, totals_at
+from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.kernels.contraction import add_operand
 from vkplan.compiler.codegen.kernels.matrix import fragment_of, has_tensor_cores
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
@@ -23,7 +24,7 @@ def _head_sizes(node: Attention, target: Target) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Flash(Schedule):
+class FlashAttention(Schedule):
     kernel = "attention"
     queries: int
     keys: int
@@ -62,13 +63,15 @@ class Flash(Schedule):
         builder.define(QUERIES=self.queries, KEYS=self.keys, DEPTH=depth_size, COLUMNS=column_count)
         builder.define(TILES=tiles, STEPS=ceil_div(extent(node.key), self.keys))
         threads, shared_bytes = self.groups * target.subgroup_size, self.shared_bytes(node, target)
-        return builder.finish("attention", batch.traversal.count * tiles, threads, shared_bytes, target.subgroup_size)
+        return builder.finish(
+            "attention", batch.traversal.count * tiles, threads, shared_bytes, target.subgroup_size, fragment_of(target)
+        )
 
 
-def _schedules(node: Attention, target: Target) -> Iterator[Flash]:
+def _schedules(node: Attention, target: Target) -> Iterator[FlashAttention]:
     fragment_m, fragment_n, _ = fragment_of(target)
     for tall, keys, groups in itertools.product((1, 2, 4), (32, 64, 128), (2, 4, 8)):
-        schedule, threads = Flash(tall * fragment_m, keys, groups), groups * target.subgroup_size
+        schedule, threads = FlashAttention(tall * fragment_m, keys, groups), groups * target.subgroup_size
         share = threads // schedule.queries
         if (
             not 1 <= share <= target.subgroup_size

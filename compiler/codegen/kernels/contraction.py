@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, at_lane
-from vkplan.compiler.codegen.emitter import type_of
+from vkplan.compiler.codegen.kernel import Access
 from vkplan.compiler.codegen.schedule import Sizes
 from vkplan.compiler.codegen.traversal import (
     MIN_PADDED,
@@ -91,7 +91,7 @@ def add_tile(
     """Define what tile.glsl needs, and return the number of workgroups."""
     tiles_n = ceil_div(columns.elements, tile.n)
     tiles = Traversal(node.batch).count * tiles_m * tiles_n
-    value, store = type_of(node.left.dtype), largest_store(node.stores)
+    value, store = builder.glsl.type_of(node.left.dtype), largest_store(node.stores)
     along_n = (
         bool(node.n)
         and stride_along(store.index, store.target, node.n[-1]) == 1
@@ -107,9 +107,9 @@ def add_tile(
         partials = builder.add_scratch(_words("split-K sums", capacity(tiles) * splits * tile.m * tile.n))
         counters = builder.add_scratch(_words("split-K arrivals", capacity(tiles), zeroed=True))
         builder.define(
-            load_partial=builder.access(partials, "receive"),
-            store_partial=builder.access(partials, "send"),
-            count_arrival=builder.access(counters, "count"),
+            load_partial=builder.access(partials, Access.RECEIVE),
+            store_partial=builder.access(partials, Access.SEND),
+            count_arrival=builder.access(counters, Access.COUNT),
         )
     return tiles * splits
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vkplan.compiler.codegen.accessors import Kernel, KernelBuilder, stores_at
+from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
+from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
 from vkplan.compiler.codegen.traversal import (
     TEXEL,
@@ -15,9 +16,11 @@ from vkplan.compiler.codegen.traversal import (
     texel_axis,
     with_last,
 )
-from vkplan.compiler.ir.expr import Expr, walk
+from vkplan.compiler.ir.expr import Expr
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extent
 from vkplan.compiler.ir.nodes import Map, Primitive
+from vkplan.compiler.ir.rewriting import find, walk
+from vkplan.compiler.ir.values import Load
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import Target
 
@@ -34,7 +37,7 @@ def vector_width(node: Primitive, axis: Expr | None) -> int:
     """The widest vector that any access along this axis can use."""
     if axis is None:
         return 1
-    accesses = [(load.args, load.value) for load in node.loads] + [
+    accesses = [(load.args, load.tensor) for load in node.loads] + [
         (each.index, each.target) for each in node.all_stores
     ]
     width = max(
@@ -69,5 +72,5 @@ def candidates(node: Map, options: Options, sizes: Sizes) -> Iterator[Candidate]
 
 def _mostly_gathers(node: Map, axis: Expr) -> bool:
     """Whether most loads find their place along this axis from the data, as a sampler's do."""
-    places = [[part for part in walk(load.args) if part.op == "load"] for load in node.loads]
+    places = [find(Load, load.args) for load in node.loads]
     return 2 * sum(any(axis in part.variables for part in parts) for parts in places) > len(places)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from vkplan.compiler.codegen.accessors import Kernel, KernelBuilder, stores_at
+from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
+from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.kernels.contraction import (
     Tile,
     add_operand,
@@ -16,9 +17,10 @@ from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
 from vkplan.compiler.codegen.kernels.matrix import Fragments, add_weights, depth_of, fragment_of, fragment_shapes
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
-from vkplan.compiler.ir.expr import Dim, Expr, substitution, var
+from vkplan.compiler.ir.expr import Dim, Expr, Var
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extent
 from vkplan.compiler.ir.nodes import Contract, Primitive
+from vkplan.compiler.ir.rewriting import substitution
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import Target
 
@@ -53,12 +55,12 @@ def find_window(node: Contract, target: Target) -> Window | None:
     pixel, slides, waiting = node.left, [], list(taps)
     for name, axis in zip("xy", reversed(node.m), strict=False):
         size = int(extent(waiting[-1])) if waiting else 1
-        source = var(f"source_{name}", extent(axis) + size - 1)
+        source = Var(f"source_{name}", extent(axis) + size - 1)
         slid = substitution({axis: source - waiting[-1]})(pixel) if waiting else pixel
         if waiting and waiting[-1] not in slid.variables and size <= MAX_TAPS:
             waiting.pop()
         else:
-            size, source = 1, var(f"source_{name}", extent(axis))
+            size, source = 1, Var(f"source_{name}", extent(axis))
             slid = substitution({axis: source})(pixel)
         pixel = slid
         slides.append(Slide((axis,), size, (source,)))
@@ -109,7 +111,9 @@ class Halo(Fragments):
         builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
         tiles_m = Traversal(window.images).count * tiles_y * tiles_x
         workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, ceil_div(channels.elements, tile.k))
-        return builder.finish("halo", workgroups, tile.threads, tile.shared_bytes, target.subgroup_size)
+        return builder.finish(
+            "halo", workgroups, tile.threads, tile.shared_bytes, target.subgroup_size, fragment_of(target)
+        )
 
 
 def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from vkplan.compiler.codegen.accessors import Function, Kernel, KernelBuilder, stores_at
+from vkplan.compiler.codegen.accessors import Function, KernelBuilder, stores_at
+from vkplan.compiler.codegen.kernel import Access, Kernel
 from vkplan.compiler.codegen.kernels.contraction import (
     Problem,
     Tile,
@@ -19,7 +20,7 @@ from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
 from vkplan.compiler.codegen.kernels.swizzle import can_swizzle
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, is_contiguous, lanes_of, largest_load, texel_axis
-from vkplan.compiler.ir.expr import lift, var
+from vkplan.compiler.ir.expr import Var, lift
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extents, flatten
 from vkplan.compiler.ir.nodes import Contract, Primitive
 from vkplan.compiler.passes.options import Options
@@ -62,16 +63,16 @@ def add_weights(builder: KernelBuilder, node: Contract) -> None:
     """Beyond the last fragment this repeats it: the left factor is zero there, or the sums are never stored."""
     load = largest_load([node.right])
     assert load is not None
-    shape = load.value.shape
+    shape = load.tensor.shape
     batch = Coordinate("batch", Traversal(node.batch))
-    index = [*(batch.lanes()[0].places[axis] for axis in node.batch), var("column", shape[-4]), var("depth", shape[-3])]
+    index = [*(batch.lanes()[0].places[axis] for axis in node.batch), Var("column", shape[-4]), Var("depth", shape[-3])]
     body = Function(builder, [batch], [])
     body.emitter.lines.append(f"column = min(column, {shape[-4] - 1}); depth = min(depth, {shape[-3] - 1});")
     start = body(flatten(index, shape[:-2]) * lift(shape[-2] * shape[-1] // 8))
     is_swizzled = can_swizzle(fragment_of(builder.target), builder.target)
     builder.define(SWIZZLED=int(is_swizzled), WEIGHTS="uvec4" if is_swizzled else "RIGHT")
-    kind, lane = ("share", " + int(gl_SubgroupInvocationID)") if is_swizzled else ("fragment", "")
-    read = f"return {builder.access(load.value, kind)}({start}{lane});"
+    kind, lane = (Access.SHARE, " + int(gl_SubgroupInvocationID)") if is_swizzled else (Access.FRAGMENT, "")
+    read = f"return {builder.access(load.tensor, kind)}({start}{lane});"
     body.finish("WEIGHTS load_weights", read, arguments=["int column", "int depth"])
 
 
@@ -139,7 +140,9 @@ class Matrix(Fragments):
         builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
         tiles_m, steps = ceil_div(m.traversal.count, tile.m), ceil_div(depth.elements, tile.k)
         workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, steps)
-        return builder.finish("matrix", workgroups, tile.threads, tile.shared_bytes, target.subgroup_size)
+        return builder.finish(
+            "matrix", workgroups, tile.threads, tile.shared_bytes, target.subgroup_size, fragment_of(target)
+        )
 
 
 def _right_along_n(node: Contract) -> bool:

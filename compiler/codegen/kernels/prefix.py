@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vkplan.compiler.codegen.accessors import Kernel, KernelBuilder, at_lane, stores_at
-from vkplan.compiler.codegen.emitter import type_of
+from vkplan.compiler.codegen.accessors import KernelBuilder, at_lane, stores_at
+from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.kernels.reduce import add_combiner
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, powers_of_two
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
@@ -37,8 +37,8 @@ class RunningTotal(Schedule):
         builder.scalar_loader("identity", [], identity)
         builder.scalar_loader("load", place, where(lane.valid, at_lane(lane, [node.stage.body])[0], identity))
         add_combiner(builder, "combine", node.stage)
-        builder.storer("store", place, stores_at([lane], node.stores), f"{type_of(dtype)} total0[1]")
-        builder.define(VALUE=type_of(dtype), SHARE=self.share, CHUNK=chunk)
+        builder.storer("store", place, stores_at([lane], node.stores), f"{builder.glsl.type_of(dtype)} total0[1]")
+        builder.define(VALUE=builder.glsl.type_of(dtype), SHARE=self.share, CHUNK=chunk)
         return builder.finish("prefix", ceil_div(rows.count, threads // self.share), threads, threads * 8)
 
 

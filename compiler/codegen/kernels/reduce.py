@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from vkplan.compiler.codegen.accessors import Function, Kernel, KernelBuilder, at_lane, stores_at, totals_at
-from vkplan.compiler.codegen.emitter import literal, type_of
+from vkplan.compiler.codegen.accessors import Function, KernelBuilder, at_lane, stores_at, totals_at
+from vkplan.compiler.codegen.kernel import Kernel
+from vkplan.compiler.codegen.kernel_expressions import Total
 from vkplan.compiler.codegen.kernels.elementwise import ordered_axes, vector_width
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, powers_of_two, unroll_hint
 from vkplan.compiler.codegen.traversal import (
@@ -19,7 +20,7 @@ from vkplan.compiler.codegen.traversal import (
     texel_axis,
     with_last,
 )
-from vkplan.compiler.ir.expr import Expr, apply, result, where
+from vkplan.compiler.ir.expr import Expr, apply, where
 from vkplan.compiler.ir.indexing import capacity, ceil_div
 from vkplan.compiler.ir.nodes import Contract, Primitive, Reduce, Stage, identity_of
 from vkplan.compiler.passes.options import Options
@@ -31,8 +32,8 @@ MAX_STEPS = 1 << 13  # of one thread; a longer loop is slow, and some drivers cu
 
 def add_combiner(builder: KernelBuilder, name: str, stage: Stage) -> None:
     dtype, body = stage.body.dtype, Function(builder, [], [])
-    combined = body(apply(stage.combiner, result((0, 0), dtype), result((0, 1), dtype)))
-    value = type_of(dtype)
+    combined = body(apply(stage.combiner, Total(0, 0, dtype), Total(0, 1, dtype)))
+    value = builder.glsl.type_of(dtype)
     body.emitter.lines.insert(0, f"{value} total0[2] = {value}[2](a, b);")
     body.finish(f"{value} {name}", f"return {combined};", arguments=[f"{value} a", f"{value} b"])
 
@@ -45,13 +46,13 @@ def _as_reduce(node: Primitive) -> Reduce:
 def _vector_axis(node: Reduce) -> Expr | None:
     load = largest_load(node.operands())
     axis = texel_axis(node)
-    return inner_axis_of(load.args, load.value) if axis is None and load is not None else axis
+    return inner_axis_of(load.args, load.tensor) if axis is None and load is not None else axis
 
 
 def _traversals(node: Reduce, width: int) -> tuple[Traversal, Traversal]:
     """Of the rows, and within one."""
     axis, load = _vector_axis(node), largest_load(node.operands())
-    row = with_last(node.row if load is None else in_memory_order(node.row, load.args, load.value), axis)
+    row = with_last(node.row if load is None else in_memory_order(node.row, load.args, load.tensor), axis)
     if axis in node.row:
         return Traversal(ordered_axes(node)), Traversal(row, width, width)
     return Traversal(with_last(ordered_axes(node), axis), width, width), Traversal(row)
@@ -71,7 +72,7 @@ class Rows(Schedule):
         subgroup_size = self.subgroup_size(node, target)
         calls = []
         for number, stage in enumerate(node.stages):
-            self._add_stage(builder, number, stage, row, step, self.board_size(outer, subgroup_size))
+            self._add_stage(builder, number, stage, row, step, self.board_size(outer))
             calls.append(f"STAGE(start{number}, accumulate{number}, total{number}, combine{number}, board{number})")
         shared = range(len(node.stages)) if outer.width == 1 else ()
         builder.storer("store", [row], stores_at(row.lanes(), node.stores, shared))
@@ -88,31 +89,31 @@ class Rows(Schedule):
             UNROLL=unroll_hint(steps, MAX_UNROLL, target),
         )
         workgroups = ceil_div(outer.count, self.threads // self.share)
-        return builder.finish("reduce", workgroups, self.threads, self.shared_bytes(node, outer, target), subgroup_size)
+        return builder.finish("reduce", workgroups, self.threads, self.shared_bytes(node, outer), subgroup_size)
 
     def subgroup_size(self, node: Reduce, target: Target) -> int:
         shuffles = SUBGROUP_SHUFFLE in target.features and all(stage.body.dtype.bits <= 32 for stage in node.stages)
         return target.subgroup_size if shuffles and self.share > 1 and self.threads >= target.subgroup_size else 0
 
-    def board_size(self, outer: Traversal, subgroup_size: int) -> int:
+    def board_size(self, outer: Traversal) -> int:
         return self.threads * outer.width if self.share > 1 else 1
 
-    def shared_bytes(self, node: Reduce, outer: Traversal, target: Target) -> int:
+    def shared_bytes(self, node: Reduce, outer: Traversal) -> int:
         per_element = sum(max(stage.body.dtype.bits // 8, 4) for stage in node.stages)
-        return per_element * self.board_size(outer, self.subgroup_size(node, target))
+        return per_element * self.board_size(outer)
 
     def _add_stage(
         self, builder: KernelBuilder, number: int, stage: Stage, row: Coordinate, step: Coordinate, board: int
     ) -> None:
         dtype, width = stage.body.dtype, row.traversal.width
-        identity, value = identity_of(stage.combiner, dtype), type_of(dtype)
+        identity, value = identity_of(stage.combiner, dtype), builder.glsl.type_of(dtype)
         builder.add(f"{value} total{number}[{width}];\nshared {value} board{number}[{board}];")
-        start = ", ".join([literal(identity.value, dtype)] * width)
+        start = ", ".join([builder.glsl.literal(identity.value, dtype)] * width)
         builder.add(f"void start{number}() {{ total{number} = {value}[{width}]({start}); }}")
         add_combiner(builder, f"combine{number}", stage)
         totals = []
         for lane, outer in enumerate(row.lanes()):
-            total = result((number, lane), dtype)
+            total: Expr = Total(number, lane, dtype)
             for inner in step.lanes():
                 (term,) = at_lane(outer & inner, [stage.body], totals_at([stage.body], lane))
                 total = apply(stage.combiner, total, where(inner.valid, term, identity))
@@ -133,7 +134,7 @@ def candidates(original: Reduce | Contract, options: Options, sizes: Sizes) -> I
         for threads in powers_of_two(min(128, target.max_invocations), min(512, target.max_invocations)):
             for share in powers_of_two(min(longest // MAX_STEPS, threads), min(threads, max(2 * longest - 1, 1))):
                 schedule = Rows(width, share, threads)
-                if schedule.shared_bytes(node, outer, target) <= target.max_shared_bytes:
+                if schedule.shared_bytes(node, outer) <= target.max_shared_bytes:
                     yield _estimate(schedule, node, rows, length, axis in node.row, target), schedule
 
 

@@ -1,6 +1,6 @@
 """Packed weights, swizzled at load so that each invocation reads its share of a fragment as one vector."""
 
-from vkplan.compiler.codegen.accessors import Kernel
+from vkplan.compiler.codegen.kernel import Access, Kernel
 from vkplan.runtime.format.target import UNSHARED_FRAGMENTS, Target
 
 SHARE = 8  # halves
@@ -11,7 +11,7 @@ def can_swizzle(fragment: tuple[int, int, int], target: Target) -> bool:
     return UNSHARED_FRAGMENTS in target.features and n * k == SHARE * target.subgroup_size
 
 
-def kernel_for(nbytes: int, target: Target) -> Kernel:
+def kernel_for(nbytes: int, fragment: tuple[int, int, int], target: Target) -> Kernel:
     """Its one operand is the weights."""
     size = target.subgroup_size
     constants = {"THREADS": size, "SUBGROUP": size, "fragment": "unswizzled_0", "put_share": "send_0"}
@@ -19,12 +19,9 @@ def kernel_for(nbytes: int, target: Target) -> Kernel:
     return Kernel(
         template="swizzle",
         code="\n".join(f"#define {name} {value}" for name, value in constants.items()),
-        accesses=((0, "unswizzled"), (0, "send"), (0, "length")),
-        symbols=(),
-        uses_run_number=False,
-        scratch=(),
+        accesses=((0, Access.UNSWIZZLED), (0, Access.SEND), (0, Access.LENGTH)),
         workgroups=nbytes // (2 * SHARE * size),
         threads=size,
-        shared_bytes=0,
         subgroup_size=size,
+        fragment=fragment,
     )

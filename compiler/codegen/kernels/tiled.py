@@ -4,7 +4,8 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from vkplan.compiler.codegen.accessors import Kernel, KernelBuilder, stores_at
+from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
+from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.kernels.contraction import (
     Problem,
     Tile,

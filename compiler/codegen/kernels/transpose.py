@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from vkplan.compiler.codegen.accessors import Kernel, KernelBuilder, at_lane, stores_at
-from vkplan.compiler.codegen.emitter import type_of
+from vkplan.compiler.codegen.accessors import KernelBuilder, at_lane, stores_at
+from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.kernels.elementwise import ordered_axes
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
 from vkplan.compiler.codegen.traversal import (
@@ -17,7 +17,7 @@ from vkplan.compiler.codegen.traversal import (
     stride_along,
     texel_axis,
 )
-from vkplan.compiler.ir.expr import TRUE, result
+from vkplan.compiler.ir.expr import TRUE, Result
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extents, size_of
 from vkplan.compiler.ir.nodes import Map, Primitive
 from vkplan.compiler.passes.options import Options
@@ -33,8 +33,8 @@ def _sides(node: Primitive) -> tuple[Index, Index] | None:
     load = largest_load([store.body])
     if others or load is None or not node.axes or store.guard is not TRUE or texel_axis(node) is not None:
         return None
-    writing, reading = ordered_axes(node), in_memory_order(node.axes, load.args, load.value)
-    if stride_along(load.args, load.value, reading[-1]) != 1 or stride_along(load.args, load.value, writing[-1]) in (
+    writing, reading = ordered_axes(node), in_memory_order(node.axes, load.args, load.tensor)
+    if stride_along(load.args, load.tensor, reading[-1]) != 1 or stride_along(load.args, load.tensor, writing[-1]) in (
         0,
         None,
     ):
@@ -61,9 +61,9 @@ class Transpose(Schedule):
         rows, columns = map(Traversal, sides)
         planes = Traversal(tuple(axis for axis in node.axes if axis not in rows.axes + columns.axes))
         place = [Coordinate("plane", planes), Coordinate("row", rows, TILE), Coordinate("column", columns, TILE)]
-        (lane,), value = lanes_of(place), type_of(store.body.dtype)
+        (lane,), value = lanes_of(place), builder.glsl.type_of(store.body.dtype)
         builder.scalar_loader("load", place, *at_lane(lane, [store.body]))
-        turned = replace(store, body=result(0, store.body.dtype))
+        turned = replace(store, body=Result(0, store.body.dtype))
         builder.storer("store", place, stores_at([lane], [turned]), f"{value} total0[1]")
         down, across = ceil_div(rows.count, TILE), ceil_div(columns.count, TILE)
         builder.define(VALUE=value, TILE=TILE, TILES_DOWN=down, TILES_ACROSS=across)

@@ -7,9 +7,10 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.limits import MAX_FOLDED_BYTES, MAX_FOLDED_STEPS
 from vkplan.compiler.ir.dtypes import Array
 from vkplan.compiler.ir.evaluate import Evaluator
-from vkplan.compiler.ir.expr import RUN_NUMBER, walk
+from vkplan.compiler.ir.expr import RUN_NUMBER
 from vkplan.compiler.ir.indexing import capacity, extents
 from vkplan.compiler.ir.nodes import Composite, Node, Primitive
+from vkplan.compiler.ir.rewriting import walk
 from vkplan.compiler.ir.values import Value
 
 

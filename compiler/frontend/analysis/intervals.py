@@ -8,10 +8,12 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.limits import MAX_ELEMENTS
 from vkplan.compiler.ir.dtypes import BOOL, INDEX
-from vkplan.compiler.ir.expr import Expr, lift, result, walk
+from vkplan.compiler.ir.expr import Checked, Const, Expr, Result, lift
 from vkplan.compiler.ir.indexing import extents, size_of
 from vkplan.compiler.ir.nodes import Map, Prefix, Reduce, Stage
-from vkplan.compiler.ir.values import Value
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.rewriting import walk
+from vkplan.compiler.ir.values import Load, Value
 
 Interval: TypeAlias = tuple[float, float]
 
@@ -41,7 +43,7 @@ class _Intervals:
         done = dict(results)
         for part in walk([expr]):
             if part not in done:
-                found = self._of_value(part.value, depth) if part.op == "load" else _of_part(part, done)
+                found = self._of_value(part.tensor, depth) if isinstance(part, Load) else _of_part(part, done)
                 done[part] = _within_type(part, found)
         return done[expr]
 
@@ -65,10 +67,10 @@ class _Intervals:
             count = lift(size_of(extents(axes)))
         results: dict[Expr, Interval] = {}
         for number, stage in enumerate(stages):
-            total, each = result(number, stage.body.dtype), self.of(stage.body, results, depth)
-            if stage.combiner == "add":
+            total, each = Result(number, stage.body.dtype), self.of(stage.body, results, depth)
+            if stage.combiner is Op.ADD:
                 each = _times(each, (min(count.low, 1) if isinstance(node, Prefix) else count.low, count.high))
-            results[total] = _within_type(total, _ANY if stage.combiner == "mul" else each)
+            results[total] = _within_type(total, _ANY if stage.combiner is Op.MUL else each)
         return self.of(node.all_stores[0].body, results, depth)
 
 
@@ -84,43 +86,43 @@ def _times(a: Interval, b: Interval) -> Interval:
 
 
 def _of_part(part: Expr, done: dict[Expr, Interval]) -> Interval:
-    if part.op == "const":
+    if isinstance(part, Const):
         return part.value, part.value
     if part.dtype is BOOL:
         return 0, 1
-    if part.dtype is INDEX and part.op not in ("cast", "where", "checked"):
+    if isinstance(part, Checked):
+        return done[part.args[1]]
+    if part.dtype is INDEX and part.op not in (Op.CAST, Op.WHERE):
         return part.low, part.high
     match part.op, [done[arg] for arg in part.args]:
-        case "cast", [x] if part.dtype.is_float:
+        case Op.CAST, [x] if part.dtype.is_float:
             return x
-        case "cast" | "floor" | "ceil" | "round" | "trunc", [(low, high)]:
+        case Op.CAST | Op.FLOOR | Op.CEIL | Op.ROUND | Op.TRUNC, [(low, high)]:
             return (math.floor(low) if math.isfinite(low) else low, math.ceil(high) if math.isfinite(high) else high)
-        case "checked", [_, x]:
-            return x
-        case "where", [_, a, b]:
+        case Op.WHERE, [_, a, b]:
             return min(a[0], b[0]), max(a[1], b[1])
-        case "add", [a, b]:
+        case Op.ADD, [a, b]:
             return a[0] + b[0], a[1] + b[1]
-        case "sub", [a, b]:
+        case Op.SUB, [a, b]:
             return a[0] - b[1], a[1] - b[0]
-        case "neg", [x]:
+        case Op.NEG, [x]:
             return -x[1], -x[0]
-        case "abs", [x]:
+        case Op.ABS, [x]:
             return 0, max(-x[0], x[1])
-        case "mul", [a, b]:
+        case Op.MUL, [a, b]:
             return _times(a, b)
-        case "div" | "exact_div", [a, b] if b[0] > 0:
+        case Op.DIV | Op.EXACT_DIV, [a, b] if b[0] > 0:
             return _times(a, (1 / b[1], 1 / b[0]))
-        case "floor_mod" | "fmod", [a, b] if b[0] > 0:
-            return (0 if part.op == "floor_mod" or a[0] >= 0 else -b[1]), b[1]
-        case "min", [a, b]:
+        case Op.FLOOR_MOD | Op.FMOD, [a, b] if b[0] > 0:
+            return (0 if part.op is Op.FLOOR_MOD or a[0] >= 0 else -b[1]), b[1]
+        case Op.MIN, [a, b]:
             return min(a[0], b[0]), min(a[1], b[1])
-        case "max", [a, b]:
+        case Op.MAX, [a, b]:
             return max(a[0], b[0]), max(a[1], b[1])
-        case "sqrt", [(_, high)] if high >= 0:
+        case Op.SQRT, [(_, high)] if high >= 0:
             return 0, math.sqrt(high)
-        case "sigmoid", _:
+        case Op.SIGMOID, _:
             return 0, 1
-        case "tanh" | "sin" | "cos" | "sign" | "erf", _:
+        case Op.TANH | Op.SIN | Op.COS | Op.SIGN | Op.ERF, _:
             return -1, 1
     return _ANY

@@ -11,7 +11,9 @@ import numpy as np
 
 from vkplan.compiler.ir.dtypes import BOOL, INDEX
 from vkplan.compiler.ir.evaluate import Evaluator
-from vkplan.compiler.ir.expr import Dim, Expr, apply, equal, lift, rebuild, substitution, var, walk, where
+from vkplan.compiler.ir.expr import Const, Dim, Expr, Sum, SymbolRef, Var, apply, equal, lift, where
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.rewriting import rebuild, substitution, walk
 
 _EXACT = 2**23  # float32 holds every integer up to here, and a quotient of two never rounds across a third
 _MOST_TRIED = 2**20  # combinations of sizes over which a formula for rounded arithmetic is checked
@@ -27,7 +29,7 @@ class _Ratio:
 
     @property
     def exact(self) -> bool:
-        return self.proved and self.bottom.op == "const" and int(self.bottom).bit_count() == 1
+        return self.proved and isinstance(self.bottom, Const) and int(self.bottom).bit_count() == 1
 
     def floor(self) -> Expr:
         return self.top // self.bottom
@@ -72,13 +74,13 @@ def _fitting(part: Expr, ratio: _Ratio | None) -> _Ratio | None:
 
 
 def _convert(part: Expr, args: list[_Ratio]) -> _Ratio | None:
-    if part.op == "const" and part.dtype.is_float:
+    if isinstance(part, Const) and part.dtype.is_float:
         if not math.isfinite(part.value):
             return None
         near = Fraction(part.value).limit_denominator(4096)
         return _Ratio(lift(near.numerator), lift(near.denominator), near == part.value)
-    if part.op in ("const", "symbol"):
-        return _Ratio(part if part.dtype in (BOOL, INDEX) else lift(part.value), _ONE)
+    if isinstance(part, Const | SymbolRef):
+        return _Ratio(part if part.dtype in (BOOL, INDEX) else lift(int(part)), _ONE)
     if any(each.dtype.is_float for each in (part, *part.args)):
         return _of_floats(part, args)
     top = _of_integers(part, [arg.top for arg in args])
@@ -86,25 +88,29 @@ def _convert(part: Expr, args: list[_Ratio]) -> _Ratio | None:
 
 
 def _of_integers(part: Expr, args: list[Expr]) -> Expr | None:
+    if isinstance(part, Sum):
+        return rebuild(part, tuple(args))
     match part.op, args:
-        case "cast", [x] if x.dtype is BOOL:
+        case Op.CAST, [x] if x.dtype is BOOL:
             return where(x, 1, 0)
-        case "cast", [x]:
+        case Op.CAST, [x]:
             return ~equal(x, 0) if part.dtype is BOOL else x
-        case "eq", [a, b] if a.dtype is BOOL:
+        case Op.EQ, [a, b] if a.dtype is BOOL:
             return (a & b) | (~a & ~b)
-        case "min" | "max", [a, b] if a.dtype is BOOL:
-            return a & b if part.op == "min" else a | b
-        case "div" | "fmod" | "floor_mod", [a, b] if b.low >= 0 or b.high < 0:
+        case Op.MIN | Op.MAX, [a, b] if a.dtype is BOOL:
+            return a & b if part.op is Op.MIN else a | b
+        case Op.DIV | Op.FMOD | Op.FLOOR_MOD, [a, b] if b.low >= 0 or b.high < 0:
             quotient = _Ratio(a, b) if b.low >= 0 else _Ratio(-a, -b)
-            if part.op == "div":
+            if part.op is Op.DIV:
                 return quotient.trunc()
-            return a - b * quotient.trunc() if part.op == "fmod" else (a % b if b.low >= 0 else -(-a % -b))
-        case "sign", [x]:
+            return a - b * quotient.trunc() if part.op is Op.FMOD else (a % b if b.low >= 0 else -(-a % -b))
+        case Op.SIGN, [x]:
             return where(x < 0, -1, where(x > 0, 1, 0))
-        case "sum" | "product" | "floordiv" | "mod" | "and" | "or" | "not" | "where", _:
+        case Op.PRODUCT | Op.FLOORDIV | Op.MOD | Op.AND | Op.OR | Op.NOT | Op.WHERE, _:
             return rebuild(part, tuple(args))
-        case "add" | "sub" | "mul" | "neg" | "abs" | "min" | "max" | "lt" | "le" | "eq", _ if args[0].dtype is INDEX:
+        case Op.ADD | Op.SUB | Op.MUL | Op.NEG | Op.ABS | Op.MIN | Op.MAX | Op.LT | Op.LE | Op.EQ, _ if (
+            args[0].dtype is INDEX
+        ):
             return apply(part.op, *args)
     return None
 
@@ -112,25 +118,29 @@ def _of_integers(part: Expr, args: list[Expr]) -> Expr | None:
 def _of_floats(part: Expr, args: list[_Ratio]) -> _Ratio | None:
     exact = all(arg.exact for arg in args)
     match part.op, args:
-        case "cast", [x] if x.top.dtype is BOOL:
+        case Op.CAST, [x] if x.top.dtype is BOOL:
             return _Ratio(where(x.top, 1, 0), _ONE, x.proved)
-        case "cast", [x] if part.dtype is BOOL:
+        case Op.CAST, [x] if part.dtype is BOOL:
             return _Ratio(~equal(x.top, 0), _ONE, x.proved)
-        case "cast", [x]:
+        case Op.CAST, [x]:
             return x if part.dtype.is_float else _Ratio(x.trunc(), _ONE, x.proved)
-        case "floor" | "ceil" | "trunc", [x]:
-            return _Ratio(getattr(x, part.op)(), _ONE, x.proved)
-        case "neg" | "abs", [x]:
+        case Op.FLOOR, [x]:
+            return _Ratio(x.floor(), _ONE, x.proved)
+        case Op.CEIL, [x]:
+            return _Ratio(x.ceil(), _ONE, x.proved)
+        case Op.TRUNC, [x]:
+            return _Ratio(x.trunc(), _ONE, x.proved)
+        case Op.NEG | Op.ABS, [x]:
             return _Ratio(apply(part.op, x.top), x.bottom, x.proved)
-        case "mul", [a, b]:
+        case Op.MUL, [a, b]:
             return _reduced(a.top * b.top, a.bottom * b.bottom, exact)
-        case "div" | "exact_div", [a, b] if b.top.low > 0:
+        case Op.DIV | Op.EXACT_DIV, [a, b] if b.top.low > 0:
             return _reduced(a.top * b.bottom, a.bottom * b.top, exact)
-        case "add" | "sub" | "min" | "max", [a, b]:
+        case Op.ADD | Op.SUB | Op.MIN | Op.MAX, [a, b]:
             return _reduced(apply(part.op, a.top * b.bottom, b.top * a.bottom), a.bottom * b.bottom, exact)
-        case "lt" | "le" | "eq", [a, b]:
+        case Op.LT | Op.LE | Op.EQ, [a, b]:
             return _Ratio(apply(part.op, a.top * b.bottom, b.top * a.bottom), _ONE, exact)
-        case "where", [test, a, b]:
+        case Op.WHERE, [test, a, b]:
             return _reduced(where(test.top, a.top * b.bottom, b.top * a.bottom), a.bottom * b.bottom, exact)
     return None
 
@@ -145,7 +155,7 @@ def _agree(expr: Expr, formula: Expr) -> bool:
     counts = [symbol.high - symbol.low + 1 for symbol in symbols]
     if not expr.is_size or math.prod(counts) > _MOST_TRIED:
         return False
-    axes = tuple(var(f"s{number}", count) for number, count in enumerate(counts))
+    axes = tuple(Var(f"s{number}", count) for number, count in enumerate(counts))
     place = substitution({symbol: axis + symbol.low for symbol, axis in zip(symbols, axes, strict=True)})
     computed, claimed = (Evaluator().tabulate(place(side), axes) for side in (expr, formula))
     return np.array_equal(computed, claimed)

@@ -18,10 +18,11 @@ from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.limits import MAX_FOLDED_STEPS, MAX_SEQUENCE
 from vkplan.compiler.frontend.tensor import Tensor, compute, constant
 from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX, Array
-from vkplan.compiler.ir.expr import Dim, Expr, dim, equal, lift, make, walk, where
+from vkplan.compiler.ir.expr import Const, Dim, Expr, SymbolRef, dim, equal, lift, where
 from vkplan.compiler.ir.indexing import Index, flatten, symbolic
 from vkplan.compiler.ir.nodes import Bind
-from vkplan.compiler.ir.values import Value
+from vkplan.compiler.ir.rewriting import walk
+from vkplan.compiler.ir.values import Load, Value
 from vkplan.runtime.format.records import Symbol
 
 _MOST_DERIVED = 2**24  # a looser bound than this says nothing useful about a size
@@ -58,7 +59,7 @@ def static_value(tensor: Tensor) -> Array | None:
     if fold(value) is None and is_small(value) and not (value.dtype.is_float and dependence(value) is Dependence.DATA):
         numbers = []
         for load in loads_of(value):
-            if (found := element(load)).op != "const":
+            if not isinstance(found := element(load), Const):
                 return None
             numbers.append(found.value)
         wide = np.array(numbers, value.dtype.register.numpy)
@@ -74,7 +75,7 @@ def required(tensor: Tensor) -> Array:
     if dependence(tensor.value) is Dependence.DATA:
         raise NeedsValue(f"{problem}, but depends on the data", tensor.value)
     nodes = [builder().producers[each] for each in ancestry(tensor.value, lambda each: each.data is not None)]
-    if names := sorted({symbol.value.name for node in nodes for symbol in node.symbols}):
+    if names := sorted({atom.symbol.name for node in nodes for atom in node.symbols}):
         raise NeedsValue(problem, tensor.value, f"give one size for {', '.join(names)} with --dim or --shape")
     raise NeedsValue(f"{problem}, but a node before it passes the limit of {MAX_FOLDED_STEPS:,} steps", tensor.value)
 
@@ -140,27 +141,27 @@ def _short(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _size(load: Expr) -> Dim:
+def _size(load: Load) -> Dim:
     found, bound = element(load), builder().facts.bound
     if (formula := as_formula(found, bound)) is not None:
         return dim(formula)
-    label = label_of((found if found.op == "load" else load).value)
-    for name in (label_of(load.value), label):
+    label = label_of((found if isinstance(found, Load) else load).tensor)
+    for name in (label_of(load.tensor), label):
         if (given := users_range(name)) is not None:
             return _bind(load, name, given)
-    sources = [part for part in walk([found]) if part.op == "load" and part is not found and part not in bound]
-    if any(source.dtype.kind not in ("int", "uint") or not is_small(source.value) for source in sources):
+    sources = [part for part in walk([found]) if isinstance(part, Load) and part is not found and part not in bound]
+    if any(source.dtype.kind not in ("int", "uint") or not is_small(source.tensor) for source in sources):
         sources = []
     # Binding the sources, rather than the sum or product, lets sizes such as n and n + 1 share a symbol.
     unbounded = _derived(found) is None
     for source in sources:
-        if unbounded or users_range(label_of(source.value)):
+        if unbounded or users_range(label_of(source.tensor)):
             _size(source)
     if (formula := as_formula(found, bound)) is not None:
         return dim(formula)
     if (derived := _derived(found)) is not None:
         return _bind(load, label, derived)
-    raise unbounded_size(label, load.value)
+    raise unbounded_size(label, load.tensor)
 
 
 def unbounded_size(label: str, source: Value) -> NeedsValue:
@@ -175,8 +176,8 @@ def _derived(found: Expr) -> Range | None:
     return Range(math.floor(low if low >= -_MOST_DERIVED else min(high, 0)), math.ceil(high))
 
 
-def _bind(load: Expr, label: str, allowed: Range) -> Dim:
-    bound, twin = builder().facts.bound, first_of_kind(load.value)[load.args]
+def _bind(load: Load, label: str, allowed: Range) -> Dim:
+    bound, twin = builder().facts.bound, first_of_kind(load.tensor)[load.args]
     if twin not in bound:
         symbol = allowed.symbol(label)
         message = (
@@ -190,7 +191,5 @@ def _bind(load: Expr, label: str, allowed: Range) -> Dim:
 def add_bind(number: Expr, symbol: Symbol, message: str) -> Dim:
     """Have the host read a number into a symbol, and fail with the message if it is out of the symbol's range."""
     source = compute((), lambda _: number.cast(INDEX).cast(I32))  # saturates, so an overflow cannot wrap into range
-    span = symbol.low // symbol.multiple, symbol.high // symbol.multiple
-    atom = make("symbol", INDEX, value=symbol, span=span)
-    builder().add(Bind(source=source.value, symbol=atom, message=message, origin=builder().origin))
+    builder().add(Bind(source=source.value, symbol=SymbolRef(symbol), message=message, origin=builder().origin))
     return symbolic(symbol)

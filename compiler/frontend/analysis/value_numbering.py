@@ -5,10 +5,11 @@ from collections.abc import Hashable
 from vkplan.compiler.frontend.analysis.elements import is_small
 from vkplan.compiler.frontend.analysis.folding import ancestry
 from vkplan.compiler.frontend.builder import builder
-from vkplan.compiler.ir.expr import Expr, rewriting
+from vkplan.compiler.ir.expr import Expr
 from vkplan.compiler.ir.indexing import axes_for
 from vkplan.compiler.ir.nodes import Map, Prefix, Reduce
-from vkplan.compiler.ir.values import Value
+from vkplan.compiler.ir.rewriting import rewriting
+from vkplan.compiler.ir.values import Load, Value
 
 
 def first_of_kind(value: Value) -> Value:
@@ -29,7 +30,7 @@ def _recipe(value: Value) -> Hashable:
     firsts = builder().facts.firsts
 
     def earliest(part: Expr) -> Expr | None:
-        return firsts[part.value][part.args] if part.op == "load" else None
+        return firsts[part.tensor][part.args] if isinstance(part, Load) else None
 
     node = node.rewritten(rewriting(earliest))
     store = node.all_stores[0]
@@ -40,8 +41,7 @@ def _recipe(value: Value) -> Hashable:
             work = node.along, node.stage
         case _:
             work = None
-            copied = store.body.op == "load" and store.body.args == store.index == axes_for(value.shape)
-            if copied and store.body.value.shape == value.shape:
-                source: Value = store.body.value
-                return source
+            is_in_place = store.body.args == store.index == axes_for(value.shape)
+            if isinstance(store.body, Load) and is_in_place and store.body.tensor.shape == value.shape:
+                return store.body.tensor
     return value.dtype, value.shape, store.index, store.body, store.guard, work

@@ -7,6 +7,7 @@ from vkplan.compiler.frontend.registry import lowers, pointwise
 from vkplan.compiler.frontend.tensor import Tensor, elementwise
 from vkplan.compiler.ir.dtypes import F32
 from vkplan.compiler.ir.expr import Expr, apply, clamp, maximum, minimum, where
+from vkplan.compiler.ir.opcodes import Op
 
 
 @pointwise("Relu")
@@ -36,7 +37,7 @@ def thresholded_relu(x: Expr, *, alpha: float = 1.0) -> Expr:
 
 @pointwise("Elu")
 def elu(x: Expr, *, alpha: float = 1.0) -> Expr:
-    return where(x < 0, alpha * apply("expm1", x), x)
+    return where(x < 0, alpha * apply(Op.EXPM1, x), x)
 
 
 @pointwise("Selu", since=6)
@@ -51,7 +52,7 @@ def selu_with_short_defaults(x: Expr, *, alpha: float = 1.6732, gamma: float = 1
 
 @pointwise("Celu")
 def celu(x: Expr, *, alpha: float = 1.0) -> Expr:
-    return where(x < 0, alpha * apply("expm1", x / alpha), x)
+    return where(x < 0, alpha * apply(Op.EXPM1, x / alpha), x)
 
 
 @pointwise("HardSigmoid")
@@ -66,27 +67,27 @@ def hard_swish(x: Expr) -> Expr:
 
 @pointwise("Swish")
 def swish(x: Expr, *, alpha: float = 1.0) -> Expr:
-    return x * apply("sigmoid", x * alpha)
+    return x * apply(Op.SIGMOID, x * alpha)
 
 
 @pointwise("Gelu")
 def gelu(x: Expr, *, approximate: str = "none") -> Expr:
     if approximate == "none":
-        return x * (0.5 + 0.5 * apply("erf", x * math.sqrt(0.5)))
+        return x * (0.5 + 0.5 * apply(Op.ERF, x * math.sqrt(0.5)))
     if approximate != "tanh":
         raise ValueError(f"approximate must be none or tanh, not '{approximate}'")
     slope = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2u)
-    return x * apply("sigmoid", x * (slope + slope * 0.044715 * (x * x)))
+    return x * apply(Op.SIGMOID, x * (slope + slope * 0.044715 * (x * x)))
 
 
 @pointwise("Softplus")
 def softplus(x: Expr) -> Expr:
-    return maximum(x, 0) + apply("log1p", apply("exp", -abs(x)))
+    return maximum(x, 0) + apply(Op.LOG1P, apply(Op.EXP, -abs(x)))
 
 
 @pointwise("Mish")
 def mish(x: Expr) -> Expr:
-    grown = apply("exp", minimum(x, 20))  # beyond which tanh(softplus(x)) is 1
+    grown = apply(Op.EXP, minimum(x, 20))  # beyond which tanh(softplus(x)) is 1
     ratio = grown * (grown + 2)
     return x * (ratio / (ratio + 2))
 

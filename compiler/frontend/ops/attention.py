@@ -17,6 +17,7 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, contraction, elemen
 from vkplan.compiler.ir.dtypes import BOOL, F64, INDEX
 from vkplan.compiler.ir.expr import TRUE, Dim, Expr, any_of, apply, equal, lift, where
 from vkplan.compiler.ir.indexing import Index, Shape, axes_for
+from vkplan.compiler.ir.opcodes import Op
 
 PerScore: TypeAlias = Callable[[Index], Expr]  # of (batch, head, query, key)
 
@@ -90,7 +91,7 @@ class Scores:
 
     def capped(self, i: Index) -> Expr:
         score = self.products[i] * self.scale
-        return apply("tanh", score / self.softcap) * self.softcap if self.softcap > 0 else score
+        return apply(Op.TANH, score / self.softcap) * self.softcap if self.softcap > 0 else score
 
     def logits(self) -> Tensor:
         def logit(i: Index) -> Expr:
@@ -110,7 +111,7 @@ class Scores:
         probe = axes_for(self.products.shape)
         used = is_open(probe).variables
         shape = [size if axis in used else 1 for axis, size in zip(probe, rows, strict=False)]
-        return reduction("max", [*shape, 1], [keys], lambda i, key: is_open((*i[:3], *key)))
+        return reduction(Op.MAX, [*shape, 1], [keys], lambda i, key: is_open((*i[:3], *key)))
 
 
 def weighted_sum(weights: Tensor, v: Tensor) -> Tensor:

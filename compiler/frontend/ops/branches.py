@@ -14,7 +14,7 @@ from vkplan.compiler.frontend.scope import Subgraph, TooLarge
 from vkplan.compiler.frontend.structures import Item, TensorList, tensors_in
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
 from vkplan.compiler.ir.dtypes import BOOL, I32
-from vkplan.compiler.ir.expr import Dim, Expr, dim, lift, where
+from vkplan.compiler.ir.expr import Const, Dim, Expr, dim, lift, where
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import If
 from vkplan.compiler.ir.values import Value
@@ -34,7 +34,7 @@ class _Side:
 @lowers("If")
 def branch(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Item, ...]:
     test = fact(condition)
-    if test is not None and test.op == "const":
+    if test is not None and isinstance(test, Const):
         return tuple((then_branch if test else else_branch)())
     then, otherwise = _lower(then_branch), _lower(else_branch)
     if isinstance(then, ModelError):

@@ -27,6 +27,7 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, requir
 from vkplan.compiler.ir.dtypes import F32, I32, INDEX
 from vkplan.compiler.ir.expr import Dim, Expr, any_of, apply, const, equal, lift, maximum, where
 from vkplan.compiler.ir.indexing import Index, Shape
+from vkplan.compiler.ir.opcodes import Op
 
 MICROSOFT = "com.microsoft"
 
@@ -266,11 +267,11 @@ def _appended(past: Tensor | None, new: Tensor, starts: Tensor, length: Dim) -> 
 def _share_beside_sink(logits: Tensor, sink: Tensor | None) -> Tensor:
     """The part of each row's weight that is left when one more logit, with no value, joins the softmax."""
     wide = logits.cast(F32)
-    top = wide.reduce("max", [3])
-    total = elementwise(lambda x, m: apply("exp", x - m), wide, top).reduce("add", [3])
+    top = wide.reduce(Op.MAX, [3])
+    total = elementwise(lambda x, m: apply(Op.EXP, x - m), wide, top).reduce(Op.ADD, [3])
 
     def share(i: Index) -> Expr:
-        extra = apply("exp", (0 if sink is None else sink[i[1]].cast(F32)) - top[i])
+        extra = apply(Op.EXP, (0 if sink is None else sink[i[1]].cast(F32)) - top[i])
         return (total[i] / (total[i] + extra)).cast(logits.dtype)
 
     return compute(top.shape, share)

@@ -16,6 +16,7 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, reduction, require
 from vkplan.compiler.ir.dtypes import F32, I32, INDEX
 from vkplan.compiler.ir.expr import Expr, apply, const, equal, lift
 from vkplan.compiler.ir.indexing import Index
+from vkplan.compiler.ir.opcodes import Op
 
 MICROSOFT = "com.microsoft"
 
@@ -56,7 +57,7 @@ def simplified_layer_norm(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Tensor, Tensor]:
     power = average(range(x.axis(axis), x.rank), lambda x: x * x, widened(x))
-    inverse = power.map(lambda power: apply("rsqrt", power + epsilon).cast(F32))
+    inverse = power.map(lambda power: apply(Op.RSQRT, power + epsilon).cast(F32))
     return rms_norm(x, scale, axis=axis, epsilon=epsilon), inverse
 
 
@@ -125,7 +126,7 @@ def embed_layer_norm(
         counts = compute([batch], lambda i: const(0, I32))
     else:
         require_shape("the mask", mask, tokens.shape)
-        counts = reduction("add", [batch], [length], lambda i, r: equal(mask[i + r], 1).cast(I32))
+        counts = reduction(Op.ADD, [batch], [length], lambda i, r: equal(mask[i + r], 1).cast(I32))
     return layer_norm(summed, gain, shift, epsilon=epsilon), counts, summed
 
 

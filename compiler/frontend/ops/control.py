@@ -34,7 +34,7 @@ from vkplan.compiler.frontend.scope import Subgraph, TooLarge
 from vkplan.compiler.frontend.structures import Item
 from vkplan.compiler.frontend.tensor import Tensor, constant
 from vkplan.compiler.ir.dtypes import BOOL, I32, I64
-from vkplan.compiler.ir.expr import TRUE, Dim, Expr, const, dim, lift, maximum
+from vkplan.compiler.ir.expr import TRUE, Const, Dim, Expr, const, dim, lift, maximum
 from vkplan.runtime.format.errors import ModelError
 
 
@@ -68,7 +68,7 @@ def _handed_through(body: onnx.GraphProto) -> list[int]:
 
 def _lowered(form: _Loop) -> tuple[Item, ...]:
     most = None if form.trips is None else as_size(form.trips)
-    if most is not None and most.op == "const" and most <= SHORT:
+    if most is not None and isinstance(most, Const) and most <= SHORT:
         with suppress(NeedsValue), builder().tentative():
             return form.unrolled()
     try:

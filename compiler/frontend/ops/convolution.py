@@ -13,6 +13,7 @@ from vkplan.compiler.ir.convolution import leading_share
 from vkplan.compiler.ir.expr import Dim, Expr, all_of, dim, equal, lift, maximum, minimum, where
 from vkplan.compiler.ir.indexing import Index, Shape, flatten, inside, size_of
 from vkplan.compiler.ir.nodes import AutoPad, Composite, Conv, ConvTranspose
+from vkplan.compiler.ir.opcodes import Op
 
 _SAME: dict[str, AutoPad] = {"SAME_UPPER": "SAME_UPPER", "SAME_LOWER": "SAME_LOWER"}
 
@@ -144,7 +145,7 @@ def col2im(
         value = columns[i[0], i[1] * taps + flatten(tap, block), flatten(step, steps)]
         return where(aligned & inside(step, steps), value, 0)
 
-    return reduction("add", (columns.shape[0], columns.shape[1] // taps, *space), block, element)
+    return reduction(Op.ADD, (columns.shape[0], columns.shape[1] // taps, *space), block, element)
 
 
 @lowers("DeformConv")

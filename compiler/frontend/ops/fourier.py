@@ -8,6 +8,7 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, contraction
 from vkplan.compiler.ir.dtypes import DType
 from vkplan.compiler.ir.expr import Dim, Expr, apply, dim, lift, minimum, where
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div
+from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.scalar import INDEX_LIMIT
 
 LONGEST_DIRECT = 512  # up to here one matrix product beats several dispatches
@@ -30,7 +31,7 @@ def on_circle(numerator: Expr, denominator: Dim, part: Dim, dtype: DType) -> Exp
     quarters = (numerator * 8 + denominator) // (denominator * 2)
     angle = (numerator * 4 - quarters * denominator).cast(dtype) / lift(denominator).cast(dtype) * (math.pi / 2)
     quadrant = (quarters + 3 * part) % 4
-    size = where(quadrant % 2 < 1, apply("cos", angle), -apply("sin", angle))
+    size = where(quadrant % 2 < 1, apply(Op.COS, angle), -apply(Op.SIN, angle))
     return where(quadrant < 2, size, -size)
 
 

@@ -13,12 +13,12 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, constant, elementwi
 from vkplan.compiler.ir.dtypes import BOOL, I32, INDEX, Array
 from vkplan.compiler.ir.expr import Dim, Expr, apply, checked, clamp, const, equal, lift, where
 from vkplan.compiler.ir.indexing import Index, inside
-from vkplan.compiler.ir.nodes import Combiner
+from vkplan.compiler.ir.opcodes import Combiner, Op
 
 Place: TypeAlias = Callable[[Index], Index]
 
-_COMBINERS: dict[str, Combiner | None] = {"none": None, "add": "add", "mul": "mul", "min": "min", "max": "max"}
-_TRUTH_COMBINERS: dict[str, Combiner | None] = _COMBINERS | {"add": "max", "mul": "min"}
+_COMBINERS: dict[str, Combiner | None] = {"none": None, "add": Op.ADD, "mul": Op.MUL, "min": Op.MIN, "max": Op.MAX}
+_TRUTH_COMBINERS: dict[str, Combiner | None] = _COMBINERS | {"add": Op.MAX, "mul": Op.MIN}
 
 
 def failure(problem: str) -> str:
@@ -140,15 +140,15 @@ def _scatter(x: Tensor, shape: Sequence[Dim], place: Place, updates: Tensor, red
 def _scatter_mean(x: Tensor, place: Place, updates: Tensor) -> Tensor:
     """Each value is divided before it is added, so that a mean in range never overflows on the way."""
     wide, one = x.dtype.register, const(1, I32)
-    counts = scatter(filled(x.shape, one), updates.shape, lambda i: (place(i), one), "add").cast(wide)
+    counts = scatter(filled(x.shape, one), updates.shape, lambda i: (place(i), one), Op.ADD).cast(wide)
 
     def total(share: Callable[[Expr, Expr], Expr]) -> Tensor:
         own = elementwise(share, x.cast(wide), counts)
-        return scatter(own, updates.shape, lambda i: (place(i), share(updates[i].cast(wide), counts[place(i)])), "add")
+        return scatter(own, updates.shape, lambda i: (place(i), share(updates[i].cast(wide), counts[place(i)])), Op.ADD)
 
     if wide.is_float:
         return total(Expr.__truediv__).cast(x.dtype)
-    remainders = total(lambda value, count: apply("floor_mod", value, count))
+    remainders = total(lambda value, count: apply(Op.FLOOR_MOD, value, count))
     return (total(_floor_divide) + remainders / counts).cast(x.dtype)
 
 

@@ -9,6 +9,7 @@ from vkplan.compiler.frontend.tensor import Tensor
 from vkplan.compiler.ir.dtypes import F32, F64, INDEX, DType
 from vkplan.compiler.ir.expr import Dim, Expr, apply, clamp, lift, where
 from vkplan.compiler.ir.indexing import Index, inside
+from vkplan.compiler.ir.opcodes import Op
 
 
 class Tap(NamedTuple):
@@ -30,13 +31,13 @@ def real(number: Dim, dtype: DType | None = None) -> Expr:
 def from_real(value: Expr, dtype: DType) -> Expr:
     """Integers get the nearest value that they can hold."""
     if not dtype.is_float:
-        value = apply("round", clamp(value, *dtype.limits) if dtype.bits < 32 else value)
+        value = apply(Op.ROUND, clamp(value, *dtype.limits) if dtype.bits < 32 else value)
     return value.cast(dtype)
 
 
 def split(coordinate: Expr) -> tuple[Expr, Expr]:
     """The index at or below a coordinate, and the fraction beyond it."""
-    whole = apply("floor", coordinate)
+    whole = apply(Op.FLOOR, coordinate)
     return whole.cast(INDEX), coordinate - whole
 
 

@@ -20,6 +20,7 @@ from vkplan.compiler.frontend.tensor import (
 from vkplan.compiler.ir.dtypes import F32, INDEX
 from vkplan.compiler.ir.expr import Dim, Expr, checked, clamp, equal, lift, where
 from vkplan.compiler.ir.indexing import Index, capacity, inside
+from vkplan.compiler.ir.opcodes import Op
 
 
 @lowers("MatMul")
@@ -132,7 +133,7 @@ def _combine(terms: Sequence[_Term], kept: Sequence[str], sizes: dict[str, Dim])
     if len(terms) == 2:
         return _Term(contraction(shape, depth, lambda i, k: (first.at(labels, i + k), last.at(labels, i + k))), kept)
     if summed:
-        return _Term(reduction("add", shape, depth, lambda i, r: first.at(labels, i + r)), kept)
+        return _Term(reduction(Op.ADD, shape, depth, lambda i, r: first.at(labels, i + r)), kept)
     return _Term(compute(shape, lambda i: first.at(labels, i)), kept)
 
 
@@ -162,7 +163,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
 def _eliminate(matrix: Tensor) -> tuple[Tensor, Tensor]:
     """One step of Gaussian elimination with partial pivoting: its factor of the determinant, and the minor left."""
     batch, size = matrix.shape[:-2], matrix.shape[-1]
-    pivots = position_of("max", compute((*batch, size), lambda i: abs(matrix[*i, 0])), len(batch))
+    pivots = position_of(Op.MAX, compute((*batch, size), lambda i: abs(matrix[*i, 0])), len(batch))
 
     def pivot_row(b: Index) -> Expr:
         return clamp(pivots[*b, 0].cast(INDEX), 0, size - 1)

@@ -10,7 +10,7 @@ from vkplan.compiler.frontend.limits import MAX_SEQUENCE
 from vkplan.compiler.frontend.scope import TooLarge
 from vkplan.compiler.frontend.tensor import Tensor, require
 from vkplan.compiler.ir.dtypes import I32, INDEX
-from vkplan.compiler.ir.expr import Dim, Expr, all_of, clamp, dim, equal, lift
+from vkplan.compiler.ir.expr import Const, Dim, Expr, all_of, clamp, dim, equal, lift
 from vkplan.compiler.ir.nodes import Loop, Map
 from vkplan.compiler.ir.values import Value
 
@@ -75,7 +75,7 @@ def _like(new: Tensor, old: Value) -> Value:
     same = all_of(map(equal, new.shape, old.shape))
     # Two inputs' sizes may well be equal at the run, but a size that is computed from the old one is not.
     derived = any(a != b and lift(a).variables & lift(b).variables for a, b in zip(new.shape, old.shape, strict=False))
-    if new.rank != len(old.shape) or same.op == "const" or derived:
+    if new.rank != len(old.shape) or isinstance(same, Const) or derived:
         raise ShapeChanges(problem)
     require(same, problem)
     value = builder().value(old.shape, old.dtype)

@@ -68,7 +68,7 @@ def _join(pieces: Sequence[Tensor], axis: int) -> Tensor:
 
     def element(i: Index) -> Expr:
         loads = [piece[replaced(i, axis, i[axis] - start)] for piece, start in zip(pieces, edges, strict=False)]
-        chosen = loads.pop()
+        chosen: Expr = loads.pop()
         for load, end in reversed(list(zip(loads, edges[1:], strict=False))):
             chosen = where(i[axis] < end, load, chosen)
         return chosen

@@ -5,6 +5,7 @@ from functools import partial
 
 from vkplan.compiler.frontend.ops import activations
 from vkplan.compiler.ir.expr import Expr, apply, clamp
+from vkplan.compiler.ir.opcodes import Op
 
 # Each with the names of its parameters, in the order in which they are given.
 ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
@@ -16,12 +17,12 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
     "leakyrelu": (activations.leaky_relu, ("alpha",)),
     "parametricsoftplus": (lambda x, alpha, beta: activations.softplus(x * beta) * alpha, ("alpha", "beta")),
     "relu": (activations.relu, ()),
-    "scaledtanh": (lambda x, alpha, beta: apply("tanh", x * beta) * alpha, ("alpha", "beta")),
+    "scaledtanh": (lambda x, alpha, beta: apply(Op.TANH, x * beta) * alpha, ("alpha", "beta")),
     "selu": (activations.selu, ("alpha", "gamma")),
-    "sigmoid": (partial(apply, "sigmoid"), ()),
+    "sigmoid": (partial(apply, Op.SIGMOID), ()),
     "softplus": (activations.softplus, ()),
     "softsign": (activations.softsign, ()),
-    "tanh": (partial(apply, "tanh"), ()),
+    "tanh": (partial(apply, Op.TANH), ()),
     "thresholdedrelu": (activations.thresholded_relu, ("alpha",)),
 }
 WITHOUT_DEFAULTS = ("clip", "parametricsoftplus", "scaledtanh")

@@ -12,6 +12,7 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, reduct
 from vkplan.compiler.ir.dtypes import from_numpy
 from vkplan.compiler.ir.expr import Expr, all_of, apply, equal, where
 from vkplan.compiler.ir.indexing import Index, inside
+from vkplan.compiler.ir.opcodes import Op
 
 
 def _square(x: Expr) -> Expr:
@@ -25,7 +26,7 @@ def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
 
 
 def _inverse_deviation(variance: Tensor, epsilon: float) -> Tensor:
-    return variance.map(lambda variance: apply("rsqrt", variance + epsilon))
+    return variance.map(lambda variance: apply(Op.RSQRT, variance + epsilon))
 
 
 def _standardise(
@@ -134,7 +135,7 @@ def batch_normalization(
 @lowers("MeanVarianceNormalization")
 def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
     mean, variance = _moments(x, distinct_axes(x, axes or range(x.rank)))
-    deviation = variance.map(lambda variance: apply("sqrt", variance) + epsilon)
+    deviation = variance.map(lambda variance: apply(Op.SQRT, variance) + epsilon)
     return ((widened(x) - mean) / deviation).cast(x.dtype)
 
 
@@ -144,10 +145,10 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
         raise ValueError(f"p is {p}; it must be 1 or 2")
     axes, wide = [x.axis(axis)], widened(x)
     # Measured in units of the largest element, no square overflows or vanishes.
-    unit = wide.map(abs).reduce("max", axes).map(lambda peak: where(equal(peak, 0) | apply("is_inf", peak), 1, peak))
+    unit = wide.map(abs).reduce(Op.MAX, axes).map(lambda peak: where(equal(peak, 0) | apply(Op.IS_INF, peak), 1, peak))
     norm = total(axes, lambda x, unit: abs(x / unit) if p == 1 else _square(x / unit), wide, unit)
     if p == 2:
-        norm = norm.map(partial(apply, "sqrt"))
+        norm = norm.map(partial(apply, Op.SQRT))
     return elementwise(lambda x, unit, norm: where(equal(norm, 0), 0, x / unit / norm), wide, unit, norm).cast(x.dtype)
 
 
@@ -160,5 +161,5 @@ def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: 
         channel = i[1] + r[0] - (size - 1) // 2
         return _square(real(where(inside([channel], x.shape[1:2]), x[i[0], channel, *i[2:]], 0)))
 
-    energy = reduction("add", x.shape, [size], neighbour)
-    return elementwise(lambda v, e: (real(v) * apply("pow", bias + alpha / size * e, -beta)).cast(x.dtype), x, energy)
+    energy = reduction(Op.ADD, x.shape, [size], neighbour)
+    return elementwise(lambda v, e: (real(v) * apply(Op.POW, bias + alpha / size * e, -beta)).cast(x.dtype), x, energy)

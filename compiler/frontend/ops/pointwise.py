@@ -9,34 +9,36 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.registry import lowers, pointwise
 from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise
 from vkplan.compiler.ir.dtypes import F32, F64
-from vkplan.compiler.ir.expr import Expr, apply, const, equal, maximum, minimum, substitution, where
+from vkplan.compiler.ir.expr import Expr, apply, const, equal, maximum, minimum, where
 from vkplan.compiler.ir.nodes import Map
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.rewriting import substitution
 
 UNARY = {
-    "Abs": "abs",
-    "Acos": "acos",
-    "Acosh": "acosh",
-    "Asin": "asin",
-    "Asinh": "asinh",
-    "Atan": "atan",
-    "Atanh": "atanh",
-    "Cos": "cos",
-    "Cosh": "cosh",
-    "Exp": "exp",
-    "Expm1": "expm1",
-    "IsNaN": "is_nan",
-    "Log": "log",
-    "Log1p": "log1p",
-    "Neg": "neg",
-    "Sigmoid": "sigmoid",
-    "Sign": "sign",
-    "Sin": "sin",
-    "Sinh": "sinh",
-    "Sqrt": "sqrt",
-    "Tan": "tan",
-    "Tanh": "tanh",
+    "Abs": Op.ABS,
+    "Acos": Op.ACOS,
+    "Acosh": Op.ACOSH,
+    "Asin": Op.ASIN,
+    "Asinh": Op.ASINH,
+    "Atan": Op.ATAN,
+    "Atanh": Op.ATANH,
+    "Cos": Op.COS,
+    "Cosh": Op.COSH,
+    "Exp": Op.EXP,
+    "Expm1": Op.EXPM1,
+    "IsNaN": Op.IS_NAN,
+    "Log": Op.LOG,
+    "Log1p": Op.LOG1P,
+    "Neg": Op.NEG,
+    "Sigmoid": Op.SIGMOID,
+    "Sign": Op.SIGN,
+    "Sin": Op.SIN,
+    "Sinh": Op.SINH,
+    "Sqrt": Op.SQRT,
+    "Tan": Op.TAN,
+    "Tanh": Op.TANH,
 }
-ROUNDING = {"Ceil": "ceil", "Floor": "floor", "Round": "round"}
+ROUNDING = {"Ceil": Op.CEIL, "Floor": Op.FLOOR, "Round": Op.ROUND}
 BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
     "Add": operator.add,
     "And": operator.and_,
@@ -54,7 +56,7 @@ BINARY: dict[str, Callable[[Expr, Expr], Expr]] = {
     "Sub": operator.sub,
     "Xor": operator.xor,
 }
-VARIADIC = {"Max": "max", "Min": "min", "Sum": "add"}
+VARIADIC = {"Max": Op.MAX, "Min": Op.MIN, "Sum": Op.ADD}
 
 _MOST_COMBINED = 7  # further operands to a node, which bounds its depth and the buffers that it binds
 _MOST_MULTIPLIED = 16  # the largest constant exponent that becomes multiplications
@@ -68,14 +70,14 @@ def aligned(x: Tensor, rank: int, axis: int | None) -> Tensor:
 def for_rounding(x: Tensor) -> Tensor:
     """If `x` is a quotient, the exact one: a GPU's 41 / 41 may be just under 1, which shows once it is floored."""
     node = builder().producers.get(x.value)
-    if not (x.dtype.is_float and isinstance(node, Map) and node.stores[0].body.op == "div"):
+    if not (x.dtype.is_float and isinstance(node, Map) and node.stores[0].body.op is Op.DIV):
         return x
     store = node.stores[0]
-    quotient = apply("exact_div", *store.body.args)
+    quotient = apply(Op.EXACT_DIV, *store.body.args)
     return compute(x.shape, lambda i: substitution(dict(zip(store.index, i, strict=True)))(quotient))
 
 
-def _register_unary(name: str, operation: str) -> None:
+def _register_unary(name: str, operation: Op) -> None:
     @lowers(name)
     def unary(x: Tensor) -> Tensor:
         return (for_rounding(x) if name in ROUNDING else x).map(partial(apply, operation))
@@ -87,14 +89,14 @@ def _register_binary(name: str, function: Callable[[Expr, Expr], Expr]) -> None:
         return elementwise(function, a, aligned(b, a.rank, axis))
 
 
-def _combined(operation: str, total: Tensor, *operands: Tensor) -> Tensor:
+def _combined(operation: Op, total: Tensor, *operands: Tensor) -> Tensor:
     for at in range(0, len(operands), _MOST_COMBINED):
         group = operands[at : at + _MOST_COMBINED]
         total = elementwise(lambda *values: reduce(partial(apply, operation), values), total, *group)
     return total
 
 
-def _register_variadic(name: str, operation: str) -> None:
+def _register_variadic(name: str, operation: Op) -> None:
     @lowers(name)
     def variadic(*operands: Tensor) -> Tensor:
         return _combined(operation, *operands)
@@ -120,17 +122,17 @@ def reciprocal(x: Expr) -> Expr:
 
 @pointwise("Erf")
 def erf(x: Expr) -> Expr:
-    return apply("erf", x if x.dtype.is_float else x.cast(F32)).cast(x.dtype)
+    return apply(Op.ERF, x if x.dtype.is_float else x.cast(F32)).cast(x.dtype)
 
 
 @pointwise("IsInf")
 def is_inf(x: Expr, *, detect_negative: int = 1, detect_positive: int = 1) -> Expr:
-    return apply("is_inf", x) & where(x < 0, bool(detect_negative), bool(detect_positive))
+    return apply(Op.IS_INF, x) & where(x < 0, bool(detect_negative), bool(detect_positive))
 
 
 @lowers("Mean")
 def mean(*operands: Tensor) -> Tensor:
-    return _combined("add", *operands) / len(operands)
+    return _combined(Op.ADD, *operands) / len(operands)
 
 
 @pointwise("Where")
@@ -140,7 +142,7 @@ def select(condition: Expr, chosen: Expr, otherwise: Expr) -> Expr:
 
 @pointwise("Mod")
 def modulo(a: Expr, b: Expr, *, fmod: int = 0) -> Expr:
-    return apply("fmod" if fmod else "floor_mod", a, b)
+    return apply(Op.FMOD if fmod else Op.FLOOR_MOD, a, b)
 
 
 @pointwise("BitShift")
@@ -182,10 +184,10 @@ def power(base: Tensor, exponent: Tensor, *, broadcast: int = 0, axis: int | Non
 
 def _simple_power(x: Expr, exponent: float) -> Expr | None:
     if x.dtype.is_float and abs(exponent) == 0.5:
-        return apply("sqrt" if exponent > 0 else "rsqrt", x)
+        return apply(Op.SQRT if exponent > 0 else Op.RSQRT, x)
     if not exponent.is_integer() or abs(exponent) > _MOST_MULTIPLIED or (exponent < 0 and not x.dtype.is_float):
         return None
-    product = const(1, x.dtype)
+    product: Expr = const(1, x.dtype)
     for bit in f"{abs(int(exponent)):b}":
         product = product * product * (x if bit == "1" else 1)
     return 1 / product if exponent < 0 else product
@@ -194,10 +196,10 @@ def _simple_power(x: Expr, exponent: float) -> Expr | None:
 def _general_power(x: Expr, y: Expr) -> Expr:
     if x.dtype.is_float:
         common = x.dtype if y.dtype is x.dtype else x.dtype.register
-        return apply("pow", x.cast(common), y.cast(common)).cast(x.dtype)
-    by_multiplying = apply("pow", x, y.cast(x.dtype))
+        return apply(Op.POW, x.cast(common), y.cast(common)).cast(x.dtype)
+    by_multiplying = apply(Op.POW, x, y.cast(x.dtype))
     if not y.dtype.is_float:
         return by_multiplying
     # The nudge covers the error of pow, lest 9 ** 0.5 truncate to 2.
-    real = apply("pow", x.cast(F64), y.cast(F64)) * (1 + 2.0**-47)
-    return where(equal(apply("floor", y), y), by_multiplying, real.cast(x.dtype))
+    real = apply(Op.POW, x.cast(F64), y.cast(F64)) * (1 + 2.0**-47)
+    return where(equal(apply(Op.FLOOR, y), y), by_multiplying, real.cast(x.dtype))

@@ -13,7 +13,8 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, reduction, require,
 from vkplan.compiler.ir.dtypes import I32, I64, INDEX
 from vkplan.compiler.ir.expr import Expr, apply, checked, clamp, lift, where
 from vkplan.compiler.ir.indexing import Index, flatten, inside, size_of, unflatten
-from vkplan.compiler.ir.nodes import Combiner, identity_of
+from vkplan.compiler.ir.nodes import identity_of
+from vkplan.compiler.ir.opcodes import Combiner, Op
 
 
 class _Pool:
@@ -50,12 +51,12 @@ def max_pool(
     x: Tensor, *, storage_order: int = 0, output_count: int, **geometry: Any
 ) -> Tensor | tuple[Tensor, Tensor]:
     pool = _Pool(x, **geometry)
-    peak = pool.combine("max", lambda value, i, tap: value)
+    peak = pool.combine(Op.MAX, lambda value, i, tap: value)
     if output_count == 1:
         return peak
     last = size_of(pool.kernel) - 1
     winner = pool.combine(
-        "min", lambda value, i, tap: where(attains(value, peak[i]), flatten(tap, pool.kernel), last).cast(I32)
+        Op.MIN, lambda value, i, tap: where(attains(value, peak[i]), flatten(tap, pool.kernel), last).cast(I32)
     )
 
     def position(i: Index) -> Expr:
@@ -69,7 +70,7 @@ def max_pool(
 @lowers("AveragePool")
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **geometry: Any) -> Tensor:
     pool = _Pool(x, **geometry)
-    sums = pool.combine("add", lambda value, i, tap: real(value))
+    sums = pool.combine(Op.ADD, lambda value, i, tap: real(value))
 
     def element(i: Index) -> Expr:
         counts = [  # what overhangs the padding under ceil_mode never counts
@@ -87,7 +88,7 @@ def _power(x: Expr, p: float) -> Expr:
     """Of the magnitude."""
     if p == 2:
         return x * x
-    return abs(x) if p == 1 else apply("sqrt", abs(x)) if p == 0.5 else apply("pow", abs(x), p)
+    return abs(x) if p == 1 else apply(Op.SQRT, abs(x)) if p == 0.5 else apply(Op.POW, abs(x), p)
 
 
 def _root(sums: Tensor, p: float) -> Tensor:
@@ -97,12 +98,12 @@ def _root(sums: Tensor, p: float) -> Tensor:
 
 @lowers("LpPool")
 def lp_pool(x: Tensor, *, p: float = 2, **geometry: Any) -> Tensor:
-    return _root(_Pool(x, **geometry).combine("add", lambda value, i, tap: _power(real(value), p)), p).cast(x.dtype)
+    return _root(_Pool(x, **geometry).combine(Op.ADD, lambda value, i, tap: _power(real(value), p)), p).cast(x.dtype)
 
 
 @lowers("GlobalMaxPool")
 def global_max_pool(x: Tensor) -> Tensor:
-    return x.reduce("max", range(2, x.rank))
+    return x.reduce(Op.MAX, range(2, x.rank))
 
 
 @lowers("GlobalAveragePool")

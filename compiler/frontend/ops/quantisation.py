@@ -11,10 +11,11 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, requir
 from vkplan.compiler.ir.dtypes import F32, U8, DType
 from vkplan.compiler.ir.expr import Expr, apply, clamp, const, equal, maximum, minimum, where
 from vkplan.compiler.ir.indexing import Index, ceil_div
+from vkplan.compiler.ir.opcodes import Op
 
 MICROSOFT = "com.microsoft"
 
-exact_div = partial(apply, "exact_div")
+exact_div = partial(apply, Op.EXACT_DIV)
 
 
 def saturated(steps: Expr, zero_point: Expr, dtype: DType, saturate: int = 1) -> Expr:
@@ -24,7 +25,7 @@ def saturated(steps: Expr, zero_point: Expr, dtype: DType, saturate: int = 1) ->
     low, high = dtype.limits
     if dtype.bits > 16:
         raise NotImplementedError(f"quantising to {dtype} is not supported")
-    return clamp(apply("round", steps) + zero_point.cast(F32), low, high).cast(dtype)
+    return clamp(apply(Op.ROUND, steps) + zero_point.cast(F32), low, high).cast(dtype)
 
 
 def _parameter(values: Tensor | None, x: Tensor, index: Index, axis: int, block_size: int) -> Expr:
@@ -104,7 +105,7 @@ def covering(x: Tensor, axes: range) -> tuple[Tensor, Tensor]:
     def zero(low: Expr, step: Expr) -> Expr:
         return saturated(exact_div(-minimum(low, 0), step), const(0, U8), U8)
 
-    low, high = x.reduce("min", axes, keepdims=False), x.reduce("max", axes, keepdims=False)
+    low, high = x.reduce(Op.MIN, axes, keepdims=False), x.reduce(Op.MAX, axes, keepdims=False)
     scale = elementwise(step, low, high)
     return scale, elementwise(zero, low, scale)
 

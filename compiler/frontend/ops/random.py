@@ -14,6 +14,7 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, constant, prefix, r
 from vkplan.compiler.ir.dtypes import BOOL, F32, F64, I32, U32, DType
 from vkplan.compiler.ir.expr import RUN_NUMBER, TRUE, Dim, Expr, apply, const, equal, where
 from vkplan.compiler.ir.indexing import Index, flatten
+from vkplan.compiler.ir.opcodes import Op
 
 _FLOAT, _INT32 = 1, 6  # in TensorProto
 
@@ -25,9 +26,9 @@ def philox(counter: Sequence[Expr], key: tuple[int, int]) -> tuple[Expr, ...]:
     for step in range(10):
         low, high = (key[0] + step * 0x9E3779B9) % 2**32, (key[1] + step * 0xBB67AE85) % 2**32
         a, b, c, d = (
-            apply("mul_high", c, second) ^ b ^ low,
+            apply(Op.MUL_HIGH, c, second) ^ b ^ low,
             c * second,
-            apply("mul_high", a, first) ^ d ^ high,
+            apply(Op.MUL_HIGH, a, first) ^ d ^ high,
             a * first,
         )
     return a, b, c, d
@@ -35,7 +36,7 @@ def philox(counter: Sequence[Expr], key: tuple[int, int]) -> tuple[Expr, ...]:
 
 def _iteration() -> Expr:
     """A number that differs between the iterations of all the loops around the node."""
-    mixed = const(0, U32)
+    mixed: Expr = const(0, U32)
     for counter in builder().iterations:
         mixed = mixed * 0x9E3779B1 + counter[()].cast(U32)
     return mixed
@@ -67,7 +68,7 @@ class _Stream:
     def normal(self, index: Index) -> Expr:
         """By the Box-Muller transform."""
         u, v = self._uniform_pair(index)
-        return apply("sqrt", -2 * apply("log", 1 - u)) * apply("cos", 2 * math.pi * v)
+        return apply(Op.SQRT, -2 * apply(Op.LOG, 1 - u)) * apply(Op.COS, 2 * math.pi * v)
 
 
 def _drawn(shape: Sequence[Dim], seed: float | None, dtype: DType, element: Callable[[_Stream, Index], Expr]) -> Tensor:
@@ -115,15 +116,15 @@ def multinomial(logits: Tensor, *, dtype: int = _INT32, sample_size: int = 1, se
         raise ValueError(f"the input must have the shape [batch, classes], not {list(logits.shape)}")
     (batch, classes), scores = logits.shape, logits.cast(logits.dtype.register)
     stream = _Stream((batch, sample_size), seed, logits.dtype)
-    weights = (scores - scores.reduce("max", [1])).map(lambda score: apply("exp", score))
-    running = prefix("add", weights, 1)
+    weights = (scores - scores.reduce(Op.MAX, [1])).map(lambda score: apply(Op.EXP, score))
+    running = prefix(Op.ADD, weights, 1)
     targets = compute(stream.shape, lambda i: stream.uniform(i) * running[i[0], classes - 1])
 
     def reached(i: Index, r: Index) -> Expr:
         started = equal(r[0], 0) | (running[i[0], r[0] - 1] <= targets[i])
         return where(started & (weights[i[0], r[0]] > 0), r[0].cast(I32), 0)
 
-    return reduction("max", stream.shape, [classes], reached).cast(element_type(dtype))
+    return reduction(Op.MAX, stream.shape, [classes], reached).cast(element_type(dtype))
 
 
 @lowers("Dropout")

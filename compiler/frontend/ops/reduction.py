@@ -11,7 +11,7 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, reduct
 from vkplan.compiler.ir.dtypes import I32, I64
 from vkplan.compiler.ir.expr import Expr, apply, equal, lift, maximum, where
 from vkplan.compiler.ir.indexing import Index, capacity, size_of
-from vkplan.compiler.ir.nodes import Combiner
+from vkplan.compiler.ir.opcodes import Combiner, Op
 
 # It keeps the reduced axes, and may give a wider type than it was given.
 Reducer: TypeAlias = Callable[[Tensor, Sequence[int]], Tensor]
@@ -31,7 +31,7 @@ def total(axes: Sequence[int], function: Callable[..., Expr], x: Tensor, *others
         return function(*(each.broadcast_at(place) for each in (x, *others)))
 
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
-    return reduction("add", shape, [x.shape[axis] for axis in axes], element)
+    return reduction(Op.ADD, shape, [x.shape[axis] for axis in axes], element)
 
 
 def average(axes: Sequence[int], function: Callable[..., Expr], x: Tensor, *others: Tensor) -> Tensor:
@@ -55,25 +55,25 @@ def _wide(x: Expr) -> Expr:
 
 
 def _exp_above(x: Expr, peak: Expr) -> Expr:
-    return apply("exp", x - peak)
+    return apply(Op.EXP, x - peak)
 
 
 def _log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     x = x.cast(real_type(x.dtype))
-    peak = x.reduce("max", axes).map(lambda peak: where(apply("is_inf", peak), 0, peak))  # inf - inf is NaN
-    return total(axes, _exp_above, x, peak).map(partial(apply, "log")) + peak
+    peak = x.reduce(Op.MAX, axes).map(lambda peak: where(apply(Op.IS_INF, peak), 0, peak))  # inf - inf is NaN
+    return total(axes, _exp_above, x, peak).map(partial(apply, Op.LOG)) + peak
 
 
 _REDUCERS: dict[str, Reducer] = {
-    "ReduceMax": lambda x, axes: x.reduce("max", axes),
-    "ReduceMin": lambda x, axes: x.reduce("min", axes),
-    "ReduceProd": lambda x, axes: widened(x).reduce("mul", axes),
+    "ReduceMax": lambda x, axes: x.reduce(Op.MAX, axes),
+    "ReduceMin": lambda x, axes: x.reduce(Op.MIN, axes),
+    "ReduceProd": lambda x, axes: widened(x).reduce(Op.MUL, axes),
     "ReduceSum": lambda x, axes: total(axes, _wide, x),
     "ReduceMean": lambda x, axes: average(axes, _wide, x),
     "ReduceSumSquare": lambda x, axes: total(axes, lambda v: _wide(v) * _wide(v), x),
     "ReduceL1": lambda x, axes: total(axes, lambda v: abs(_wide(v)), x),
-    "ReduceL2": lambda x, axes: total(axes, lambda v: real(v) * real(v), x).map(partial(apply, "sqrt")),
-    "ReduceLogSum": lambda x, axes: total(axes, real, x).map(partial(apply, "log")),
+    "ReduceL2": lambda x, axes: total(axes, lambda v: real(v) * real(v), x).map(partial(apply, Op.SQRT)),
+    "ReduceLogSum": lambda x, axes: total(axes, real, x).map(partial(apply, Op.LOG)),
     "ReduceLogSumExp": _log_sum_exp,
 }
 
@@ -101,7 +101,7 @@ for _operator, _reducer in _REDUCERS.items():
 
 def _log_add_exp(a: Expr, b: Expr) -> Expr:
     peak = maximum(a, b)
-    return where(apply("is_inf", peak), peak, peak + apply("log1p", apply("exp", -abs(a - b))))
+    return where(apply(Op.IS_INF, peak), peak, peak + apply(Op.LOG1P, apply(Op.EXP, -abs(a - b))))
 
 
 @lowers("LogCumSumExp")
@@ -120,18 +120,18 @@ def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
 
 def attains(value: Expr, extreme: Expr) -> Expr:
     """Whether an element is its row's extreme, as a NaN always is."""
-    return equal(value, extreme) | (value.dtype.is_float and apply("is_nan", value))
+    return equal(value, extreme) | (value.dtype.is_float and apply(Op.IS_NAN, value))
 
 
 def position_of(combiner: Combiner, x: Tensor, axis: int, last: bool = False) -> Tensor:
-    """Where along an axis, which stays, the "min" or "max" first or last occurs. As int32."""
+    """Where along an axis, which stays, the minimum or maximum first or last occurs. As int32."""
     extreme, size = x.reduce(combiner, [axis]), x.shape[axis]
 
     def candidate(i: Index, r: Index) -> Expr:
         hit = attains(x[*i[:axis], *r, *i[axis + 1 :]], extreme[i])
         return where(hit, r[0], 0 if last else size - 1).cast(I32)
 
-    return reduction("max" if last else "min", extreme.shape, [size], candidate)
+    return reduction(Op.MAX if last else Op.MIN, extreme.shape, [size], candidate)
 
 
 def _register_search(operator: str, combiner: Combiner) -> None:
@@ -143,15 +143,15 @@ def _register_search(operator: str, combiner: Combiner) -> None:
         return found if keepdims else _without(found, [axis])
 
 
-_register_search("ArgMax", "max")
-_register_search("ArgMin", "min")
+_register_search("ArgMax", Op.MAX)
+_register_search("ArgMin", Op.MIN)
 
 
 @lowers("Softmax", since=13)
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
     """Attention is recognised from exactly this form."""
     axes, scores = [x.axis(axis)], widened(x)
-    peak = scores.reduce("max", axes)
+    peak = scores.reduce(Op.MAX, axes)
     sums = total(axes, _exp_above, scores, peak)
     return elementwise(lambda score, peak, sums: _exp_above(score, peak) / sums, scores, peak, sums).cast(x.dtype)
 
@@ -159,18 +159,18 @@ def softmax(x: Tensor, axis: int = -1) -> Tensor:
 @lowers("LogSoftmax", since=13)
 def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     axes, scores = [x.axis(axis)], widened(x)
-    peak = scores.reduce("max", axes)
+    peak = scores.reduce(Op.MAX, axes)
     # Summed apart from the peak's own 1, tiny shares still show in a confident row's logarithm.
     below = total(axes, lambda score, peak: where(equal(score, peak), 0, _exp_above(score, peak)), scores, peak)
     ties = total(axes, lambda score, peak: equal(score, peak).cast(score.dtype), scores, peak)
-    logs = elementwise(lambda below, ties: apply("log1p", below + (ties - 1)), below, ties)
+    logs = elementwise(lambda below, ties: apply(Op.LOG1P, below + (ties - 1)), below, ties)
     return elementwise(lambda score, peak, log: score - peak - log, scores, peak, logs).cast(x.dtype)
 
 
 @lowers("Hardmax", since=13)
 def hardmax(x: Tensor, axis: int = -1) -> Tensor:
     axis = x.axis(axis)
-    winner = position_of("max", x, axis)
+    winner = position_of(Op.MAX, x, axis)
     return compute(x.shape, lambda i: equal(i[axis].cast(I32), winner.broadcast_at(i)).cast(x.dtype))
 
 

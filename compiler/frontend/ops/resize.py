@@ -26,11 +26,26 @@ from vkplan.compiler.frontend.ops.interpolation import (
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, constant, reduction, require
 from vkplan.compiler.ir.dtypes import F32, I32, INDEX
-from vkplan.compiler.ir.expr import Dim, Expr, all_of, apply, clamp, const, dim, equal, lift, maximum, minimum, where
+from vkplan.compiler.ir.expr import (
+    Const,
+    Dim,
+    Expr,
+    all_of,
+    apply,
+    clamp,
+    const,
+    dim,
+    equal,
+    lift,
+    maximum,
+    minimum,
+    where,
+)
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, inside
+from vkplan.compiler.ir.opcodes import Op
 
-_exact_div = partial(apply, "exact_div")
-_fast_div = partial(apply, "div")
+_exact_div = partial(apply, Op.EXACT_DIV)
+_fast_div = partial(apply, Op.DIV)
 
 # Up to this numerator and denominator, float32 coordinates fall on the same side of every tie as exact ones.
 _SIMPLE_RATIO = 64
@@ -77,7 +92,7 @@ class _Axis:
 
     def source_ratio(self, at: Expr) -> tuple[Expr, int] | None:
         """The same as a numerator and a denominator, where rounding cannot make the two differ."""
-        if self.scale.op != "const":
+        if not isinstance(self.scale, Const):
             return None
         up, down = float(self.scale.value).as_integer_ratio()
         if not 0 < up <= _SIMPLE_RATIO or down > _SIMPLE_RATIO:
@@ -200,7 +215,7 @@ class _Filter:
 
     def smooth(self, x: Tensor, number: int, axis: _Axis) -> Tensor:
         """Shrink one axis, with the filter stretched to cover all of the input."""
-        if axis.scale.op == "const":
+        if isinstance(axis.scale, Const):
             half: Dim = int(np.ceil(self.radius / min(axis.scale.value, 1)))
         else:  # the scale is within a rounding of the sizes' ratio
             half = ceil_div(2 * self.radius * axis.size, maximum(2 * axis.resized - 1, 1)) + self.radius
@@ -212,18 +227,18 @@ class _Filter:
             return where(inside([place], [axis.size]), value, 0) if self.exclude_outside else value
 
         weights = compute([axis.resized, 2 * half], weight)
-        shares = weights / weights.reduce("add", [1])
+        shares = weights / weights.reduce(Op.ADD, [1])
 
         def term(i: Index, r: Index) -> Expr:
             value = real(x[*i[:number], axis.clamped(first[i[number]].cast(INDEX) + r[0]), *i[number + 1 :]])
             return value * shares[i[number], *r].cast(value.dtype)
 
-        return reduction("add", _shape_after(x, {number: axis}), [2 * half], term)
+        return reduction(Op.ADD, _shape_after(x, {number: axis}), [2 * half], term)
 
     def resize(self, x: Tensor, axes: Mapping[int, _Axis], antialias: bool) -> Tensor:
         y, plain = x, []
         for number, axis in axes.items():
-            if antialias and not (axis.scale.op == "const" and axis.scale.value >= 1):
+            if antialias and not (isinstance(axis.scale, Const) and axis.scale.value >= 1):
                 y = self.smooth(y, number, axis)
             else:
                 plain.append((number, axis))

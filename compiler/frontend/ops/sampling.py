@@ -26,12 +26,13 @@ from vkplan.compiler.ir.expr import (
     where,
 )
 from vkplan.compiler.ir.indexing import Index, inside
+from vkplan.compiler.ir.opcodes import Op
 
 _FARTHEST = 2.0**24  # a float32 coordinate beyond this cannot tell neighbours apart
 _MOST_SAMPLES = 1 << 15  # along one side of a bin of RoiAlign
 
 _TAPS: dict[str, Callable[[Expr], list[Tap]]] = {
-    "nearest": lambda at: [Tap(apply("round", at).cast(INDEX), const(1, at.dtype))],
+    "nearest": lambda at: [Tap(apply(Op.ROUND, at).cast(INDEX), const(1, at.dtype))],
     "linear": linear_taps,
     "bilinear": linear_taps,
     "cubic": cubic_taps,
@@ -108,7 +109,7 @@ def _image_at(x: Tensor, number: Expr) -> Expr:
 
 def _largest(shape: Sequence[Dim], count: Callable[[Index], Expr], bound: Dim) -> Dim:
     """The most that any region needs, as a dimension."""
-    most = reduction("max", (), shape, lambda _, r: count(r).cast(I32))
+    most = reduction(Op.MAX, (), shape, lambda _, r: count(r).cast(I32))
     return bind(most.map(lambda value: maximum(value, 1)), bound)
 
 
@@ -134,8 +135,8 @@ def roi_align(
     def side(roi: Expr, axis: int) -> tuple[Expr, Expr, Expr]:
         """Where the region starts, the length of a bin, and how many samples it takes."""
         start, end = (real(rois[roi, at - axis]) * spatial_scale - (0.5 if centred else 0) for at in (1, 3))
-        length = apply("exact_div", end - start if centred else maximum(end - start, 1), bins[axis])
-        return start, length, const(sampling_ratio, length.dtype) if sampling_ratio > 0 else apply("ceil", length)
+        length = apply(Op.EXACT_DIV, end - start if centred else maximum(end - start, 1), bins[axis])
+        return start, length, const(sampling_ratio, length.dtype) if sampling_ratio > 0 else apply(Op.CEIL, length)
 
     def samples(axis: int) -> Dim:
         if sampling_ratio > 0:
@@ -158,7 +159,7 @@ def roi_align(
         return where(all_of(taken), where(all_of(within), reduce(maximum, terms), 0), float("-inf"))
 
     shape = (rois.shape[0], x.shape[1], *bins)
-    pooled = reduction("add" if mode == "avg" else "max", shape, [samples(0), samples(1)], sample)
+    pooled = reduction(Op.ADD if mode == "avg" else Op.MAX, shape, [samples(0), samples(1)], sample)
     if mode == "max":
         return pooled.cast(x.dtype)
     return compute(shape, lambda i: (pooled[i] / maximum(side(i[0], 0)[2] * side(i[0], 1)[2], 1)).cast(x.dtype))
@@ -171,15 +172,15 @@ def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatia
 
     def corner(roi: Expr, column: int) -> Expr:
         at = rois[roi, column].cast(F32) * spatial_scale
-        return apply("sign", at) * apply("floor", abs(at) + 0.5)  # halves round away from zero
+        return apply(Op.SIGN, at) * apply(Op.FLOOR, abs(at) + 0.5)  # halves round away from zero
 
     def edges(axis: int) -> Tensor:
         """For each region and bin, where it starts and how long it is."""
 
         def element(i: Index) -> Expr:
             start, end = corner(i[0], 2 - axis), corner(i[0], 4 - axis)
-            length = apply("exact_div", maximum(end - start + 1, 1), pooled_shape[axis])
-            ends = apply("floor", real(i[1]) * length), apply("ceil", real(i[1] + 1) * length)
+            length = apply(Op.EXACT_DIV, maximum(end - start + 1, 1), pooled_shape[axis])
+            ends = apply(Op.FLOOR, real(i[1]) * length), apply(Op.CEIL, real(i[1] + 1) * length)
             first, beyond = (clamp((start + at).cast(INDEX), 0, x.shape[2 + axis]) for at in ends)
             return where(equal(i[2], 0), first, beyond - first).cast(I32)
 
@@ -196,4 +197,4 @@ def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatia
 
     tallest = _largest(rows.shape[:2], lambda r: rows[*r, 1], x.shape[2])
     widest = _largest(columns.shape[:2], lambda r: columns[*r, 1], x.shape[3])
-    return reduction("max", (rois.shape[0], x.shape[1], *pooled_shape), [tallest, widest], candidate)
+    return reduction(Op.MAX, (rois.shape[0], x.shape[1], *pooled_shape), [tallest, widest], candidate)

@@ -15,6 +15,7 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, constant, prefix, r
 from vkplan.compiler.ir.dtypes import F32, I32, I64, INDEX
 from vkplan.compiler.ir.expr import TRUE, Dim, Expr, all_of, apply, const, dim, equal, lift, maximum, minimum, where
 from vkplan.compiler.ir.indexing import Index, capacity, flatten, size_of, unflatten
+from vkplan.compiler.ir.opcodes import Op
 
 # The fate of a box that has not been selected. One that has holds the turn in which it was.
 WAITING, SUPPRESSED = const(-1, I32), const(-2, I32)
@@ -31,7 +32,7 @@ def nonzero_positions(x: Tensor) -> Tensor:
     if (data := static_value(x)) is not None:
         return constant(np.flatnonzero(data), I32)
     flags = x.reshape([x.size]).map(lambda value: (~equal(value, 0)).cast(I32))
-    sums = prefix("add", flags, 0)
+    sums = prefix(Op.ADD, flags, 0)
     blank = filled([_total(sums, x.size)], const(0, I32))
     return scatter(blank, flags.shape, lambda i: ([where(flags[i] > 0, sums[i].cast(INDEX) - 1, -1)], i[0].cast(I32)))
 
@@ -84,7 +85,7 @@ def _overlap_exceeds(corners: Tensor, batch: Expr, a: Expr, b: Expr, threshold: 
         for axis in (0, 1)
     )
     shared = height * width
-    return (height > 0) & (width > 0) & (apply("exact_div", shared, area(a) + area(b) - shared) > threshold)
+    return (height > 0) & (width > 0) & (apply(Op.EXACT_DIV, shared, area(a) + area(b) - shared) > threshold)
 
 
 def _take_turns(corners: Tensor, scores: Tensor, eligible: Tensor, limit: Expr, threshold: Expr) -> Tensor:
@@ -93,14 +94,14 @@ def _take_turns(corners: Tensor, scores: Tensor, eligible: Tensor, limit: Expr, 
     keys = scores.map(sort_key)  # as integers, so that the best compares equal to itself at any precision
 
     def any_waiting(fates: Tensor, turn: Expr) -> Tensor:
-        return reduction("max", [], fates.shape, lambda _, r: equal(fates[r], WAITING) & (turn < limit))
+        return reduction(Op.MAX, [], fates.shape, lambda _, r: equal(fates[r], WAITING) & (turn < limit))
 
     def step(turn: Expr, state: Sequence[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         _, fates = state
         waiting = compute(fates.shape, lambda i: where(equal(fates[i], WAITING), keys[i], keys.dtype.limits[0]))
-        best = waiting.reduce("max", [2], keepdims=False)
+        best = waiting.reduce(Op.MAX, [2], keepdims=False)
         winners = reduction(
-            "min", classes, [boxes], lambda i, r: where(equal(waiting[i + r], best[i]), r[0], boxes).cast(I32)
+            Op.MIN, classes, [boxes], lambda i, r: where(equal(waiting[i + r], best[i]), r[0], boxes).cast(I32)
         )
 
         def fate(i: Index) -> Expr:
@@ -140,8 +141,8 @@ def non_max_suppression(
     corners = _corners(boxes, bool(center_point_box))
     fates = _take_turns(corners, scores, eligible, limit, _optional(iou_threshold, const(0, F32)))
 
-    counts = fates.map(lambda fate: (fate >= 0).cast(I32)).reduce("add", [2]).reshape([batch * classes])
-    ends = prefix("add", counts, 0)
+    counts = fates.map(lambda fate: (fate >= 0).cast(I32)).reduce(Op.ADD, [2]).reshape([batch * classes])
+    ends = prefix(Op.ADD, counts, 0)
 
     def row(i: Index) -> tuple[Index, Expr]:
         group, turn = flatten(i[:2], [batch, classes]), fates[i[:3]]

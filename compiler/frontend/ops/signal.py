@@ -15,6 +15,7 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, require
 from vkplan.compiler.ir.dtypes import F32, F64, I32, INDEX, from_numpy
 from vkplan.compiler.ir.expr import Dim, Expr, apply, const, dim, equal, lift, maximum, minimum, where
 from vkplan.compiler.ir.indexing import Index
+from vkplan.compiler.ir.opcodes import Op
 
 
 def _size(scalar: Tensor) -> Dim:
@@ -146,9 +147,9 @@ def mel_weight_matrix(
     precise, wide = F64 if is_fixed else F32, F64 if dtype is F64 else F32
 
     def corner(i: Index) -> Expr:
-        low, high = (apply("log1p", edge.item().cast(precise) / 700) for edge in (lowest, highest))
-        hertz = apply("expm1", low + (high - low) / lift(bands + 2).cast(precise) * i[0].cast(precise)) * 700
-        return apply("floor", hertz * lift(length + 1).cast(precise) / sample_rate.item().cast(precise)).cast(I32)
+        low, high = (apply(Op.LOG1P, edge.item().cast(precise) / 700) for edge in (lowest, highest))
+        hertz = apply(Op.EXPM1, low + (high - low) / lift(bands + 2).cast(precise) * i[0].cast(precise)) * 700
+        return apply(Op.FLOOR, hertz * lift(length + 1).cast(precise) / sample_rate.item().cast(precise)).cast(I32)
 
     corners = compute([bands + 2], corner)
 

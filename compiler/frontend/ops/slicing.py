@@ -18,9 +18,12 @@ from vkplan.compiler.frontend.ops.shapes import distinct_axes, filled, replaced,
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
 from vkplan.compiler.ir.dtypes import I32, INDEX
-from vkplan.compiler.ir.expr import Dim, Expr, apply, checked, clamp, dim, equal, lift, maximum, minimum, walk, where
+from vkplan.compiler.ir.expr import Const, Dim, Expr, apply, checked, clamp, dim, equal, lift, maximum, minimum, where
 from vkplan.compiler.ir.indexing import capacity, ceil_div
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.rewriting import find
 from vkplan.compiler.ir.scalar import INDEX_LIMIT
+from vkplan.compiler.ir.values import Load
 
 
 def slice_axis(x: Tensor, axis: int, start: Dim, length: Dim, step: int = 1) -> Tensor:
@@ -33,8 +36,8 @@ def slice_axis(x: Tensor, axis: int, start: Dim, length: Dim, step: int = 1) -> 
 
 def _exact(number: Expr) -> Expr | None:
     """An integer as index arithmetic over sizes and the data. This shows that `i + 1` lies one past `i`."""
-    found = element(number) if number.op == "load" else number
-    data = {part: part.cast(INDEX) for part in walk([found]) if part.op == "load" and not part.dtype.is_float}
+    found = element(number) if isinstance(number, Load) else number
+    data: dict[Expr, Expr] = {part: part.cast(INDEX) for part in find(Load, [found]) if not part.dtype.is_float}
     return as_formula(found, {**data, **builder().facts.bound})
 
 
@@ -54,7 +57,7 @@ def _distance(start: Expr, end: Expr) -> Expr | None:
 def _progression(start: Expr, end: Expr, step: int, size: Dim) -> tuple[Expr, Expr]:
     """The first coordinate that a slice takes, and how many it takes."""
     reach = capacity(size) + 1  # no further than this matters, which keeps 64-bit sentinels out of the arithmetic
-    start, end = (clamp(bound, -reach, reach) if bound.op == "const" else bound for bound in (start, end))
+    start, end = (clamp(bound, -reach, reach) if isinstance(bound, Const) else bound for bound in (start, end))
     start, end = (where(bound < 0, bound + size, bound) for bound in (start, end))
     if step > 0:
         first = maximum(start, 0)
@@ -167,14 +170,14 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
 def _range_length(first: Expr, limit: Expr, step: Expr) -> Dim:
     if step == 0:
         raise ValueError("the step cannot be zero")
-    if not step.dtype.is_float and step.op == "const" and (distance := _distance(first, limit)) is not None:
-        return ceil_div(maximum(distance if step.value > 0 else -distance, 0), abs(step.value))
+    if not step.dtype.is_float and isinstance(step, Const) and (distance := _distance(first, limit)) is not None:
+        return ceil_div(maximum(distance if step.value > 0 else -distance, 0), abs(int(step)))
     first, limit, step = (number.cast(number.dtype.register) for number in (first, limit, step))
     span = limit - first
     if not step.dtype.is_float:
-        count = (span + step - apply("sign", step)) / step
-    elif span.op == step.op == "const":
+        count = (span + step - apply(Op.SIGN, step)) / step
+    elif isinstance(span, Const) and isinstance(step, Const):
         return max(math.ceil(span.value / step.value), 0)
     else:
-        count = apply("ceil", apply("exact_div", span, step))
+        count = apply(Op.CEIL, apply(Op.EXACT_DIV, span, step))
     return bind(filled([], checked(~equal(step, 0), maximum(count, 0), failure("the step cannot be zero"))), None)

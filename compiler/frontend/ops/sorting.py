@@ -13,7 +13,8 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, prefix, reduction, 
 from vkplan.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, INDEX
 from vkplan.compiler.ir.expr import Dim, Expr, const, dim, equal, lift, minimum, where
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, size_of
-from vkplan.compiler.ir.nodes import Combiner, identity_of
+from vkplan.compiler.ir.nodes import identity_of
+from vkplan.compiler.ir.opcodes import Combiner, Op
 
 COMPARISONS = 128  # that one element makes in one merge pass; more makes fewer passes
 ABSENT = const(-1, I32)  # fills the end of a run that is short
@@ -62,7 +63,7 @@ def _merge(runs: Tensor, keys: Tensor, descending: bool, keep: Dim) -> Tensor:
             found = where((probe <= width) & ~equal(rival, ABSENT) & wins, probe, found)
         return where(other < count, found, 0).cast(I32)
 
-    slots = reduction("add", runs.shape, [ways], ahead_in_run)
+    slots = reduction(Op.ADD, runs.shape, [ways], ahead_in_run)
 
     def move(i: Index) -> tuple[Index, Expr]:
         return (*i[:-2], i[-2] // ways, where(equal(runs[i], ABSENT), -1, slots[i].cast(INDEX))), runs[i]
@@ -93,7 +94,7 @@ def _dense_ranks(x: Tensor) -> Tensor:
         here, before = (keys[i[0], order[i[0], at].cast(INDEX)] for at in (i[1], i[1] - 1))
         return ((i[1] > 0) & (before < here)).cast(I32)
 
-    ranks = prefix("add", compute(x.shape, rises), 1)
+    ranks = prefix(Op.ADD, compute(x.shape, rises), 1)
     return scatter(filled(x.shape, ABSENT), x.shape, lambda i: ((i[0], order[i].cast(INDEX)), ranks[i]))
 
 
@@ -121,14 +122,14 @@ def _slice_ranks(x: Tensor) -> Tensor:
 
 def _first_places(groups: Tensor) -> Tensor:
     """Where each group number first occurs."""
-    nowhere = filled(groups.shape, identity_of("min", I32))
-    return scatter(nowhere, groups.shape, lambda i: ([groups[i].cast(INDEX)], i[0].cast(I32)), "min")
+    nowhere = filled(groups.shape, identity_of(Op.MIN, I32))
+    return scatter(nowhere, groups.shape, lambda i: ([groups[i].cast(INDEX)], i[0].cast(I32)), Op.MIN)
 
 
 def _in_order_of_appearance(groups: Tensor) -> Tensor:
     places = _first_places(groups)
     leaders = groups.map(lambda group: places[group.cast(INDEX)])
-    seen = prefix("add", compute(groups.shape, lambda i: equal(leaders[i], i[0].cast(I32)).cast(I32)), 0)
+    seen = prefix(Op.ADD, compute(groups.shape, lambda i: equal(leaders[i], i[0].cast(I32)).cast(I32)), 0)
     return leaders.map(lambda leader: seen[leader.cast(INDEX)] - 1)
 
 
@@ -140,8 +141,8 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tens
     if not sorted:
         groups = _in_order_of_appearance(groups)
     zero, places = const(0, I32), _first_places(groups)
-    sizes = scatter(filled(groups.shape, zero), groups.shape, lambda i: ([groups[i].cast(INDEX)], zero + 1), "add")
-    count = bind(reduction("add", [], groups.shape, lambda _, r: (sizes[r] > 0).cast(I32)), groups.shape[0])
+    sizes = scatter(filled(groups.shape, zero), groups.shape, lambda i: ([groups[i].cast(INDEX)], zero + 1), Op.ADD)
+    count = bind(reduction(Op.ADD, [], groups.shape, lambda _, r: (sizes[r] > 0).cast(I32)), groups.shape[0])
     firsts = compute([count], lambda i: places[i].cast(I64))
     return gather(x, firsts, axis=axis), firsts, groups.cast(I64), compute([count], lambda i: sizes[i].cast(I64))
 
@@ -159,9 +160,9 @@ def _accumulate(combiner: Combiner, x: Tensor, along: Tensor, exclusive: int, re
 
 @lowers("CumSum")
 def cumulative_sum(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    return _accumulate("add", x, axis, exclusive, reverse)
+    return _accumulate(Op.ADD, x, axis, exclusive, reverse)
 
 
 @lowers("CumProd")
 def cumulative_product(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    return _accumulate("mul", x, axis, exclusive, reverse)
+    return _accumulate(Op.MUL, x, axis, exclusive, reverse)

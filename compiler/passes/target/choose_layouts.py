@@ -6,11 +6,12 @@ from vkplan.compiler.codegen.images import image_size
 from vkplan.compiler.codegen.traversal import MIN_PADDED, inner_axis_of, writes_vectors
 from vkplan.compiler.ir.algebra import divisor_of
 from vkplan.compiler.ir.dtypes import F16, F32, DType
-from vkplan.compiler.ir.expr import Expr, lift, walk
+from vkplan.compiler.ir.expr import Expr, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, capacity
 from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Reduce, Scatter
-from vkplan.compiler.ir.values import Layout, Value
+from vkplan.compiler.ir.rewriting import walk
+from vkplan.compiler.ir.values import Layout, Load, Value
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import VENDOR_ARM, VENDOR_QUALCOMM
 
@@ -32,10 +33,10 @@ def choose_layouts(graph: Graph, options: Options) -> None:
                 inner, reason = _inner_axis(node, store.index, store.target, readers[store.target])
                 store.target.layout = _layout(store.target, inner, reason, node, readers[store.target], options)
         for load in node.loads:
-            if load.value.layout is None:  # a constant: lay it out as its first reader runs through it
-                inner = _axis_using(load.args, load.value, _vector_axis(node, load))
-                load.value.layout = _layout(
-                    load.value, inner, "along its reader's vectors", None, readers[load.value], options
+            if load.tensor.layout is None:  # a constant: lay it out as its first reader runs through it
+                inner = _axis_using(load.args, load.tensor, _vector_axis(node, load))
+                load.tensor.layout = _layout(
+                    load.tensor, inner, "along its reader's vectors", None, readers[load.tensor], options
                 )
     for value in (value for region in graph.nested() for node in region for value in node.inputs):
         value.layout = value.layout or dense_layout(value, "dense")
@@ -70,10 +71,12 @@ def _vector_axis(node: Primitive, load: Expr | None = None) -> Expr | None:
         return node.k[-1] if in_left else _channel_axis(node)
     if isinstance(node, Attention):
         return node.column
-    placed = [each for each in node.loads if each.value.layout and each.value.data is None and each.args]
+    placed = [each for each in node.loads if each.tensor.layout and each.tensor.data is None and each.args]
     if placed:
-        largest = max(placed, key=lambda each: (each.value.capacity, each.value.stored.inner != _last_axis(each.value)))
-        return inner_axis_of(largest.args, largest.value)
+        largest = max(
+            placed, key=lambda each: (each.tensor.capacity, each.tensor.stored.inner != _last_axis(each.tensor))
+        )
+        return inner_axis_of(largest.args, largest.tensor)
     return None
 
 
@@ -83,7 +86,7 @@ def _inner_axis(node: Primitive, index: Index, value: Value, readers: list[Primi
     for reader in readers:
         if isinstance(reader, Contract) and not (isinstance(node, Reduce) and node.row_stores and not reader.algorithm):
             for load in walk([reader.left]):
-                if load.op == "load" and load.value is value:
+                if isinstance(load, Load) and load.tensor is value:
                     return _axis_using(load.args, value, _vector_axis(reader, load)), "along its reader's sum"
     return _axis_using(index, value, _vector_axis(node)), "as its input is"
 

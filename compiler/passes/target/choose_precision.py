@@ -7,11 +7,13 @@ from enum import IntEnum
 import numpy as np
 
 from vkplan.compiler.ir.dtypes import BOOL, F16, F32, HALF_MAX, INDEX
-from vkplan.compiler.ir.expr import Expr, walk
+from vkplan.compiler.ir.expr import Checked, Const, Expr, Result
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, extents
 from vkplan.compiler.ir.nodes import Contract, If, Loop, Prefix, Primitive, Reduce, Scatter
-from vkplan.compiler.ir.values import Value
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.rewriting import find, walk
+from vkplan.compiler.ir.values import Load, Value
 from vkplan.compiler.passes.options import Options
 
 LONG_SUM = 128
@@ -32,7 +34,7 @@ class Risk(IntEnum):
 
 _REASONS = {Risk.COUNT: "holds counts or positions", Risk.SUM: "holds sums", Risk.HUGE: "may exceed half's range"}
 _COORDINATES = "feeds coordinates or integers"
-_CARRY_RISK = {"add", "sub", "neg", "abs", "min", "max", "where", "floor", "ceil", "round", "trunc", "checked", "cast"}
+_CARRY_RISK = {Op.ADD, Op.SUB, Op.NEG, Op.ABS, Op.MIN, Op.MAX, Op.WHERE, Op.FLOOR, Op.CEIL, Op.ROUND, Op.TRUNC, Op.CAST}
 
 
 def choose_precision(graph: Graph, options: Options) -> None:
@@ -61,7 +63,7 @@ class _Analysis:
         for node in reversed(nodes):
             self._trace_comparisons(node)
             self._trace_sensitivity(node, node in kept)
-        factors = {part.value for node in self.half_products for part in walk(node.operands()) if part.op == "load"}
+        factors = {part.tensor for node in self.half_products for part in find(Load, node.operands())}
         for value in {value for node in nodes for value in node.inputs if value.data is not None}:
             if self._risk_of_tensor(value):
                 self.reasons[value] = "lies outside half's range"
@@ -86,10 +88,10 @@ class _Analysis:
         """Forwards: which tensors may hold numbers that fp16 cannot."""
         risks: dict[Expr, Risk] = {}
         for part in walk(node.expressions()):
-            if part.op == "load":
-                risks[part] = self._risk_of_tensor(part.value)
+            if isinstance(part, Load):
+                risks[part] = self._risk_of_tensor(part.tensor)
             else:
-                risks[part] = _risk_of_result(node, part, risks) if part.op == "result" else _risk_of(part, risks)
+                risks[part] = _risk_of_result(node, part, risks) if isinstance(part, Result) else _risk_of(part, risks)
         may_round = not kept and all(risks[factor] is Risk.NONE for factor in node.operands())
         if isinstance(node, Contract) and node.left.dtype is F32 and may_round:
             self.half_products.add(node)
@@ -101,54 +103,56 @@ class _Analysis:
                 self.reasons[store.target] = "kept by request" if kept else _REASONS[risk]
 
     def _is_extreme(self, node: Primitive, x: Expr) -> bool:
-        if x.op == "result":
-            return isinstance(node, Reduce) and node.stages[x.value].combiner in ("min", "max")
-        return x.op == "load" and x.value in self._extremes
+        if isinstance(x, Result):
+            return isinstance(node, Reduce) and node.stages[x.stage].combiner in (Op.MIN, Op.MAX)
+        return isinstance(x, Load) and x.tensor in self._extremes
 
     def _trace_comparisons(self, node: Primitive) -> None:
         """Backwards: an element must still equal its row's maximum when the two meet again in another kernel."""
         roots = [
             part
             for part in walk(node.expressions())
-            if part.op in ("eq", "lt", "le")
-            and all(side.op != "const" for side in part.args)
-            and any(side.op == "load" and side.value in self._extremes for side in part.args)
+            if part.op in (Op.EQ, Op.LT, Op.LE)
+            and all(not isinstance(side, Const) for side in part.args)
+            and any(isinstance(side, Load) and side.tensor in self._extremes for side in part.args)
         ]
         for store in node.all_stores:
             if store.target in self._compared and store.target in self._extremes:
                 roots += [store.body, *node.operands()]
-        self._compared.update(part.value for part in walk(roots) if part.op == "load")
+        self._compared.update(part.tensor for part in find(Load, roots))
         self._keep(roots, "is compared with a row's extreme")
 
     def _trace_sensitivity(self, node: Primitive, kept: bool) -> None:
         """Backwards: which tensors become coordinates or exponents, where a rounding error is magnified."""
         parts = list(walk(node.expressions()))
-        roots = [part for part in parts if part.op == "cast" and part.dtype.bits >= 32 and not part.dtype.is_float]
+        roots = [part for part in parts if part.op is Op.CAST and part.dtype.bits >= 32 and not part.dtype.is_float]
         roots += [store.body for store in node.all_stores if self.reasons.get(store.target) == _COORDINATES]
         is_layer = isinstance(node, Contract) and capacity(*extents(node.k)) > FEW_TERMS
-        if not is_layer and any(part.op == "result" for part in walk(roots)):
+        if not is_layer and find(Result, roots):
             roots += node.operands()
             self.half_products -= {node}
         self._keep(roots, _COORDINATES)
         if isinstance(node, Reduce):
-            stages = (stage.body for stage in node.stages if stage.body.op == "exp")
+            stages = (stage.body for stage in node.stages if stage.body.op is Op.EXP)
             self._keep(list(stages), "feeds a softmax")
         if kept:
             self._keep(parts, "kept by request")
 
     def _keep(self, roots: list[Expr], reason: str) -> None:
         for part in walk(roots):
-            if part.op == "load" and self.reasons.get(part.value) != _COORDINATES:  # that reason is traced further
-                self.reasons[part.value] = reason
+            if (
+                isinstance(part, Load) and self.reasons.get(part.tensor) != _COORDINATES
+            ):  # that reason is traced further
+                self.reasons[part.tensor] = reason
 
 
-def _risk_of_result(node: Primitive, part: Expr, risks: dict[Expr, Risk]) -> Risk:
+def _risk_of_result(node: Primitive, part: Result, risks: dict[Expr, Risk]) -> Risk:
     if isinstance(node, Contract):
         return Risk.HUGE if Risk.HUGE in (risks[node.left], risks[node.right]) else Risk.NONE
     assert isinstance(node, Reduce | Prefix)
-    stage = node.stages[part.value] if isinstance(node, Reduce) else node.stage
+    stage = node.stages[part.stage] if isinstance(node, Reduce) else node.stage
     is_long = isinstance(node, Prefix) or capacity(*extents(node.inner_axes)) > LONG_SUM
-    own = {"mul": Risk.HUGE, "add": Risk.SUM if is_long else Risk.NONE}.get(stage.combiner, Risk.NONE)
+    own = {Op.MUL: Risk.HUGE, Op.ADD: Risk.SUM if is_long else Risk.NONE}.get(stage.combiner, Risk.NONE)
     return max(own, risks[stage.body])
 
 
@@ -156,36 +160,41 @@ def _risk_of(part: Expr, risks: dict[Expr, Risk]) -> Risk:
     """A guess that takes ordinary activations to be of modest size."""
     if not part.dtype.is_float:
         return Risk.NONE
-    if part.op == "const":
+    if isinstance(part, Const):
         return Risk.HUGE if HALF_MAX < abs(part.value) < math.inf else Risk.NONE
-    if part.op == "cast" and not part.args[0].dtype.is_float:
+    if part.op is Op.CAST and not part.args[0].dtype.is_float:
         source = part.args[0].dtype
         return Risk.COUNT if source is INDEX or source.bits > 8 else Risk.NONE
-    if part.op == "exp":  # a softmax has subtracted the row's maximum
-        return Risk.NONE if part.args[0].op == "sub" and part.args[0].args[1].op == "result" else Risk.HUGE
-    if part.op == "pow" or (part.op == "mul" and part.args[0] is part.args[1] and not _is_fraction(part.args[0])):
+    if part.op is Op.EXP:  # a softmax has subtracted the row's maximum
+        return Risk.NONE if part.args[0].op is Op.SUB and isinstance(part.args[0].args[1], Result) else Risk.HUGE
+    if part.op is Op.POW or (part.op is Op.MUL and part.args[0] is part.args[1] and not _is_fraction(part.args[0])):
         return Risk.HUGE
     operands = [arg for arg in part.args if arg.dtype is not BOOL]
     worst = max((risks[arg] for arg in operands), default=Risk.NONE)
     if worst is Risk.COUNT:  # it stays a position for as long as it is only scaled and shifted by constants
         fixed = all(
-            risks[arg] or arg.op == "const" or (arg.op == "load" and arg.value.data is not None) for arg in operands
+            risks[arg] or isinstance(arg, Const) or (isinstance(arg, Load) and arg.tensor.data is not None)
+            for arg in operands
         )
-        return worst if fixed and part.op in (*_CARRY_RISK, "mul", "div") else Risk.NONE
-    if part.op in ("mul", "div") and any(_is_spread(arg) for arg in operands):
+        return worst if fixed and (_carries_risk(part) or part.op in (Op.MUL, Op.DIV)) else Risk.NONE
+    if part.op in (Op.MUL, Op.DIV) and any(_is_spread(arg) for arg in operands):
         return Risk.NONE
-    if part.op == "div":
+    if part.op is Op.DIV:
         return Risk.HUGE if risks[operands[0]] is Risk.HUGE and risks[operands[1]] is not Risk.HUGE else Risk.NONE
-    if part.op == "mul":
+    if part.op is Op.MUL:
         return worst if worst is Risk.HUGE else Risk.NONE
-    return worst if part.op in _CARRY_RISK else Risk.NONE
+    return worst if _carries_risk(part) else Risk.NONE
+
+
+def _carries_risk(x: Expr) -> bool:
+    return x.op in _CARRY_RISK or isinstance(x, Checked)
 
 
 def _is_spread(x: Expr) -> bool:
     """Whether it is the root of a row's statistic, by which a normalisation brings any data to a modest size."""
-    return x.op in ("sqrt", "rsqrt") and any(part.op == "result" for part in x.variables)
+    return x.op in (Op.SQRT, Op.RSQRT) and any(isinstance(part, Result) for part in x.variables)
 
 
 def _is_fraction(x: Expr) -> bool:
     """Whether it is made from a number less its floor, as an interpolation's weights are."""
-    return any(part.op == "floor" for part in walk([x]))
+    return any(part.op is Op.FLOOR for part in walk([x]))

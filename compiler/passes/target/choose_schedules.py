@@ -42,7 +42,7 @@ def _variants(node: Primitive, options: Options, tuned: Variant | None) -> tuple
                 when: Expr = work <= min(border, usual(work) - 1) if step < 0 else work > max(border, usual(work))
                 others.append(Variant(better, f"best guess for {dict(sizes.values)}", when))
                 break
-    rest = TRUE
+    rest: Expr = TRUE
     for other in others:
         rest &= ~other.when
     return (replace(main, when=rest), *others)

@@ -2,11 +2,14 @@
 
 from vkplan.compiler.codegen.kernels import attention
 from vkplan.compiler.ir.dtypes import F16, F32
-from vkplan.compiler.ir.expr import TRUE, Expr, result, rewriting, substitution, var, where
+from vkplan.compiler.ir.expr import TRUE, Expr, Result, Var, where
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import extent
 from vkplan.compiler.ir.inversion import invert
 from vkplan.compiler.ir.nodes import Attention, Contract, Reduce, Store, result_of
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.rewriting import rewriting, substitution
+from vkplan.compiler.ir.values import Load
 from vkplan.compiler.passes.fusion import fits_one_kernel, joint_origin, loads_of
 from vkplan.compiler.passes.options import Options
 
@@ -15,9 +18,9 @@ def fuse_attention(graph: Graph, options: Options) -> None:
     if options.precision != "fp16":  # a model typed fp16 then rounds just where it says
         return
     for mixing in graph:
-        if not isinstance(mixing, Contract) or not mixing.half or mixing.left.op != "load":
+        if not isinstance(mixing, Contract) or not mixing.half or not isinstance(mixing.left, Load):
             continue
-        softmax = graph.producer(mixing.left.value)
+        softmax = graph.producer(mixing.left.tensor)
         if not isinstance(softmax, Reduce) or softmax.stores or not _feeds_only(graph, softmax, mixing):
             continue
         for scoring in graph.predecessors(softmax):
@@ -40,26 +43,26 @@ def _feeds_only(graph: Graph, node: Contract | Reduce, reader: Contract | Reduce
 
 def _softmax_input(node: Reduce) -> tuple[Expr, bool] | None:
     """What the node takes the softmax of, and whether it then turns a row of NaN into zeros."""
-    if [stage.combiner for stage in node.stages] != ["max", "add"]:
+    if [stage.combiner for stage in node.stages] != [Op.MAX, Op.ADD]:
         return None
     score, grown, share = map(_unrounded, (*node.operands(), node.row_stores[0].body))
-    if zeroes_nan := share.op == "where":
+    if zeroes_nan := share.op is Op.WHERE:
         test, zero, share = map(_unrounded, share.args)
-        if zero != 0 or not _is(test, "is_nan", share):
+        if zero != 0 or not _is(test, Op.IS_NAN, share):
             return None
-    is_shifted = grown.op == "exp" and _is(_unrounded(grown.args[0]), "sub", score, result_of(node, 0))
-    return (score, zeroes_nan) if is_shifted and _is(share, "div", grown, result_of(node, 1)) else None
+    is_shifted = grown.op is Op.EXP and _is(_unrounded(grown.args[0]), Op.SUB, score, result_of(node, 0))
+    return (score, zeroes_nan) if is_shifted and _is(share, Op.DIV, grown, result_of(node, 1)) else None
 
 
 def _unrounded(x: Expr) -> Expr:
     """A model typed fp16 casts between its steps, and the kernel rounds where it sees fit."""
-    while x.op == "cast" and {x.dtype, x.args[0].dtype} == {F16, F32}:
+    while x.op is Op.CAST and {x.dtype, x.args[0].dtype} == {F16, F32}:
         x = x.args[0]
     return x
 
 
-def _is(x: Expr, op: str, *operands: Expr) -> bool:
-    return x.op == op and tuple(map(_unrounded, x.args)) == operands
+def _is(x: Expr, op: Op, *operands: Expr) -> bool:
+    return x.op is op and tuple(map(_unrounded, x.args)) == operands
 
 
 def _reaching(store: Store, load: Expr) -> dict[Expr, Expr] | None:
@@ -70,7 +73,7 @@ def _attention(scoring: Contract, softmax: Reduce, mixing: Contract) -> Attentio
     recognised, to_mixing = _softmax_input(softmax), _reaching(softmax.row_stores[0], mixing.left)
     if recognised is None or to_mixing is None or not (mixing.m and mixing.n and len(mixing.k) == len(scoring.k) == 1):
         return None
-    query, column, key, depth = mixing.m[-1], mixing.n[-1], mixing.k[0], var("depth", extent(scoring.k[0]))
+    query, column, key, depth = mixing.m[-1], mixing.n[-1], mixing.k[0], Var("depth", extent(scoring.k[0]))
     if [to_mixing[axis] for axis in softmax.row] != [key] or extent(softmax.row[0]) != extent(key):
         return None
     if any(key in to_mixing[axis].variables for axis in softmax.axes):
@@ -84,8 +87,8 @@ def _attention(scoring: Contract, softmax: Reduce, mixing: Contract) -> Attentio
     if key in queries.variables or query in keys.variables:
         return None
     score, zeroes_nan = recognised
-    total = result(0, mixing.left.dtype)
-    finish = substitution({total: where(result(1, total.dtype) > 0, total, 0) if zeroes_nan else total})
+    total = Result(0, mixing.left.dtype)
+    finish = substitution({total: where(Result(1, total.dtype) > 0, total, 0) if zeroes_nan else total})
     return Attention(
         axes=mixing.axes,
         query=query,

@@ -9,11 +9,12 @@ from vkplan.compiler.codegen.kernels.contraction import columns_of
 from vkplan.compiler.codegen.traversal import Traversal
 from vkplan.compiler.ir.dtypes import F16, Array
 from vkplan.compiler.ir.evaluate import Evaluator
-from vkplan.compiler.ir.expr import Expr, walk
+from vkplan.compiler.ir.expr import Expr
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import extents
 from vkplan.compiler.ir.nodes import Contract
-from vkplan.compiler.ir.values import Layout, Value
+from vkplan.compiler.ir.rewriting import find
+from vkplan.compiler.ir.values import Layout, Load, Value
 from vkplan.compiler.passes.fusion import is_constant
 from vkplan.compiler.passes.options import Options
 
@@ -32,7 +33,7 @@ def pack_weights(graph: Graph, options: Options) -> None:
 def _should_pack(node: Contract, options: Options) -> bool:
     if not matrix.is_preferred(node, options) or not is_constant(node.right):
         return False
-    sources = [part.value for part in walk([node.right]) if part.op == "load"]
+    sources = [load.tensor for load in find(Load, [node.right])]
     return (
         bool(sources)
         and all(value.dtype.bits >= 16 for value in sources)  # quantised weights stay small
@@ -57,7 +58,7 @@ def _packed(node: Contract, options: Options) -> Expr | None:
             data = _padded(data, start + len(traversal.axes) - 1, traversal.multiple)
         data = _flattened(data, start, traversal, fragment)
     data = np.ascontiguousarray(data.swapaxes(-2, -3))
-    name = next(part.value.name for part in walk([node.right]) if part.op == "load")
+    name = find(Load, [node.right])[0].tensor.name
     weights = Value.constant(f"{name}.fragments", data)
     weights.layout = Layout(F16, 16, data.ndim - 1, 8, reason="prepacked as matrix fragments", in_fragments=True)
     n, k = columns.element_position(), depth.element_position()

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from vkplan.compiler.ir.expr import result, substitution, var, walk, where
+from vkplan.compiler.ir.expr import Checked, Result, Var, where
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extent, extents, size_of, unflatten
 from vkplan.compiler.ir.nodes import Reduce, Stage, Store, identity_of
+from vkplan.compiler.ir.rewriting import find, substitution
 from vkplan.compiler.ir.values import Value
 from vkplan.compiler.passes.options import Options
 
@@ -16,7 +17,7 @@ ROWS_PER_CORE = 16  # a workgroup may take several neighbouring rows as one vect
 
 def split_reductions(graph: Graph, options: Options) -> None:
     for node in graph:
-        if not isinstance(node, Reduce) or node.variants or any(part.op == "checked" for part in walk(node.operands())):
+        if not isinstance(node, Reduce) or node.variants or find(Checked, node.operands()):
             continue
         rows, length = capacity(*extents(node.axes)), capacity(*extents(node.row))
         wanted = max(4 * ROWS_PER_CORE * options.target.cores // max(rows, 1), length // LONG_ROW**2 * 64)
@@ -33,7 +34,7 @@ def _split(node: Reduce, parts: int) -> list[Reduce]:
     length = size_of(extents(cut))
     chunk = ceil_div(length, parts) if whole else ceil_div(length, 8 * parts) * 8
     parts = int(ceil_div(length, chunk)) if isinstance(length, int) else parts
-    part, within = var("part", parts), var("within", chunk)
+    part, within = Var("part", parts), Var("within", chunk)
     position = part * chunk + within
     body = substitution(dict(zip(cut, unflatten(position, extents(cut)), strict=True)))(stage.body)
     body = where(position < length, body, identity_of(stage.combiner, dtype))
@@ -43,10 +44,10 @@ def _split(node: Reduce, parts: int) -> list[Reduce]:
         axes=(part, *node.axes),
         row=(within, *whole),
         stages=(Stage(stage.combiner, body.cast(wide)),),
-        stores=(Store(partial, (part, *node.axes), result(0, wide)),),
+        stores=(Store(partial, (part, *node.axes), Result(0, wide)),),
         origin=node.origin,
     )
-    finish = substitution({result(0, dtype): result(0, wide).cast(dtype)})
+    finish = substitution({Result(0, dtype): Result(0, wide).cast(dtype)})
     stores = tuple(store.rewritten(finish) for store in node.stores)
     return [
         first,

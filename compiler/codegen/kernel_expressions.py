@@ -1,0 +1,93 @@
+"""The kinds of expression that exist only within a kernel, where loads and stores have become words of memory."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from vkplan.compiler.ir.dtypes import F32, U32, DType
+from vkplan.compiler.ir.expr import Expr, Result
+from vkplan.compiler.ir.indexing import Index
+from vkplan.compiler.ir.values import Value
+
+
+class Total(Result):
+    """A stage's result for one lane: an element of the template's array `totalN`."""
+
+    __slots__ = ("lane",)
+    fields = ("stage", "lane")
+    lane: int
+
+    def __new__(cls, stage: int, lane: int, dtype: DType) -> Self:
+        return cls._intern(dtype, (), (stage, lane))
+
+    def _payload_rank(self) -> int:
+        return hash(self.payload)
+
+
+class Read(Expr):
+    """A vector of `words` from a buffer, or a texel. It is zero unless its last operand holds."""
+
+    __slots__ = fields = ("tensor", "words")
+    tag, needs_device = "read", True
+    tensor: Value
+    words: int
+
+    def __new__(cls, tensor: Value, words: int, place: Index, condition: Expr) -> Self:
+        return cls._intern(F32 if tensor.stored.storage == "image" else U32, (*place, condition), (tensor, words))
+
+    @property
+    def is_texel(self) -> bool:
+        return self.tensor.stored.storage == "image"
+
+
+class _Part(Expr):
+    __slots__ = fields = ("number",)
+    number: int
+
+    def __new__(cls, whole: Expr, number: int, dtype: DType) -> Self:
+        return cls._intern(dtype, (whole,), (number,))
+
+    def _payload_rank(self) -> int:
+        return hash(self.number)
+
+
+class Component(_Part):
+    """One word of a read."""
+
+    __slots__ = ()
+    tag = "component"
+
+
+class HalfOf(_Part):
+    """One of the two fp16 numbers in a word."""
+
+    __slots__ = ()
+    tag = "unpack_half"
+
+
+class WordOf(_Part):
+    """One of the two words of a 64-bit number."""
+
+    __slots__ = ()
+    tag = "split_words"
+
+
+class _Pair(Expr):
+    __slots__ = ()
+
+    def __new__(cls, low: Expr, high: Expr, dtype: DType) -> Self:
+        return cls._intern(dtype, (low, high), ())
+
+
+class PackedHalves(_Pair):
+    """A word of two numbers, each rounded to fp16."""
+
+    __slots__ = ()
+    tag = "pack_halves"
+
+
+class JoinedWords(_Pair):
+    """The 64-bit number that two words hold."""
+
+    __slots__ = ()
+    tag = "join_words"
