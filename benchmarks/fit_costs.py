@@ -1,6 +1,7 @@
 """Fit the cost model's weights to this device, by timing many schedules of the suite's contractions.
 
-It prints a table to replace WEIGHTS in compiler/codegen/cost_model.py. It needs SciPy, and reaches into the compiler.
+It prints a table to replace WEIGHTS in compiler/codegen/kernels/cost_model.py.
+It needs SciPy, and reaches into the compiler.
 """
 
 import random
@@ -17,9 +18,10 @@ import vkplan
 from vkplan.compiler.codegen.kernels import cost_model
 from vkplan.compiler.codegen.selector import candidates, usual_sizes
 from vkplan.compiler.codegen.signature import signature_of
+from vkplan.compiler.frontend.loading import load_model
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.passes.options import Options
-from vkplan.compiler.tuning import tuner as tuning
+from vkplan.compiler.tuning import tuner
 from vkplan.compiler.tuning.trials import Trial, run_trials
 from vkplan.request.compilation import Request
 
@@ -44,9 +46,11 @@ def described(kernel: str, *problem: object, estimate=cost_model.estimate) -> De
 
 
 def contractions(model: Path, precision: str) -> Iterator[tuple[Contract, Options]]:
-    request, graphs = Request.checked(precision=precision), {}
-    request.compile(model, observe=lambda name, graph: graphs.update({name: list(graph.primitives())}))
-    nodes = {signature_of(node, exact=False): node for node in graphs["choose_layouts"] if isinstance(node, Contract)}
+    request = Request.checked(precision=precision)
+    request.compile_imported(imported := request.imported(load_model(model)))
+    nodes = {
+        signature_of(node, exact=False): node for node in imported.graph.primitives() if isinstance(node, Contract)
+    }
     return ((node, request.options) for node in nodes.values())
 
 
@@ -56,7 +60,7 @@ def measure(node: Contract, options: Options, count: int) -> list[Sample]:
         ranked = [each for each in candidates(node, options, usual_sizes(node, options)) if type(each[0]) is Described]
     if not ranked:
         return []
-    costs, chosen = {schedule: cost for cost, schedule in ranked}, tuning.shortlist(ranked, count // 2)
+    costs, chosen = {schedule: cost for cost, schedule in ranked}, tuner.shortlist(ranked, count // 2)
     rest = [schedule for cost, schedule in ranked if cost < 1.7 * ranked[0][0] and schedule not in chosen]
     chosen += random.Random(0).sample(rest, min(count // 2, len(rest)))
     times = run_trials([Trial(node, schedule, chosen[0]) for schedule in chosen], options)

@@ -19,6 +19,7 @@ import onnx.parser
 import vkplan
 from vkplan.runtime.device import open_device
 from vkplan.runtime.format.formulas import evaluate
+from vkplan.runtime.rounding import ceil_div
 
 MAX_GROWTH_MIB = 8
 THREADS = 8
@@ -38,7 +39,7 @@ def draw_inputs(plan: vkplan.Plan, seed: int) -> dict[str, Any]:
     """Inputs of a random size in the plan's ranges. Integers are 0 or 1, so that they are valid indices."""
     random = np.random.default_rng(seed)
     sizes = {
-        s.name: s.multiple * int(random.integers(-(-s.low // s.multiple), s.high // s.multiple + 1))
+        s.name: s.multiple * int(random.integers(ceil_div(s.low, s.multiple), s.high // s.multiple + 1))
         for s in plan.symbols
     }
     return {

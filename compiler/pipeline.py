@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING
 
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Map
-from vkplan.compiler.ir.printer import format_graph
+from vkplan.compiler.ir.printer import Notes, format_graph
 from vkplan.compiler.ir.values import Value
 from vkplan.compiler.ir.verify import verify
 from vkplan.compiler.passes.attach_epilogues import attach_epilogues
@@ -27,16 +26,14 @@ from vkplan.compiler.passes.target.choose_schedules import choose_schedules
 from vkplan.compiler.passes.target.fuse_attention import fuse_attention
 from vkplan.compiler.passes.target.pack_weights import pack_weights
 from vkplan.compiler.passes.target.split_reductions import split_reductions
-from vkplan.compiler.plan.assembly import assemble
-from vkplan.compiler.plan.barriers import place_barriers
-from vkplan.compiler.plan.memory import Memory
+from vkplan.compiler.plan.build import Dump, Progress, build_plan
 from vkplan.compiler.plan.program import linearise
+from vkplan.compiler.snapshots import Snapshot, snapshot_of
+from vkplan.compiler.tuning.tuner import Tuner
 from vkplan.runtime.plan import Plan
 
-if TYPE_CHECKING:
-    from vkplan.compiler.tuning.tuner import Tuner
-
 Pass = Callable[[Graph, Options], None]
+Observer = Callable[[Snapshot], None]
 
 PASSES: tuple[Pass, ...] = (
     fold_constants,
@@ -64,21 +61,21 @@ def compile_graph(
     graph: Graph,
     options: Options,
     *,
-    observe: Callable[[str, Graph], None] | None = None,
-    dump: Callable[[str, str], None] | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
-    tuner: "Tuner | None" = None,
+    observe: Observer | None = None,
+    dump: Dump | None = None,
+    progress: Progress | None = None,
+    tuner: Tuner | None = None,
     probes: Collection[str] = (),
 ) -> Plan:
     """Compile a graph, changing it as it goes. `probes` name tensors to copy out as extra outputs."""
 
-    def passed(name: str) -> None:
+    def passed(name: str, notes: Notes | None = None) -> None:
         if os.environ.get("VKPLAN_VERIFY_IR") == "1":
             verify(graph)
         if observe:
-            observe(name, graph)
+            observe(snapshot_of(name, graph, notes))
         if dump:
-            dump(name, format_graph(graph))
+            dump(name, format_graph(graph, notes))
 
     passed("import")
     for number, rewrite in enumerate(PASSES):
@@ -89,28 +86,10 @@ def compile_graph(
         for region in graph.nested():
             region.prune()
         passed(rewrite.__name__)
-    choose_schedules(graph, options, tuner.choose(graph, options) if tuner else None)
-    passed("choose_schedules")
+    schedules = choose_schedules(graph, options, tuner.choose(graph, options) if tuner else {})
+    passed("choose_schedules", {node: f"variants: {'; '.join(map(str, each))}" for node, each in schedules.items()})
     _add_probes(graph, probes)
-    return emit(graph, options, dump, progress)
-
-
-def emit(
-    graph: Graph,
-    options: Options,
-    dump: Callable[[str, str], None] | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
-) -> Plan:
-    """The plan of a graph whose tensors have layouts."""
-    program = linearise(graph, options)
-    place_barriers(program)
-    memory = Memory(program, options.target)
-    if dump:
-        dump("place_barriers", str(program))
-        dump("plan_memory", str(memory))
-    return assemble(
-        program, memory, options, lambda done, total: progress("shaders", done, total) if progress else None
-    )
+    return build_plan(linearise(graph, schedules, options), options, dump, progress)
 
 
 def _add_probes(graph: Graph, names: Collection[str]) -> None:

@@ -43,13 +43,16 @@ class Cache:
         digest, data = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
         return data if hashlib.sha256(data).digest() == digest else None
 
-    def write(self, key: str, data: bytes) -> None:
+    def write(self, key: str, *parts: bytes) -> None:
+        """The entry is the parts, joined."""
+        digest = hashlib.sha256()
+        for part in parts:
+            digest.update(part)
         folder = cache_folder() / self.subfolder
         with suppress(OSError, Error):
             folder.mkdir(parents=True, exist_ok=True)
             with atomic_write(folder / key, durable=False) as file:
-                file.write(hashlib.sha256(data).digest())
-                file.write(data)
+                file.writelines([digest.digest(), *parts])
             self._trim(folder)
 
     def _trim(self, folder: Path) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from vkplan.runtime.commands import Batch
 from vkplan.runtime.durations import Duration
-from vkplan.runtime.format.errors import InputError
+from vkplan.runtime.format.errors import DataFault, InputError, SizeOutOfRange
 from vkplan.runtime.format.formulas import Formula, Sizes, evaluate, symbols_in
 from vkplan.runtime.format.records import Barrier, Bind, Branch, Check, Dispatch, Repeat, Span, Step, While, walk
 from vkplan.runtime.plan import Plan
@@ -81,7 +81,7 @@ class Program:
         """Raise what a shader reported in work that has ended, if anything."""
         if self._status is not None and (number := int(self._status[0])):
             faults = self._resources.plan.faults
-            raise InputError(faults[number - 1] if 0 < number <= len(faults) else f"a shader reported fault {number}")
+            raise DataFault(faults[number - 1] if 0 < number <= len(faults) else f"a shader reported fault {number}")
 
     def _build(self, steps: Iterable[Step], repeated: bool) -> Iterator[_Node]:
         straight: list[Straight] = []
@@ -156,7 +156,8 @@ class Program:
     def _bound_value(self, bind: Bind) -> int:
         value, symbol = self._read(bind.source), self._symbols[bind.symbol]
         if not symbol.allows(value):
-            raise InputError(f"{bind.message} (it is {value}, and the plan allows {symbol.range_text})")
+            message = f"{bind.message} (it is {value}, and the plan allows {symbol.range_text})"
+            raise SizeOutOfRange(message, symbol.name, value)
         return value
 
     def _set(self, sizes: Sizes) -> None:

@@ -10,6 +10,7 @@ from vkplan.runtime.commands import Batch, Commands, Transfer
 from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.format.errors import DeviceError, InputError
 from vkplan.runtime.memory import Array, Buffer, Place
+from vkplan.runtime.rounding import round_up
 
 MAX_IDLE_BYTES = 256 << 20
 _MAX_IDLE_PER_SIZE = 256
@@ -52,7 +53,7 @@ class Pool:
     def lease(self, nbytes: int) -> Lease:
         step = 1 << max(12, nbytes.bit_length() - 3)  # four sizes an octave, so that a growing tensor finds a fit
         target = self._device.target
-        size = min(max(1, -(-nbytes // step)) * step, target.max_allocation_bytes)
+        size = min(round_up(max(nbytes, 1), step), target.max_allocation_bytes)
         if size < nbytes:
             raise DeviceError(f"a tensor of {nbytes:,} bytes is too large: {target.name} allows {size:,}")
         if idle := self.idle[size]:

@@ -11,6 +11,7 @@ from vkplan.runtime.copying import copy_flat
 from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.format.records import ALIGNMENT, Image
 from vkplan.runtime.memory import Array, Buffer, Texture
+from vkplan.runtime.rounding import round_up
 
 STAGING_BYTES = 16 << 20  # holds a row of the widest image
 
@@ -103,5 +104,5 @@ class Uploader:
                 self._staging = Buffer(self._scope, wanted, "host")
         start = self._used
         copy_flat(self._staging.mapped[start : start + data.size], data)
-        self._used += -(-data.size // ALIGNMENT) * ALIGNMENT
+        self._used += round_up(data.size, ALIGNMENT)
         return self._staging, start

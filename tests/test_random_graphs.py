@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from support.sketch import Sketch
+from vkplan.runtime.rounding import ceil_div
 
 COUNT = int(os.environ.get("VKPLAN_RANDOM_GRAPHS", "120"))
 SIZES = [0] + [1, 2, 3, 3, 4, 5, 8, 16, 17] * 4
@@ -153,7 +154,7 @@ class RandomGraph:
         if min(x.shape[axis]) < 2:
             return None
         first, second = self.sketch.add("Split", x.name, axis=axis, num_outputs=2, outputs=2)
-        self.tensors.append(Tensor(first, replaced(x.shape, axis, each(lambda size: -(-size // 2), x.shape[axis]))))
+        self.tensors.append(Tensor(first, replaced(x.shape, axis, each(lambda size: ceil_div(size, 2), x.shape[axis]))))
         return Tensor(second, replaced(x.shape, axis, each(lambda size: size // 2, x.shape[axis])))
 
     def pad(self, x):
@@ -214,7 +215,7 @@ class RandomGraph:
         """The attributes of a window that fits any size, and the sizes that it gives."""
         kernel, stride, rank = self.pick([1, 3, 3]), self.pick([1, 1, 2]), x.rank - 2
         attributes = {"kernel_shape": [kernel] * rank, "strides": [stride] * rank, "pads": [kernel // 2] * 2 * rank}
-        return attributes, [each(lambda length: -(-length // stride), size) for size in x.shape[2:]]
+        return attributes, [each(lambda length: ceil_div(length, stride), size) for size in x.shape[2:]]
 
     def convolve(self, x):
         if x.rank not in (3, 4) or x.is_empty or not is_fixed(x.shape[1]):

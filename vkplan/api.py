@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 from vkplan.request.types import FilePath, Progress, Size
 from vkplan.runtime.format.target import Target
@@ -11,11 +11,8 @@ from vkplan.runtime.loader import load as load
 from vkplan.runtime.plan import Plan
 
 if TYPE_CHECKING:
-    import onnx
-
+    from vkplan.compiler.api import ModelSource
     from vkplan.verification.verdict import Verdict
-
-ModelSource: TypeAlias = "FilePath | bytes | onnx.ModelProto"
 
 
 def compile(

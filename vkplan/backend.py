@@ -5,7 +5,6 @@ decides a shape, an axis or the structure of a sequence.
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -13,11 +12,10 @@ import onnx
 from onnx.backend import base
 
 import vkplan
-from vkplan.compiler.frontend.analysis.static_values import need_behind
-from vkplan.compiler.frontend.description import Declaration, describe_model, item_name
-from vkplan.compiler.frontend.support import check_support
-from vkplan.compiler.ir.dtypes import Array
+from vkplan.compiler.api import check_support, item_name, load_model, need_behind
+from vkplan.feeds import Feeder
 from vkplan.runtime.format.errors import InputError, ModelError
+from vkplan.runtime.memory import Array
 from vkplan.runtime.signature import as_array, quoted
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -27,8 +25,9 @@ class BackendRep(base.BackendRep):
     """A model that is ready to run. It keeps the plan of its last run, and is for one thread at a time."""
 
     def __init__(self, model: onnx.ModelProto, **options: Any) -> None:
-        self._model, self._options, self._description = model, options, describe_model(model)
-        check_support(model)
+        self._model, self._options = load_model(model), options
+        self._description = self._model.description
+        check_support(self._model)
         self._pinned: set[str] = set()
         self._session: Any = None
         self._compiled_for: object = None
@@ -52,9 +51,8 @@ class BackendRep(base.BackendRep):
                 self._pinned |= needed
         ports = self._session.run(feeds)
         outputs = self._description.outputs
-        results: tuple[Any, ...] = base.namedtupledict("Outputs", [each.name for each in outputs])(
-            *(_gather(each, ports) for each in outputs)
-        )
+        values: list[Any] = [Feeder.output(each, ports) for each in outputs]
+        results: tuple[Any, ...] = base.namedtupledict("Outputs", [each.name for each in outputs])(*values)
         return results
 
     def _open(self, shapes: Mapping[str, tuple[int, ...]], constants: Mapping[str, Any]) -> Any:
@@ -90,13 +88,6 @@ class BackendRep(base.BackendRep):
         return {name: as_array(value, f"input '{name}'") for name, value in tensors.items()}, empty
 
 
-def _gather(output: Declaration, ports: Mapping[str, Array]) -> Any:
-    if output.name in ports:
-        return ports[output.name]
-    items = [ports[name] for name in takewhile(ports.__contains__, (item_name(output.name, n) for n in count()))]
-    return None if output.optional and not items else items
-
-
 class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
@@ -106,7 +97,7 @@ class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
         try:
-            check_support(model)
+            check_support(load_model(model))
         except ModelError:
             return False
         return cls.supports_device(device)

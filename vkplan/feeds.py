@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vkplan.compiler.frontend.description import Declaration, Description, item_name
+from vkplan.compiler.api import Declaration, Description, item_name
 from vkplan.request import checks
 from vkplan.request.checks import listing
 from vkplan.runtime.format.errors import InputError

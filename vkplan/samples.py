@@ -12,6 +12,7 @@ from vkplan.request import checks
 from vkplan.runtime.format.formulas import evaluate
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
+from vkplan.runtime.rounding import round_up
 
 ANY_SIZE = range(1, checks.MAX_SIZE + 1)
 
@@ -20,7 +21,7 @@ def sizes_of(extent: int | tuple[int, ...]) -> range:
     if isinstance(extent, int):
         return range(extent, extent + 1)
     low, high, multiple = (*extent, 1)[:3]
-    return range(low + -low % multiple, high + 1, multiple)
+    return range(round_up(low, multiple), high + 1, multiple)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import ClassVar
+from typing import ClassVar, TypeAlias
 
 from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.ir.evaluate import Evaluator
@@ -33,6 +33,13 @@ class Variant:
     schedule: Schedule
     reason: str
     when: Expr = TRUE
+
+    def __str__(self) -> str:
+        return f"{self.schedule}{'' if self.when is TRUE else f' if {self.when}'} ({self.reason})"
+
+
+# The variants of each primitive, of which a run takes one. The graph knows nothing of them.
+Schedules: TypeAlias = Mapping[Primitive, tuple[Variant, ...]]
 
 
 @dataclass(frozen=True)

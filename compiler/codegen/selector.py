@@ -7,13 +7,14 @@ from vkplan.compiler.codegen.kernels import (
     attention,
     elementwise,
     halo,
-    matrix,
     prefix,
     reduce,
     scatter,
+    tensor_cores,
     tiled,
     transpose,
 )
+from vkplan.compiler.codegen.kernels.matrix import choice as matrix
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.ir import deconvolution
 from vkplan.compiler.ir.indexing import capacity, extents, size_of
@@ -45,7 +46,7 @@ def _unordered(node: Primitive, options: Options, sizes: Sizes) -> Iterable[Cand
     for name in CONTRACTION_KERNELS:
         if name in options.algorithms and (forced := list(_contraction(name, node, options, sizes))):
             return forced
-    if matrix.is_preferred(node, options):
+    if tensor_cores.is_preferred(node, options):
         names = ["halo", "matrix"]
     else:
         is_thin = any(sizes(size_of(extents(axes))) < MIN_TILED for axes in (node.m, node.n))
@@ -61,7 +62,7 @@ def _contraction(name: str, node: Contract, options: Options, sizes: Sizes) -> I
         return
     elif name == "tiled" and tiled.is_legal(node):
         yield from tiled.candidates(node, options, sizes)
-    elif name != "tiled" and matrix.is_legal(node, options.target):
+    elif name != "tiled" and tensor_cores.is_legal(node, options.target):
         yield from (halo if name == "halo" else matrix).candidates(node, options, sizes)
 
 

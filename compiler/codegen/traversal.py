@@ -1,7 +1,7 @@
 """How a template's few integer coordinates run over a node's axes, a vector at a time."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from vkplan.compiler.ir.algebra import divisor_of
 from vkplan.compiler.ir.expr import TRUE, Dim, Expr, Var, lift, minimum
@@ -104,6 +104,10 @@ class Coordinate:
     @property
     def clamped(self) -> Expr:
         return self.raw if self.present is TRUE else Var(f"{self.name}_inside", self.traversal.count)
+
+    def by_element(self) -> "Coordinate":
+        """The same run of the same axes, an element at a time."""
+        return Coordinate(self.name, replace(self.traversal, width=1), self.tile * self.traversal.width)
 
     def definitions(self) -> dict[Expr, Expr]:
         return {} if self.present is TRUE else {self.clamped: minimum(self.raw, self.traversal.count - 1)}

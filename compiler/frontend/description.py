@@ -6,8 +6,6 @@ from typing import Literal, TypeAlias
 
 import onnx
 
-from vkplan.compiler.frontend.loading import ModelSource, load_model
-
 Declared: TypeAlias = int | str | None  # a size, a dimension's name, or neither
 
 _NOT_NAMES = {"", "?", "-1", "*", "None"}  # what exporters write for a size that has no name
@@ -57,15 +55,14 @@ class Description:
     opsets: Mapping[str, int]
     producer: str
     graph_name: str
+    graph_doc: str
     domain: str
     version: int
     doc: str
     metadata: Mapping[str, str]
 
 
-def describe_model(source: ModelSource) -> Description:
-    """Read a model's interface, and none of its external data."""
-    proto = load_model(source).proto
+def describe(proto: onnx.ModelProto) -> Description:
     given = {tensor.name for tensor in proto.graph.initializer}
     given.update(sparse.values.name for sparse in proto.graph.sparse_initializer)
     inputs = [Declaration.of(info) for info in proto.graph.input]
@@ -76,6 +73,7 @@ def describe_model(source: ModelSource) -> Description:
         opsets=opsets_of(proto),
         producer=proto.producer_name,
         graph_name=proto.graph.name,
+        graph_doc=proto.graph.doc_string,
         domain=proto.domain,
         version=proto.model_version,
         doc=proto.doc_string,

@@ -6,33 +6,30 @@ import onnx
 
 from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.builder import Builder
-from vkplan.compiler.frontend.description import describe_model, item_name
+from vkplan.compiler.frontend.description import item_name
 from vkplan.compiler.frontend.inputs import bind_inputs
-from vkplan.compiler.frontend.loading import ModelSource, load_model
+from vkplan.compiler.frontend.model import Model
 from vkplan.compiler.frontend.ordering import nested_nodes
 from vkplan.compiler.frontend.scope import REFUSALS, Context, Scope, Subgraph
 from vkplan.compiler.frontend.structures import Item, tensors_in
-from vkplan.compiler.frontend.support import check_support, functions_of, register_lowerings
+from vkplan.compiler.frontend.support import check_support, register_lowerings
 from vkplan.compiler.frontend.tensor import Tensor
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.values import Value
 from vkplan.runtime.format.errors import ModelError
 
-__all__ = ["describe_model", "import_model", "load_model"]
 
-
-def import_model(source: ModelSource, bindings: Bindings) -> Graph:
+def import_model(model: Model, bindings: Bindings) -> Graph:
     """The graph's inputs and outputs carry the model's names, in its order."""
     register_lowerings()
-    model = load_model(source)
-    proto, description = model.proto, describe_model(model)
+    proto, description = model.proto, model.description
     if not description.outputs:
         raise ModelError("the model has no outputs")
-    check_support(proto)
+    check_support(model)
 
     with Builder(bindings).active() as builder:
         inputs = bind_inputs(description, bindings, _naming_tensors(proto, bindings.dims))
-        context = Context(model, functions_of(proto))
+        context = Context(model)
         context.named.update(tensor.value for item in inputs.values() for tensor in tensors_in(item))
         try:
             results = Subgraph(proto.graph, Scope(context, description.opsets)).lower(inputs)

@@ -13,12 +13,12 @@ from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.description import Declaration, Description, item_name
 from vkplan.compiler.frontend.limits import MAX_ELEMENTS, check_shape
-from vkplan.compiler.frontend.loading import dtype_of
+from vkplan.compiler.frontend.model import dtype_of
 from vkplan.compiler.frontend.structures import Absent, Item, TensorList
 from vkplan.compiler.frontend.tensor import Tensor
 from vkplan.compiler.ir.dtypes import DType
 from vkplan.compiler.ir.expr import Dim
-from vkplan.compiler.ir.indexing import symbolic
+from vkplan.compiler.ir.indexing import round_up, symbolic
 from vkplan.compiler.ir.values import Value
 from vkplan.runtime.format.errors import InputError, ModelError
 from vkplan.runtime.format.records import Symbol
@@ -41,7 +41,7 @@ class Range:
         low, high, multiple = (*map(int, parts), 1)[:3]
         if low < least or high > MAX_ELEMENTS:
             raise ModelError(f"{what} is given as {extent!r}; it must be from {least:,} to {MAX_ELEMENTS:,}")
-        if multiple < 1 or (first := -(-low // multiple) * multiple) > high:
+        if multiple < 1 or (first := round_up(low, multiple)) > high:
             raise ModelError(f"{what} is given the range {extent!r}, which holds no size")
         last = high // multiple * multiple
         return Range(first, last, multiple if first < last else 1)

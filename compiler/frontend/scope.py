@@ -13,12 +13,11 @@ import onnx
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.description import opsets_of, plain_domain
 from vkplan.compiler.frontend.limits import MAX_NESTING, MAX_NODES, check_shape
-from vkplan.compiler.frontend.loading import Model
+from vkplan.compiler.frontend.model import Model
 from vkplan.compiler.frontend.ordering import needed_nodes, title_of
 from vkplan.compiler.frontend.registry import find_lowering
 from vkplan.compiler.frontend.schemas import check_form, has_body, schema_of, standard_body
 from vkplan.compiler.frontend.structures import Item, tensors_in
-from vkplan.compiler.frontend.support import FunctionKey
 from vkplan.compiler.frontend.tensor import Tensor
 from vkplan.compiler.ir.values import Value
 from vkplan.runtime.format.errors import InputError, ModelError
@@ -38,7 +37,6 @@ class Context:
     """What all the scopes of a model share."""
 
     model: Model
-    functions: Mapping[FunctionKey, onnx.FunctionProto]
     named: set[Value] = field(default_factory=set)  # the values that carry an ONNX name
     nodes: int = 0
 
@@ -179,7 +177,7 @@ class Scope:
         self, node: onnx.NodeProto, inputs: list[Item | None], attributes: dict[str, Attribute], count: int
     ) -> Sequence[Item | None]:
         domain = plain_domain(node.domain)
-        if (function := self.context.functions.get((domain, node.op_type, node.overload))) is not None:
+        if (function := self.context.model.functions.get((domain, node.op_type, node.overload))) is not None:
             prefix = self.prefix if self.anonymous else f"{builder().origin[0]}/"
             return self._call(function, node, inputs, attributes, prefix, self.anonymous)
         opset = self.opsets.get(domain, 1)

@@ -5,19 +5,17 @@ import pkgutil
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import TypeAlias
 
 import onnx
 
 from vkplan.compiler.frontend import ops
 from vkplan.compiler.frontend.description import opsets_of, plain_domain
 from vkplan.compiler.frontend.limits import MAX_NESTING, MAX_NODES
+from vkplan.compiler.frontend.model import FunctionKey, Model
 from vkplan.compiler.frontend.ordering import needed_nodes, subgraphs_of, title_of
 from vkplan.compiler.frontend.registry import find_lowering
 from vkplan.compiler.frontend.schemas import has_body, schema_of
 from vkplan.runtime.format.errors import ModelError
-
-FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name and overload
 
 _STRINGS = ("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit")
 _TRAINING = ("Adagrad", "Adam", "Gradient", "Momentum")
@@ -34,10 +32,6 @@ def register_lowerings() -> None:
         importlib.import_module(f"{ops.__name__}.{module.name}")
 
 
-def functions_of(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
-    return {(plain_domain(each.domain), each.name, each.overload): each for each in model.functions}
-
-
 def is_supported(domain: str, operator: str, opset: int) -> bool:
     register_lowerings()
     if (domain, operator) in REFUSED:
@@ -45,16 +39,16 @@ def is_supported(domain: str, operator: str, opset: int) -> bool:
     return find_lowering(domain, operator, opset) is not None or has_body(schema_of(domain, operator, opset))
 
 
-def check_support(model: onnx.ModelProto) -> None:
+def check_support(model: Model) -> None:
     """Refuse a model that is too big or has operators that cannot be compiled, naming all of those."""
-    opsets, newest = opsets_of(model), onnx.defs.onnx_opset_version()
+    graph, opsets, newest = model.proto.graph, model.description.opsets, onnx.defs.onnx_opset_version()
     if opsets.get("", 0) > newest:
         raise ModelError(
             f"the model uses opset {opsets['']}, but the installed onnx knows only {newest}; "
             "upgrade onnx, or export with an older opset"
         )
-    survey = _Survey(functions_of(model))
-    survey.visit(model.graph.node, [output.name for output in model.graph.output], opsets, 0)
+    survey = _Survey(model.functions)
+    survey.visit(graph.node, [output.name for output in graph.output], opsets, 0)
     if survey.unsupported:
         lines = [
             f"  {operator}: node '{nodes[0]}'" + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")

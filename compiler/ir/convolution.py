@@ -62,7 +62,9 @@ class Channels:
         """Channels come last in N and K, where they will be contiguous."""
         m, n, k = variables_in((self.image, *m)), variables_in((*n, self.written)), variables_in((*k, self.read))
         axes = variables_in([self.group]) + m + n
-        return Contract(axes=axes, m=m, n=n, k=k, left=left, right=right, stores=(store,), origin=node.origin)
+        return Contract(
+            axes=axes, m=m, n=n, k=k, left=left, right=right, stores=(store,), is_convolution=True, origin=node.origin
+        )
 
 
 def define(node: Composite) -> Contract:

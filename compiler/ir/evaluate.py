@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from vkplan.compiler.ir import scalar
+from vkplan.compiler.ir.control import If, Loop
 from vkplan.compiler.ir.convolution import define
 from vkplan.compiler.ir.dtypes import INDEX, Array, DType
 from vkplan.compiler.ir.expr import TRUE, Apply, Checked, Const, Dim, Expr, Result, RunNumber, Sum, SymbolRef, lift
@@ -17,8 +18,6 @@ from vkplan.compiler.ir.nodes import (
     Bind,
     Composite,
     Contract,
-    If,
-    Loop,
     Node,
     Prefix,
     Primitive,

@@ -4,15 +4,31 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import networkx as nx
 
-from vkplan.compiler.ir.expr import Expr
+from vkplan.compiler.ir.expr import Expr, SymbolRef
 from vkplan.compiler.ir.nodes import Bind, Node, Primitive, Require
 from vkplan.compiler.ir.values import Value
 
 Position = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RegionNode(Node):
+    """A node that holds graphs of its own."""
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        raise NotImplementedError
+
+    def _inner_symbols(self) -> Iterator[SymbolRef]:
+        return (symbol for region in self.regions for node in region for symbol in node.symbols)
+
+
+def regions_of(node: Node) -> tuple[Graph, ...]:
+    return node.regions if isinstance(node, RegionNode) else ()
 
 
 class Graph:
@@ -77,7 +93,7 @@ class Graph:
     def nested(self) -> Iterator[Graph]:
         """Every region within this graph, innermost first, and then the graph itself."""
         for node in self:
-            for region in node.regions:
+            for region in regions_of(node):
                 yield from region.nested()
         yield self
 
@@ -86,7 +102,7 @@ class Graph:
         for node in self:
             if isinstance(node, Primitive):
                 yield node
-            for region in node.regions:
+            for region in regions_of(node):
                 yield from region.primitives()
 
     def bound_symbols(self) -> set[Expr]:
@@ -123,7 +139,7 @@ class Graph:
     def prune(self) -> None:
         """Drop the nodes and stores that nothing needs, and read the regions' captures anew."""
         for node in reversed(list(self)):
-            if node.regions:
+            if isinstance(node, RegionNode):
                 self.replace([node], [node := replace(node)])
             if isinstance(node, Bind | Require):
                 continue

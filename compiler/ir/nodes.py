@@ -1,22 +1,18 @@
-"""The kinds of node: primitives that become kernels, control flow, and composites awaiting an algorithm."""
+"""The kinds of node: primitives that become kernels, facts about sizes, and composites awaiting an algorithm."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 from vkplan.compiler.ir.dtypes import DType
-from vkplan.compiler.ir.expr import TRUE, Const, Dim, Expr, Result, SymbolRef, const, lift
+from vkplan.compiler.ir.expr import TRUE, Const, Expr, Result, SymbolRef, const
 from vkplan.compiler.ir.indexing import Index, Shape, axes_for, symbols_among, variables_in
 from vkplan.compiler.ir.opcodes import Combiner, Op
 from vkplan.compiler.ir.rewriting import find
 from vkplan.compiler.ir.values import Load, Value
-
-if TYPE_CHECKING:
-    from vkplan.compiler.codegen.schedule import Variant
-    from vkplan.compiler.ir.graph import Graph
 
 Rewrite: TypeAlias = Callable[[Expr], Expr]
 
@@ -37,19 +33,17 @@ class Node:
     def outputs(self) -> tuple[Value, ...]:
         raise NotImplementedError
 
-    @property
-    def regions(self) -> tuple[Graph, ...]:
-        return ()
-
     def expressions(self) -> Iterator[Expr]:
         yield from ()
 
     @cached_property
     def symbols(self) -> tuple[SymbolRef, ...]:
-        """The run-time sizes that this node needs, in its regions too."""
-        parts = [lift(size) for value in self.inputs + self.outputs for size in value.shape if isinstance(size, Expr)]
-        inner = [symbol for region in self.regions for node in region for symbol in node.symbols]
-        return tuple(symbols_among([*parts, *self.expressions(), *inner]))
+        """The run-time sizes that this node needs."""
+        sizes = [size for value in self.inputs + self.outputs for size in value.shape if isinstance(size, Expr)]
+        return tuple(symbols_among([*sizes, *self.expressions(), *self._inner_symbols()]))
+
+    def _inner_symbols(self) -> Iterator[SymbolRef]:
+        yield from ()
 
 
 @dataclass(frozen=True)
@@ -71,8 +65,7 @@ class Primitive(Node):
 
     axes: Index
     stores: tuple[Store, ...]
-    algorithm: str = ""  # how a composite was expanded to this
-    variants: tuple[Variant, ...] = ()  # its schedules, once chosen
+    algorithm: str = ""  # for people: how a composite was expanded to this
 
     @property
     def all_stores(self) -> tuple[Store, ...]:
@@ -178,6 +171,7 @@ class Contract(Primitive):
     k: Index
     left: Expr
     right: Expr
+    is_convolution: bool = False  # so its axes are sorted for good, and its batch axes are groups of channels
     half: bool = False  # the factors may be rounded to fp16
     packed: bool = False  # `right` reads weights laid out as the target's matrix fragments
 
@@ -277,6 +271,7 @@ class Bind(Node):
     source: Value
     symbol: SymbolRef
     message: str  # for a value outside the symbol's range
+    dimension: str = ""  # under which the user can give it a wider one
 
     @property
     def inputs(self) -> tuple[Value, ...]:
@@ -304,64 +299,6 @@ class Require(Node):
 
     def expressions(self) -> Iterator[Expr]:
         yield self.condition
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class If(Node):
-    """Run one of two regions. They have no inputs of their own, and their outputs have the results' shapes."""
-
-    condition: Value | Expr  # one truth value on the device, or a fact about sizes
-    then: Graph
-    otherwise: Graph
-    results: tuple[Value, ...]
-
-    @property
-    def regions(self) -> tuple[Graph, ...]:
-        return (self.then, self.otherwise)
-
-    @cached_property
-    def inputs(self) -> tuple[Value, ...]:
-        own = [self.condition] if isinstance(self.condition, Value) else []
-        return tuple(dict.fromkeys([*own, *self.then.captures(), *self.otherwise.captures()]))
-
-    @property
-    def outputs(self) -> tuple[Value, ...]:
-        return self.results
-
-    def expressions(self) -> Iterator[Expr]:
-        if isinstance(self.condition, Expr):
-            yield self.condition
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Loop(Node):
-    """Run a region from (int32 iteration, *state) to (*state, *slices). The results are (*state, *stacked slices).
-
-    If `conditional`, the first state is one truth value, and the loop also ends once that is false; the rest of
-    each stack is then garbage. Only such a loop, with no slices, can do without a count.
-    """
-
-    count: Dim | None
-    conditional: bool
-    initial: tuple[Value, ...]
-    body: Graph
-    results: tuple[Value, ...]
-
-    @property
-    def regions(self) -> tuple[Graph, ...]:
-        return (self.body,)
-
-    @cached_property
-    def inputs(self) -> tuple[Value, ...]:
-        return tuple(dict.fromkeys([*self.initial, *self.body.captures()]))
-
-    @property
-    def outputs(self) -> tuple[Value, ...]:
-        return self.results
-
-    def expressions(self) -> Iterator[Expr]:
-        if self.count is not None:
-            yield lift(self.count)
 
 
 # Which end takes the odd element when the total padding follows from the output's size.

@@ -2,14 +2,17 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
+from typing import TypeAlias
 
 from vkplan.compiler.ir.expr import TRUE, Expr, Names, Var
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Node, Primitive, Stage, Store
 from vkplan.compiler.ir.rewriting import walk
 from vkplan.compiler.ir.values import Value, format_name
+
+Notes: TypeAlias = Mapping[Node, str]  # a further line for a node, about what the graph does not hold
 
 
 def format_value(value: Value) -> str:
@@ -19,19 +22,19 @@ def format_value(value: Value) -> str:
     return text
 
 
-def format_graph(graph: Graph) -> str:
+def format_graph(graph: Graph, notes: Notes | None = None) -> str:
     constants = [f"constant {format_value(value)}" for value in graph.captures() if value.data is not None]
-    return "\n".join([*constants, *_graph_lines(graph)]) + "\n"
+    return "\n".join([*constants, *_graph_lines(graph, notes or {})]) + "\n"
 
 
-def format_node(node: Node) -> str:
-    return "\n".join(_node_lines(node))
+def format_node(node: Node, notes: Notes | None = None) -> str:
+    return "\n".join(_node_lines(node, notes or {}))
 
 
-def _graph_lines(graph: Graph) -> Iterator[str]:
+def _graph_lines(graph: Graph, notes: Notes) -> Iterator[str]:
     yield from (f"input {format_value(value)}" for value in graph.inputs)
     for node in graph:
-        yield from _node_lines(node)
+        yield from _node_lines(node, notes)
     yield f"return {', '.join(map(format_name, graph.outputs))}"
 
 
@@ -39,7 +42,7 @@ def _indented(lines: Iterable[str]) -> Iterator[str]:
     return ("    " + line for line in lines)
 
 
-def _node_lines(node: Node) -> Iterator[str]:
+def _node_lines(node: Node, notes: Notes) -> Iterator[str]:
     origin = f"  # {json.dumps(node.origin, ensure_ascii=False)[1:-1]}" if node.origin else ""
     yield f"{'; '.join(map(format_value, node.outputs)) or '()'} = {type(node).__name__}{origin}"
     named: dict[Expr, str] = {}
@@ -55,11 +58,13 @@ def _node_lines(node: Node) -> Iterator[str]:
         content = getattr(node, field.name)
         if isinstance(content, Graph):
             yield f"    {field.name}:"
-            yield from _indented(_indented(_graph_lines(content)))
+            yield from _indented(_indented(_graph_lines(content, notes)))
         elif field.name not in ("origin", "output", "results") and content not in (None, (), ""):
             items = content if isinstance(content, tuple) else [content]
             between = "\n        " if isinstance(items[0], Store | Stage) else ", "
             yield from f"    {field.name}: {between.join(_format_item(item, named) for item in items)}".split("\n")
+    if node in notes:
+        yield f"    {notes[node]}"
 
 
 def _format_item(item: object, named: Names) -> str:

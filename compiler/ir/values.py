@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 from vkplan.compiler.ir.dtypes import INDEX, Array, DType, from_numpy
 from vkplan.compiler.ir.expr import Dim, Expr, Names, dim, lift
-from vkplan.compiler.ir.indexing import Index, Shape, capacity, flatten, round_up, size_of
+from vkplan.compiler.ir.indexing import Index, Shape, capacity, ceil_div, flatten, round_up, size_of
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Layout:
 
     def nbytes(self, shape: Shape) -> int:
         """At the largest size, in whole 16-byte vectors."""
-        return max(-(-capacity(*self.padded(shape)) * self.bits // 128), 1) * 16
+        return max(ceil_div(capacity(*self.padded(shape)) * self.bits, 128), 1) * 16
 
 
 @dataclass(eq=False, repr=False)

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Set
 
+from vkplan.compiler.ir.control import If, Loop
 from vkplan.compiler.ir.dtypes import BOOL
 from vkplan.compiler.ir.expr import Expr, Var
-from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.nodes import Contract, If, Loop, Node, Primitive, Reduce, Scatter
+from vkplan.compiler.ir.graph import Graph, regions_of
+from vkplan.compiler.ir.nodes import Contract, Node, Primitive, Reduce, Scatter
 from vkplan.compiler.ir.printer import format_node
 from vkplan.compiler.ir.values import Value
 
@@ -19,7 +20,7 @@ def verify(graph: Graph, outside: Set[Value] = frozenset()) -> None:
     for node in graph:
         _expect(node, all(value in defined or value.data is not None for value in node.inputs), "reads too early")
         _expect(node, defined.isdisjoint(node.outputs), "writes a tensor that already has a writer")
-        for region in node.regions:
+        for region in regions_of(node):
             verify(region, defined)
         defined.update(node.outputs)
         if isinstance(node, Primitive):

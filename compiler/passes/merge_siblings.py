@@ -34,7 +34,7 @@ def merge_siblings(graph: Graph, options: Options) -> None:
 
 def _can_join(node: Contract) -> bool:
     if (
-        node.algorithm
+        node.is_convolution
         or len(node.n) != 1
         or node.batch
         or not isinstance(node.right, Load)

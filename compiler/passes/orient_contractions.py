@@ -41,7 +41,7 @@ def _is_modest(scale: Const) -> bool:
 
 def _with_weights_right(node: Contract) -> Contract:
     """This also sorts the axes anew, since inlining may have shown that a factor does not use one."""
-    if node.algorithm:
+    if node.is_convolution:
         return node
     left, right = node.left, node.right
     if is_constant(left) and not is_constant(right):

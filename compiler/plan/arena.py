@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from vkplan.compiler.ir.indexing import round_up
 from vkplan.runtime.format.records import ALIGNMENT, Span
 
 _BLOCK_STRIDE = 1 << 40  # blocks lie this far apart on one line of addresses
@@ -29,7 +30,7 @@ _ORDERS: tuple[Callable[[Need], int], ...] = (
 
 
 def aligned(nbytes: int) -> int:
-    return -(-nbytes // ALIGNMENT) * ALIGNMENT
+    return round_up(nbytes, ALIGNMENT)
 
 
 def pack(needs: Sequence[Need], block_limit: int) -> list[Span]:

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from vkplan.compiler.codegen.kernel import STATUS, Access, Kernel
 from vkplan.compiler.codegen.kernels import swizzle
-from vkplan.compiler.codegen.kernels.matrix import fragment_of
 from vkplan.compiler.codegen.schedule import Variant
 from vkplan.compiler.codegen.signature import faults_of
 from vkplan.compiler.codegen.source import source_of
@@ -197,7 +196,7 @@ class _Assembler:
     def setup(self) -> Iterator[Dispatch]:
         assert self._unswizzled.isdisjoint(self._swizzled), "weights are read both as packed and as swizzled"
         for span, reader in self._swizzled.items():
-            kernel, binder = swizzle.kernel_for(span.nbytes, fragment_of(self.target), self.target), Binder()
+            kernel, binder = swizzle.kernel_for(span.nbytes, self.target), Binder()
             binder.bind_buffers({0: span}, {0: [kind for _, kind in kernel.accesses]}, self.target)
             shader, grid = self.shader(reader, kernel, binder), self.grid(kernel.workgroups)
             yield Dispatch(shader, tuple(binder.bindings), grid, tuple(binder.constants), kernel=kernel.template)

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from vkplan.compiler.codegen.kernel import Kernel
-from vkplan.compiler.codegen.schedule import Variant
+from vkplan.compiler.codegen.schedule import Schedules, Variant
 from vkplan.compiler.codegen.selector import candidates, usual_sizes
 from vkplan.compiler.codegen.signature import signature_of
+from vkplan.compiler.ir.control import If, Loop
 from vkplan.compiler.ir.dtypes import I32, INDEX
 from vkplan.compiler.ir.expr import TRUE, Expr, const, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import axes_for, capacity, extents, variables_in
-from vkplan.compiler.ir.nodes import Bind, If, Loop, Map, Primitive, Require, Scatter, Store
+from vkplan.compiler.ir.nodes import Bind, Map, Primitive, Require, Scatter, Store
 from vkplan.compiler.ir.values import Layout, Value, format_name
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.errors import ModelError
@@ -66,6 +67,10 @@ class Program:
     def launches(self) -> Iterator[Launch]:
         return (item for item in flattened(self.items) if isinstance(item, Launch))
 
+    def dispatched_nodes(self) -> list[Primitive]:
+        """Whose work each of the plan's dispatches does, in their order."""
+        return [launch.node for launch in self.launches() for _ in launch.kernels]
+
     def __str__(self) -> str:
         return "\n".join(_lines(self.items)) + "\n"
 
@@ -95,15 +100,15 @@ def _lines(items: Sequence[Item]) -> Iterator[str]:
                 yield "barrier"
 
 
-def linearise(graph: Graph, options: Options) -> Program:
+def linearise(graph: Graph, schedules: Schedules, options: Options) -> Program:
     program = Program(graph.inputs, graph.outputs, [])
-    program.items = list(_Lineariser(program, options).items(graph))
+    program.items = list(_Lineariser(program, schedules, options).items(graph))
     return program
 
 
 class _Lineariser:
-    def __init__(self, program: Program, options: Options) -> None:
-        self.program, self.options = program, options
+    def __init__(self, program: Program, schedules: Schedules, options: Options) -> None:
+        self.program, self.schedules, self.options = program, schedules, options
         self.generated: dict[tuple[str, object], Kernel] = {}
 
     def items(self, graph: Graph) -> Iterator[Item]:
@@ -128,8 +133,7 @@ class _Lineariser:
     def launch(self, node: Primitive, updates: bool = False) -> Iterator[Launch]:
         if capacity(*extents(node.axes)) == 0 or all(value.capacity == 0 for value in node.outputs):
             return
-        variants = node.variants
-        if not variants:
+        if not (variants := self.schedules.get(node)):
             best = candidates(node, self.options, usual_sizes(node, self.options))[0][1]
             variants = (Variant(best, "moves data for a loop, a branch or a scatter"),)
         signature = signature_of(node)

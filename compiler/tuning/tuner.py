@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from time import monotonic
 
@@ -12,6 +12,7 @@ from vkplan.compiler.codegen.signature import signature_of
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Primitive, Scatter
 from vkplan.compiler.passes.options import Options
+from vkplan.compiler.plan.build import Progress
 from vkplan.compiler.tuning.records import Record, Records
 from vkplan.compiler.tuning.trials import Trial, bytes_needed, run_trials
 from vkplan.runtime.format.target import Target
@@ -49,7 +50,7 @@ class Tuner:
     records: Records
     measure: bool  # or only apply the records
     seconds: float | None = None
-    progress: Callable[[str, int, int], None] | None = None
+    progress: Progress | None = None
 
     def choose(self, graph: Graph, options: Options) -> dict[str, Variant]:
         """The measured schedules, by inexact signature."""

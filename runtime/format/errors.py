@@ -17,5 +17,20 @@ class InputError(Error):
     """The values given to a run do not fit the plan."""
 
 
+class DataFault(InputError):
+    """A shader met data that the model forbids, such as an index out of range."""
+
+
+class SizeOutOfRange(InputError):
+    """The data gave a symbol a size that the plan has no room for."""
+
+    def __init__(self, message: str, symbol: str, size: int) -> None:
+        super().__init__(message)
+        self.symbol, self.size = symbol, size
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return SizeOutOfRange, (str(self), self.symbol, self.size)
+
+
 class DeviceError(Error):
     """There is no suitable Vulkan device, or it failed."""

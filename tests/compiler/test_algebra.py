@@ -65,7 +65,7 @@ class World:
         (a, x), (b, y) = self.random.choice(self.sizes), self.random.choice(self.sizes)
         k = self.random.randint(2, 4)
         forms = [(a, x), (a, x), (a * k, x * k), (a * b, x * y), (a + b, x + y), (a + k, x + k), (2 * a - 1, 2 * x - 1)]
-        forms += [(lift(ceil_div(a, k)), -(-x // k)), (minimum(a, k), np.minimum(x, k))]
+        forms += [(lift(ceil_div(a, k)), np.ceil(x / k).astype(x.dtype)), (minimum(a, k), np.minimum(x, k))]
         return self.random.choice(forms) if self.random.random() < 0.5 else self.number([2, 3, 4, 5, 6, 8, 12, 16])
 
     def axis(self, extent):

@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 
-from support.oracle import check, run
+from support.oracle import check, graph_of, run
 from support.text_models import constants, parse, ramp
-from vkplan.compiler.frontend.bindings import Bindings
-from vkplan.compiler.frontend.importer import import_model
-from vkplan.compiler.ir.nodes import Loop
+from vkplan.compiler.ir.control import Loop
 
 
 @pytest.mark.parametrize("trips", [0, 3, 20])
@@ -31,7 +29,7 @@ def test_states_that_never_change_stay_constants(trips):
     nodes = f'a, y, c, d, sums = Loop <body = {HANDING_THROUGH}> (trips, "", halves, x, at0, x)'
     model = parse("(float[4] x) => (a, y, c, d, sums)", numbers + nodes)
     check(model, {"x": ramp(4)})
-    loops = [node for node in import_model(model, Bindings()) if isinstance(node, Loop)]
+    loops = [node for node in graph_of(model) if isinstance(node, Loop)]
     assert [len(loop.initial) for loop in loops] == [1] * (trips == 20)
 
 

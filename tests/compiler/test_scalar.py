@@ -13,6 +13,7 @@ from vkplan.compiler.ir import scalar
 from vkplan.compiler.ir.dtypes import F32, F64, I32, I64, U32, U64
 from vkplan.runtime.format.records import Binding, Dispatch
 from vkplan.runtime.format.target import FLOAT64, INT64
+from vkplan.runtime.rounding import ceil_div
 from vkplan.runtime.session import Session
 
 MATHS = files("vkplan.shaders").joinpath("maths.glsl").read_text(encoding="utf-8")
@@ -91,7 +92,7 @@ def on_device(dtype):
     builder.shaders.append(shader("\n".join(declarations), body))
     given = builder.port("input", "x", x.shape, dtype.name)
     target = builder.port("output", "y", (len(names), count), dtype.name)
-    dispatch = Dispatch(0, (Binding(given), Binding(target, True)), (-(-count // WORKGROUP), 1, 1))
+    dispatch = Dispatch(0, (Binding(given), Binding(target, True)), (ceil_div(count, WORKGROUP), 1, 1))
     plan = builder.plan(dispatch)
     with Session(replace(plan, features=FEATURES.get(dtype, ()))) as session:
         return dict(zip(names, session.run({"x": x})["y"], strict=True))

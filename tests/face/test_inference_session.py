@@ -20,13 +20,13 @@ from vkplan.request.compilation import Request
 def compiled(monkeypatch, tmp_path):
     """The bindings of each compilation, starting from an empty cache."""
     monkeypatch.setenv("VKPLAN_CACHE", str(tmp_path / "cache"))
-    bindings, compile_graph = [], Request.compile_graph
+    bindings, compile_imported = [], Request.compile_imported
 
-    def counting(request, graph):
+    def counting(request, imported):
         bindings.append(request.bindings)
-        return compile_graph(request, graph)
+        return compile_imported(request, imported)
 
-    monkeypatch.setattr(Request, "compile_graph", counting)
+    monkeypatch.setattr(Request, "compile_imported", counting)
     return bindings
 
 

@@ -17,18 +17,18 @@ from vkplan.verification.difference import error_of
 @pytest.fixture
 def plant(monkeypatch):
     """Spoil the GLSL of each kernel that does the work of all these nodes."""
-    compile_graph = Request.compile_graph
+    compile_imported = Request.compile_imported
 
     def planting(nodes, right, wrong):
-        def spoiled(request, graph, **options):
-            plan = compile_graph(request, graph, **options)
+        def spoiled(request, imported, **options):
+            plan = compile_imported(request, imported, **options)
             shaders = list(plan.shaders)
             for index in {each.shader for each in plan.dispatches if set(nodes) <= set(each.nodes)}:
                 glsl = shaders[index].glsl.replace(right, wrong)
                 shaders[index] = replace(shaders[index], glsl=glsl, spirv=compile_glsl(glsl))
             return replace(plan, shaders=tuple(shaders))
 
-        monkeypatch.setattr(Request, "compile_graph", spoiled)
+        monkeypatch.setattr(Request, "compile_imported", spoiled)
 
     return planting
 
@@ -78,19 +78,19 @@ def test_a_fault_of_the_fusion_alone_is_not_hidden_by_looking(plant):
 
 def test_a_fault_that_no_cut_reproduces_is_not_claimed_to_be_narrowed(plant):
     plant(["Fold"], "abs(", "sign(")
-    spoiled = Request.compile_graph
+    spoiled = Request.compile_imported
 
-    def only_when_whole(request, graph, **options):
-        whole = graph.outputs[0].name == "squash"
-        return (spoiled if whole else UNSPOILED)(request, graph, **options)
+    def only_when_whole(request, imported, **options):
+        whole = imported.graph.outputs[0].name == "squash"
+        return (spoiled if whole else UNSPOILED)(request, imported, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Request, "compile_graph", only_when_whole)
+        patch.setattr(Request, "compile_imported", only_when_whole)
         found = vkplan.verify(perceptron()).divergence
     assert (found.tensor, found.narrowed) == ("shift", False)
 
 
-UNSPOILED = Request.compile_graph
+UNSPOILED = Request.compile_imported
 
 
 def test_a_wrong_kernel_is_not_blamed_on_fp16(plant):

@@ -4,20 +4,15 @@ import numpy as np
 import onnx
 import pytest
 
-from support.oracle import check, run, session
+from support.oracle import check, graph_of, run, session
 from support.text_models import constants, count, parse, ramp
 from vkplan import InputError, ModelError
-from vkplan.compiler.frontend.bindings import Bindings
-from vkplan.compiler.frontend.importer import import_model
-from vkplan.compiler.ir.nodes import Bind, If, Loop
+from vkplan.compiler.ir.control import If, Loop
+from vkplan.compiler.ir.nodes import Bind
 
 YES, NO = np.array(True), np.array(False)
 NUMBERS = constants(zero=0, one=1, four=4, at0=[0], at1=[1], half=0.5, limit=20.0)
 LONG = "n = Size (x) c = Greater (n, four)"
-
-
-def imported(model, **bindings):
-    return import_model(model, Bindings(**bindings))
 
 
 def choice(then, otherwise, inputs="float[n] x, bool c", before=""):
@@ -35,29 +30,29 @@ def choice(then, otherwise, inputs="float[n] x, bool c", before=""):
 )
 def test_a_branch_on_data(then, otherwise, binds):
     model, dims = choice(then, otherwise), {"n": (1, 9)}
-    graph = imported(model, dims=dims)
+    graph = graph_of(model, dims=dims)
     assert (count(graph, If), count(graph, Bind)) == (1, binds)
     check(model, [{"x": ramp(n), "c": c} for n in (1, 9, 4) for c in (YES, NO)], dims=dims)
-    assert count(imported(model, dims=dims, constants={"c": True}), If) == 0
+    assert count(graph_of(model, dims=dims, constants={"c": True}), If) == 0
 
 
 def test_a_branch_on_a_random_number_is_taken_at_the_run():
     coin = "r = RandomUniform <shape = [1]> () c = Less (r, half)"
-    assert count(imported(choice("a = Abs (x)", "b = Neg (x)", "float[2] x", coin)), If) == 1
+    assert count(graph_of(choice("a = Abs (x)", "b = Neg (x)", "float[2] x", coin)), If) == 1
 
 
 def test_a_branch_on_sizes_needs_nothing_from_the_device():
     model = choice("a = Concat <axis = 0> (x, x)", "b = ReduceSum (x)", "float[n] x", LONG)
-    graph = imported(model, dims={"n": (1, 9)})
+    graph = graph_of(model, dims={"n": (1, 9)})
     assert (count(graph, If), count(graph, Bind)) == (1, 0)
     check(model, [{"x": ramp(n)} for n in (1, 4, 5, 9)], dims={"n": (1, 9)})
-    assert count(imported(model, dims={"n": (5, 9)}), If) == 0
+    assert count(graph_of(model, dims={"n": (5, 9)}), If) == 0
 
 
 def test_a_size_chosen_by_a_branch_on_sizes_is_a_formula():
     branches = "then_branch = t () => (a) { a = Shape (x) }, else_branch = e () => (b) { b = Identity (at1) }"
     model = parse("(float[n] x) => (y)", f"{NUMBERS} {LONG} s = If (c) <{branches}> y = ConstantOfShape (s)")
-    assert count(imported(model, dims={"n": (1, 9)}), If | Bind) == 0
+    assert count(graph_of(model, dims={"n": (1, 9)}), If | Bind) == 0
     check(model, [{"x": ramp(n)} for n in (4, 5)], dims={"n": (1, 9)})
 
 
@@ -74,9 +69,9 @@ def test_a_branch_that_does_not_fit_fails_only_when_taken(misfit):
 def test_branches_of_different_rank_say_what_would_settle_them():
     sides = "a = Unsqueeze (x, at0)", "b = Identity (x)"
     with pytest.raises(ModelError, match=r"rank 2.*rank 1.*--const c="):
-        imported(choice(*sides), dims={"n": 3})
+        graph_of(choice(*sides), dims={"n": 3})
     with pytest.raises(ModelError, match="give ranges with --dim"):
-        imported(choice(*sides, "float[n] x", LONG), dims={"n": (1, 9)})
+        graph_of(choice(*sides, "float[n] x", LONG), dims={"n": (1, 9)})
 
 
 def summing(trips, inputs="float[n] x", before="", stop="go = Identity (on)", scans=True):
@@ -102,7 +97,7 @@ EARLY = "go = Less (total, limit)"
 @pytest.mark.parametrize(("trips", "loops"), [(1, 0), (8, 0), (9, 1), (300, 1)])
 def test_short_loops_are_unrolled(trips, loops):
     model = summing("m", before=constants(m=trips))
-    graph = imported(model, dims={"n": 3})
+    graph = graph_of(model, dims={"n": 3})
     assert (count(graph, Loop), count(graph, Bind)) == (loops, 0)
     check(model, {"x": ramp(3)}, dims={"n": 3})
 
@@ -115,7 +110,7 @@ def test_a_loop_that_never_runs(trips):
 
 def test_a_count_that_follows_a_size():
     model, dims = summing("m", before="m = Size (x)"), {"n": (1, 12)}
-    assert count(imported(model, dims=dims), Bind) == 0
+    assert count(graph_of(model, dims=dims), Bind) == 0
     check(model, [{"x": ramp(n)} for n in (1, 12, 5)], dims=dims)
 
 
@@ -131,7 +126,7 @@ def test_a_while_loop_needs_a_bound_only_for_scan_outputs(trips):
     check(summing(trips, scans=False, **options), [{"x": ramp(3) + start} for start in (-50, 30)], dims={"n": 3})
     model = summing(trips, **options)
     with pytest.raises(ModelError, match="--dim y=0:N"):
-        imported(model, dims={"n": 3})
+        graph_of(model, dims={"n": 3})
     dims = {"n": 3, "y": (0, 4)}
     assert len(check(model, {"x": ramp(3)}, dims=dims)["stack"]) == 4
     with pytest.raises(InputError, match="'y' is not from 0 to 4"):
@@ -152,7 +147,7 @@ def test_a_trip_count_from_the_data():
 
 def test_a_loop_that_cannot_end_is_refused():
     with pytest.raises(ModelError, match="never ends"):
-        imported(summing('""', scans=False), dims={"n": 3})
+        graph_of(summing('""', scans=False), dims={"n": 3})
 
 
 def growing(inputs, before=""):
@@ -165,13 +160,13 @@ def growing(inputs, before=""):
 def test_a_state_that_grows_is_unrolled():
     check(growing("float[n] x", constants(m=12)), [{"x": ramp(n)} for n in (0, 1, 3)], dims={"n": (0, 3)})
     with pytest.raises(ModelError, match="4,096 iterations"):
-        imported(growing("float[2] x", constants(m=10**9)))
+        graph_of(growing("float[2] x", constants(m=10**9)))
 
 
 @pytest.mark.parametrize("bound", [{"m": (0, 5)}, {"y": (0, 5)}, {"state.0": (0, 18)}])
 def test_a_state_that_grows_for_as_long_as_the_data_says(bound):
     model, dims = growing("float[n] x, int64 m"), {"n": (0, 3)} | bound
-    assert count(imported(model, dims=dims), Loop) == 1
+    assert count(graph_of(model, dims=dims), Loop) == 1
     check(model, [{"x": ramp(n), "m": np.array(m)} for n, m in ((3, 5), (1, 0), (0, 2), (2, 1))], dims=dims)
     for trips in (6, 7):  # the result outgrows its room, or an iteration's input does
         with pytest.raises(InputError, match=r"'state\.0' is not from 0 to 18"):
@@ -181,9 +176,9 @@ def test_a_state_that_grows_for_as_long_as_the_data_says(bound):
 def test_a_growing_state_asks_for_a_bound():
     model = growing("float[2] x, int64 m")
     with pytest.raises(ModelError, match=r"--const m=.*--dim state\.0=0:N"):
-        imported(model)
+        graph_of(model)
     with pytest.raises(ModelError, match=r"next\.0"):
-        imported(model, dims={"state.0": (0, 9), "next.0": (0, 9)})
+        graph_of(model, dims={"state.0": (0, 9), "next.0": (0, 9)})
 
 
 def test_a_state_that_the_data_shrinks_needs_no_bound():

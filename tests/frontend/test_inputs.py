@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 from onnx.helper import make_node as node
 
-from support.oracle import check, model_of, run
+from support.oracle import check, graph_of, model_of, run
 from vkplan import InputError, ModelError
-from vkplan.compiler.frontend.bindings import Bindings
-from vkplan.compiler.frontend.description import describe_model
-from vkplan.compiler.frontend.importer import import_model
+from vkplan.compiler.frontend.loading import load_model
 from vkplan.compiler.ir.expr import lift
 from vkplan.runtime.format.records import Symbol
 
@@ -29,7 +27,7 @@ def shapes_of(model, **bindings):
     def plain(size):
         return next((atom.symbol for atom in lift(size).variables), size)
 
-    return [[plain(size) for size in value.shape] for value in import_model(model, Bindings(**bindings)).inputs]
+    return [[plain(size) for size in value.shape] for value in graph_of(model, **bindings).inputs]
 
 
 def test_a_name_is_one_size():
@@ -95,7 +93,7 @@ def test_constants_take_the_declared_type_if_that_changes_nothing():
 def test_an_initializer_that_is_listed_as_an_input():
     x, w = np.float32([1, 2]), np.float32([10, 20])
     model = model_of([node("Add", ["x", "w"], ["y"])], {"w": w, "x": x}, {"w": w})
-    assert [each.name for each in describe_model(model).inputs] == ["x"]
+    assert [each.name for each in load_model(model).description.inputs] == ["x"]
     assert run(model, {"x": x})["y"].tolist() == [11, 22]
     assert run(model, {"x": x}, constants={"w": [3, 4]})["y"].tolist() == [4, 6]
     assert run(model, {"x": x, "w": x}, shapes={"w": (2,)})["y"].tolist() == [2, 4]

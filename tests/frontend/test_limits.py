@@ -9,10 +9,8 @@ import onnx
 from onnx import helper
 from onnx.helper import make_node as node
 
-from support.oracle import model_of, single
+from support.oracle import graph_of, model_of, single
 from support.text_models import constants, parse
-from vkplan.compiler.frontend.bindings import Bindings
-from vkplan.compiler.frontend.importer import import_model
 
 X = np.ones(2, np.float32)
 
@@ -105,7 +103,7 @@ def calls_to_import(length):
 
     sys.setprofile(tally)
     try:
-        import_model(model, Bindings(dims={"n": (1, 9)}))
+        graph_of(model, dims={"n": (1, 9)})
     finally:
         sys.setprofile(None)
     return calls
@@ -121,17 +119,17 @@ def test_a_long_chain_needs_no_recursion():
     nodes = [node("Shape", ["x"], ["s0"]), *(node("Add", [f"s{n}", "one"], [f"s{n + 1}"]) for n in range(length))]
     model = model_of([*nodes, node("ConstantOfShape", [f"s{length}"], ["y"])], {"x": (np.float32, ["n"])}, {"one": [1]})
     for size in (3, (1, 9)):
-        graph = import_model(model, Bindings(dims={"n": size}))
+        graph = graph_of(model, dims={"n": size})
         assert graph.outputs[0].shape == (graph.inputs[0].shape[0] + length,)
 
 
 def test_external_weights_are_held_once(tmp_path):
     weights = np.ones((2, 2**22), np.float32)
     onnx.save(single("MatMul", {"x": X}, {"w": weights}), tmp_path / "m.onnx", save_as_external_data=True)
-    import_model(single("Neg", {"x": X}), Bindings())
+    graph_of(single("Neg", {"x": X}))
     tracemalloc.start()
     try:
-        import_model(tmp_path / "m.onnx", Bindings())
+        graph_of(tmp_path / "m.onnx")
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

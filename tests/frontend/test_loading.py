@@ -11,12 +11,10 @@ from onnx.helper import make_node as node
 
 import vkplan
 from support import node_cases
-from support.oracle import assert_same, check, model_of, reference, run, single
+from support.oracle import assert_same, check, graph_of, model_of, reference, run, single
 from vkplan import ModelError
 from vkplan.compiler.frontend import registry, support
-from vkplan.compiler.frontend.bindings import Bindings
-from vkplan.compiler.frontend.description import describe_model
-from vkplan.compiler.frontend.importer import import_model
+from vkplan.compiler.frontend.loading import load_model
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
 W = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -28,7 +26,7 @@ def product():
 
 def refusal(model):
     with pytest.raises(ModelError) as caught:
-        import_model(model, Bindings())
+        graph_of(model)
     return str(caught.value)
 
 
@@ -93,7 +91,7 @@ def test_faults_of_external_data(tmp_path):
     assert "Git LFS pointer" in refusal(path)
     data.unlink()
     assert "'weights.bin', which is missing" in refusal(path)
-    assert describe_model(path).inputs[0].shape == (2, 3)
+    assert load_model(path).description.inputs[0].shape == (2, 3)
     redirect(path, length="8")
     assert "do not give the 48 bytes" in refusal(path)
 
@@ -145,7 +143,7 @@ def test_forms_of_constant():
 
 def test_results_and_nodes_carry_their_onnx_names():
     nodes = [node("Relu", ["x"], ["a:0"], name="first"), node("Identity", ["a:0"], ["b"]), node("Neg", ["b"], ["y"])]
-    graph = import_model(model_of(nodes, {"x": X}, outputs=["y", "b"]), Bindings())
+    graph = graph_of(model_of(nodes, {"x": X}, outputs=["y", "b"]))
     assert [(each.origin, each.outputs[0].name) for each in graph][:2] == [(("first",), "a:0"), (("Neg(y)",), "y")]
     assert [value.name for value in graph.outputs] == ["y", "b"]
 
@@ -189,7 +187,7 @@ def test_an_operator_falls_back_on_its_function_body(monkeypatch):
     nodes = [node("HardSigmoid", ["x"], ["h"], beta=0.25), node("LayerNormalization", ["h", "g", ""], ["y"])]
     model = model_of(nodes, {"x": X}, {"g": W[:, 1]})
     assert_same(run(model, {"x": X}), reference(model, {"x": X}), atol=1e-4)
-    assert {each.origin for each in import_model(model, Bindings())} == {
+    assert {each.origin for each in graph_of(model)} == {
         ("HardSigmoid(h)",),
         ("LayerNormalization(y)",),
         (),
@@ -242,7 +240,7 @@ def test_a_damaged_model_imports_or_is_refused():
         data = bytearray(node_cases.load(rng.choice(names))[0].SerializeToString())
         data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
         try:
-            import_model(bytes(data), Bindings())
+            graph_of(bytes(data))
         except ModelError:
             refused += 1
     assert 500 < refused < 1000

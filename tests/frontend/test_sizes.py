@@ -5,11 +5,9 @@ import re
 import numpy as np
 import pytest
 
-from support.oracle import check, run, session
+from support.oracle import check, graph_of, run, session
 from support.text_models import constants, count, parse, ramp
 from vkplan import InputError, ModelError
-from vkplan.compiler.frontend.bindings import Bindings
-from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.ir.nodes import Bind, Require
 
 
@@ -27,7 +25,7 @@ def test_shape_arithmetic_leaves_nothing_behind():
     """
     body = constants(zero=0, at0=[0], at1=[1], at2=[2], two=[2], rest=[-1]) + body
     model, dims = parse("(float[b, n, 6] x) => (float[b, n, 6] y)", body), {"b": (1, 3), "n": (1, 9)}
-    graph = import_model(model, Bindings(dims=dims))
+    graph = graph_of(model, dims=dims)
     assert graph.outputs[0].shape == graph.inputs[0].shape
     assert all(value.dtype.name == "float32" for node in graph for value in node.outputs)
     assert count(graph, Bind | Require) == 0
@@ -60,7 +58,7 @@ INEXPRESSIBLE = {
 def test_a_size_is_a_formula_only_if_that_is_exact(name):
     body = f"s = Shape (x) f = Cast <to = 1> (s) {(FORMULAS | INEXPRESSIBLE)[name]} y = ConstantOfShape (size)"
     model, dims = parse("(float[n] x) => (float[m] y)", body), {"n": (0, 120)}
-    assert count(import_model(model, Bindings(dims=dims)), Bind) == (name in INEXPRESSIBLE)
+    assert count(graph_of(model, dims=dims), Bind) == (name in INEXPRESSIBLE)
     check(model, [{"x": ramp(n)} for n in range(121)], dims=dims)
 
 
@@ -74,7 +72,7 @@ def test_a_fixed_axis_of_a_ranged_shape_is_a_constant():
 def test_an_axis_that_varies_says_what_to_fix():
     model = parse("(float[n] x) => (float[1] y)", "s = Shape (x) y = ReduceSum (x, s)")
     with pytest.raises(ModelError, match="give one size for n with --dim or --shape"):
-        import_model(model, Bindings(dims={"n": (1, 9)}))
+        graph_of(model, dims={"n": (1, 9)})
 
 
 TOTAL = parse(
@@ -96,16 +94,16 @@ TOTAL = parse(
 
 def test_the_error_gives_the_option_that_mends_it():
     with pytest.raises(ModelError, match=r"depends on the data; give its range with --dim total=0:N$"):
-        import_model(TOTAL, Bindings(dims={"n": (1, 9)}))
+        graph_of(TOTAL, dims={"n": (1, 9)})
     with pytest.raises(
         ModelError, match=re.escape("pin it with --const x=..., or give its range with --dim total=0:N")
     ):
-        import_model(TOTAL, Bindings(dims={"n": 2}))
+        graph_of(TOTAL, dims={"n": 2})
 
 
 def test_one_bound_serves_every_size_that_follows_from_it():
     dims = {"n": (1, 9), "total": (0, 10)}
-    graph = import_model(TOTAL, Bindings(dims=dims))
+    graph = graph_of(TOTAL, dims=dims)
     assert (count(graph, Bind), count(graph, Require)) == (1, 0)
     check(TOTAL, [{"x": ramp(n)} for n in (1, 3, 5)], dims=dims)
 
@@ -128,7 +126,7 @@ def test_overflow_raises_and_never_truncates():
 )
 def test_a_capacity_is_derived(body, most):
     model = parse("(float[5] x) => (float[m] y)", f"{body} y = ConstantOfShape (size)")
-    assert 4 <= import_model(model, Bindings()).outputs[0].capacity <= most
+    assert 4 <= graph_of(model).outputs[0].capacity <= most
     check(model, [{"x": np.float32(x)} for x in ([0] * 5, [1, 2, 3, 4, 9], [1, 3, 0, 0, 0])])
 
 
@@ -144,7 +142,7 @@ def test_repeats_of_one_count_share_a_symbol_but_others_do_not():
         z = NonZero (bigger)
     """
     model = parse("(float[5] x) => (int64[1, a] y, int64[1, b] z)", constants(one=1.0, same=1.0, two=2.0) + body)
-    graph = import_model(model, Bindings())
+    graph = graph_of(model)
     assert (count(graph, Bind), count(graph, Require)) == (2, 0)
     check(model, {"x": ramp(5)})
 
@@ -159,7 +157,7 @@ def test_only_what_a_lowering_asks_for_is_folded():
         constants(w=[1, 2, 3], k=2.0, a=[3])
         + "f = Cast <to = 1> (w) g = Mul (f, k) s = Abs (a) p = Reshape (x, s) y = Add (p, g)"
     )
-    graph = import_model(parse("(float[1, 3] x) => (float[3] y)", body), Bindings())
+    graph = graph_of(parse("(float[1, 3] x) => (float[3] y)", body))
     assert {value.name: value.data for node in graph for value in node.outputs}["g"] is None
 
 

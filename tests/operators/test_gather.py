@@ -5,10 +5,8 @@ import onnx
 import pytest
 
 import vkplan
-from support.oracle import run
+from support.oracle import graph_of, run
 from support.sketch import Sketch
-from vkplan.compiler.frontend.bindings import Bindings
-from vkplan.compiler.frontend.importer import import_model
 
 
 @pytest.mark.parametrize("as_data", [False, True])
@@ -27,7 +25,7 @@ def test_negative_indices_count_from_the_end(as_data, size):
 def test_a_progression_of_indices_is_a_view():
     sketch = Sketch()
     sketch.output("Gather", sketch.input(9, 2), [[8, 6, 4], [7, 5, 3]])
-    graph = import_model(sketch.model(), Bindings())
+    graph = graph_of(sketch.model())
     assert all(value.data is None for node in graph for value in node.inputs)
 
 

@@ -7,10 +7,8 @@ import pytest
 from onnx import helper
 
 import vkplan
-from support.oracle import check, declare, run
+from support.oracle import check, declare, graph_of, run
 from support.sketch import Sketch
-from vkplan.compiler.frontend.bindings import Bindings
-from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.ir.nodes import Bind, Require
 
 LEAST, MOST = -(2**63), 2**63 - 1
@@ -18,7 +16,7 @@ EXACT = {"rtol": 0, "atol": 0}
 
 
 def imported(sketch, **dims):
-    return import_model(sketch.model(), Bindings(dims=dims))
+    return graph_of(sketch.model(), dims=dims)
 
 
 def size_of(sketch, x, axis):

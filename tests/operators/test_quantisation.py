@@ -5,6 +5,7 @@ from onnx.helper import make_attribute, make_node
 
 import vkplan
 from support.oracle import ON_EVALUATOR, assert_same, check, model_of, reference, run, single
+from vkplan.runtime.rounding import ceil_div
 
 MICROSOFT = "com.microsoft"
 
@@ -131,7 +132,7 @@ def test_products_with_real_results(rng):
 def test_matmul_n_bits_with_a_partial_last_block(rng, bits, zeros, reordered):
     depth, columns, blocks = 96 if reordered else 75, 7, 3
     zero_points = {
-        "packed": codes(rng, np.uint8, columns * -(-blocks * bits // 8)),
+        "packed": codes(rng, np.uint8, columns * ceil_div(blocks * bits, 8)),
         "real": normal(rng, columns * blocks),
     }
     inputs = {"a": normal(rng, 2, 3, depth)}
@@ -211,7 +212,10 @@ def test_quantised_softmax_keeps_the_meaning_of_its_opset(rng, dtype, opset, axi
 def test_matmul_bitsandbytes_with_blocks_across_rows(rng, quant_type, depth):
     columns = 7
     inputs = {"a": normal(rng, 2, 3, depth)}
-    constants = {"b": codes(rng, np.uint8, -(-depth * columns // 2)), "peaks": scales(rng, -(-depth * columns // 16))}
+    constants = {
+        "b": codes(rng, np.uint8, ceil_div(depth * columns, 2)),
+        "peaks": scales(rng, ceil_div(depth * columns, 16)),
+    }
     form = {"K": depth, "N": columns, "block_size": 16, "quant_type": quant_type}
     check(single("MatMulBnb4", inputs, constants, domain=MICROSOFT, **form), inputs, 1e-5, 1e-7)
     # onnxruntime's CPU kernel ignores transB, so the other way round is checked through the weights themselves.
@@ -229,7 +233,7 @@ def test_matmul_bitsandbytes_with_blocks_across_rows(rng, quant_type, depth):
 )
 def test_gather_block_quantised_with_a_partial_last_block(rng, dtype, bits, gather_axis, zeros):
     def table(width):
-        return codes(rng, dtype, 9, -(-width * bits // 8) if dtype is np.uint8 else width)
+        return codes(rng, dtype, 9, ceil_div(width * bits, 8) if dtype is np.uint8 else width)
 
     inputs = {"rows": np.int64([[0, 8, -1], [3, 3, -9]])}
     constants = {"table": table(40), "scales": scales(rng, 9, 3)} | ({"zeros": table(3)} if zeros else {})

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import vkplan
-from support.oracle import assert_same, check, reference, run, single
-from vkplan.compiler.frontend.bindings import Bindings
-from vkplan.compiler.frontend.importer import import_model
-from vkplan.compiler.ir.nodes import Contract, Loop
+from support.oracle import assert_same, check, graph_of, reference, run, single
+from vkplan.compiler.ir.control import Loop
+from vkplan.compiler.ir.nodes import Contract
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 DIRECTIONS = ["forward", "reverse", "bidirectional"]
@@ -97,13 +96,13 @@ def test_half_precision_tensors():
 def test_a_single_step_needs_no_loop():
     inputs = operands("LSTM", "bidirectional", steps=1)
     model = layer("LSTM", inputs, direction="bidirectional")
-    assert not any(isinstance(node, Loop) for node in import_model(model, Bindings()))
+    assert not any(isinstance(node, Loop) for node in graph_of(model))
     check(model, inputs)
 
 
 def test_both_directions_share_one_contraction_a_step():
     model = layer("LSTM", operands("LSTM", "bidirectional"), direction="bidirectional")
-    (loop,) = (node for node in import_model(model, Bindings()) if isinstance(node, Loop))
+    (loop,) = (node for node in graph_of(model) if isinstance(node, Loop))
     assert sum(isinstance(node, Contract) for node in loop.body) == 1
 
 

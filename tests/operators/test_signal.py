@@ -5,9 +5,7 @@ import pytest
 from onnx import helper
 
 import vkplan
-from support.oracle import assert_same, check, model_of, run, session, single
-from vkplan.compiler.frontend.bindings import Bindings
-from vkplan.compiler.frontend.importer import import_model
+from support.oracle import assert_same, check, graph_of, model_of, run, session, single
 from vkplan.compiler.ir.indexing import capacity, extents
 from vkplan.compiler.ir.nodes import Contract
 
@@ -69,7 +67,7 @@ def test_one_plan_serves_any_length(longest):
 
 @pytest.mark.parametrize("length", [2**20, 1_000_003])
 def test_work_does_not_grow_with_the_square_of_the_length(length):
-    graph = import_model(single("DFT", {"x": (np.float32, [1, length, 2])}), Bindings())
+    graph = graph_of(single("DFT", {"x": (np.float32, [1, length, 2])}))
     work = sum(capacity(*extents(node.axes + node.k)) for node in graph if isinstance(node, Contract))
     assert 0 < work < length**2 / 100
 

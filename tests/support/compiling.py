@@ -61,8 +61,8 @@ class Compiled:
 
 def compiled(model, target=LARGE_GPU, **options):
     request = Request.checked(target=target, **options)
-    graph = request.imported(load_model(model))
-    return Compiled(request.compile_graph(graph), graph)
+    imported = request.imported(load_model(model))
+    return Compiled(request.compile_imported(imported), imported.graph)
 
 
 def checked(net, outputs=None, **options):

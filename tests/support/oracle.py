@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 import vkplan
 from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.importer import import_model
+from vkplan.compiler.frontend.loading import load_model
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import lift
 from vkplan.compiler.ir.verify import verify
@@ -68,11 +69,16 @@ def _present(values):
     return {name: value for name, value in values.items() if value is not None}
 
 
+def graph_of(source, **bindings):
+    """The graph that the importer makes, before any pass."""
+    return import_model(load_model(source), Bindings(**bindings))
+
+
 class EvaluatorSession:
     """Runs an imported graph as a session would run its plan."""
 
     def __init__(self, model, shapes=None, dims=None, constants=None, seed=0, **_):
-        self.graph = import_model(model, Bindings(shapes or {}, dims or {}, constants or {}, seed))
+        self.graph = graph_of(model, shapes=shapes or {}, dims=dims or {}, constants=constants or {}, seed=seed)
         verify(self.graph)
 
     def run(self, inputs):

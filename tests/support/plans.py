@@ -29,6 +29,7 @@ from vkplan.runtime.format.records import (
 )
 from vkplan.runtime.format.target import PORTABLE
 from vkplan.runtime.plan import Plan
+from vkplan.runtime.rounding import round_up
 
 WORKGROUP = 64
 
@@ -51,7 +52,7 @@ class Builder:
         self.inputs, self.outputs, self.blocks, self.constants, self.images, self.shaders = [], [], [], [], [], []
 
     def span(self, role, nbytes=16):
-        nbytes = max(16, -(-nbytes // 16) * 16)
+        nbytes = max(16, round_up(nbytes, 16))
         self.blocks.append(Block(role, 256 + nbytes))
         return Span(len(self.blocks) - 1, 256, nbytes)
 

@@ -14,6 +14,7 @@ from vkplan.cli.images import ImageOptions
 from vkplan.cli.inputs import read_inputs
 from vkplan.cli.options import PATH, compile_options, device_option, image_options, input_option
 from vkplan.cli.terminal import json_option, nodes_text, progress_line, say, say_json, say_table, shape_text, shell_word
+from vkplan.compiler.api import load_model
 
 if TYPE_CHECKING:
     from vkplan.verification.divergence import Divergence
@@ -38,12 +39,12 @@ def command(
     as_json: bool,
 ) -> int:
     """Compare a model with onnxruntime, and name the first node that differs. Inputs not given are generated."""
-    from vkplan.compiler.frontend.description import describe_model
     from vkplan.feeds import declared_slots
 
-    inputs = read_inputs(files, declared_slots(describe_model(model), options), image) if files else {}
+    loaded = load_model(model) if files else None
+    inputs = read_inputs(files, declared_slots(loaded.description, options), image) if loaded else {}
     with progress_line() as progress:
-        verdict = api.verify(model, inputs, tolerance=tolerance, device=device, **options, progress=progress)
+        verdict = api.verify(loaded or model, inputs, tolerance=tolerance, device=device, **options, progress=progress)
     if as_json:
         say_json(asdict(verdict))
     else:

@@ -1,18 +1,19 @@
 """Plans on disk, under a digest of all that went into them."""
 
 import hashlib
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
-from vkplan.compiler.frontend.loading import Model
+from vkplan.compiler.api import Model
 from vkplan.request.compilation import Request
 from vkplan.runtime.cache import Cache
 from vkplan.runtime.format.errors import PlanError
@@ -22,20 +23,26 @@ from vkplan.version import __version__
 _CACHE = Cache("plans", max_bytes=8 << 30, max_entries=256)
 
 
+class Compiled(NamedTuple):
+    plan: Plan
+    dimensions: Mapping[str, str]  # the dimension that bounds each symbol which the data decides
+
+
 class PlanCache:
     """The cached plans of one model."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
 
-    def read(self, request: Request) -> Plan | None:
-        if (data := _CACHE.read(self._key(request))) is not None:
+    def read(self, request: Request) -> Compiled | None:
+        header, found, plan = (_CACHE.read(self._key(request)) or b"").partition(b"\n")
+        if found:
             with suppress(PlanError):
-                return Plan.from_bytes(data)
+                return Compiled(Plan.from_bytes(plan), json.loads(header))
         return None
 
-    def write(self, request: Request, plan: Plan) -> None:
-        _CACHE.write(self._key(request), plan.to_bytes())
+    def write(self, request: Request, compiled: Compiled) -> None:
+        _CACHE.write(self._key(request), json.dumps(compiled.dimensions).encode(), b"\n", compiled.plan.to_bytes())
 
     def _key(self, request: Request) -> str:
         bindings = request.bindings

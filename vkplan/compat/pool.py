@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from operator import contains
 
 from vkplan.compat.planner import Bounds, Feeds, Planner
 from vkplan.compat.ranges import Extents, History
-from vkplan.runtime.format.errors import DeviceError, InputError, ModelError
+from vkplan.runtime.format.errors import DataFault, DeviceError, InputError, ModelError, SizeOutOfRange
 from vkplan.runtime.memory import Array
 from vkplan.runtime.session import Session
 from vkplan.samples import sizes_of
@@ -21,7 +21,7 @@ MAX_PLANS = 8  # loaded at once; the others come back from the cache on disk
 @dataclass(frozen=True, eq=False)
 class _Entry:
     session: Session
-    faults: tuple[str, ...]  # its messages for bad data, which no other plan would accept either
+    dimensions: Mapping[str, str]  # by symbol
     pinned: Feeds
     bounds: Bounds
     sizes: dict[str, tuple[range, ...]]
@@ -87,20 +87,25 @@ class PlanPool:
         with self._lock:
             if (newer := self._find(feeds)) and newer is not entry:  # another thread has just made it
                 return newer
-            if self._planner.raise_bound(error, entry.bounds):
+            if self._raise_bound(entry, error):
                 extents = {name: tuple((a.start, a[-1], a.step) for a in axes) for name, axes in entry.sizes.items()}
                 return self._open(feeds, extents, entry.history, replacing=[entry])
-            if entry.is_exact or any(fault in str(error) for fault in entry.faults):
+            if entry.is_exact or isinstance(error, DataFault):  # no other plan would accept bad data either
                 raise error
             # Over a range the compiler assumes what it cannot prove, such as that an axis is not broadcast.
             return self._open(feeds, _shapes(feeds), entry.history)
 
+    def _raise_bound(self, entry: _Entry, error: InputError) -> bool:
+        if not isinstance(error, SizeOutOfRange) or error.symbol not in entry.dimensions:
+            return False
+        return self._planner.raise_bound(entry.dimensions[error.symbol], error.size, entry.bounds)
+
     def _open(
         self, feeds: Feeds, extents: Extents, history: History | None, replacing: Collection[_Entry] = ()
     ) -> _Entry:
-        plan, session = self._planner.open(feeds, extents)
+        (plan, dimensions), session = self._planner.open(feeds, extents)
         sizes = {port.name: tuple(map(sizes_of, extents[port.name])) for port in plan.inputs}
-        entry = _Entry(session, plan.faults, self._planner.pinned(feeds), dict(self._planner.bounds), sizes, history)
+        entry = _Entry(session, dimensions, self._planner.pinned(feeds), dict(self._planner.bounds), sizes, history)
         self._entries = [entry, *(old for old in self._entries if old not in replacing)][:MAX_PLANS]
         return entry
 

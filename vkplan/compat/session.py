@@ -11,8 +11,7 @@ from vkplan.request.checks import listing
 from vkplan.runtime.format.errors import Error, InputError
 
 if TYPE_CHECKING:
-    from vkplan.api import ModelSource
-    from vkplan.compiler.frontend.description import Declaration
+    from vkplan.compiler.api import Declaration, ModelSource
 
 _IGNORED_KEYWORDS = {"disabled_optimizers", "enable_fallback", "read_config_from_model"}
 
@@ -57,17 +56,16 @@ class InferenceSession:
     ) -> None:
         from vkplan.compat.planner import Planner
         from vkplan.compat.pool import PlanPool
-        from vkplan.compiler.frontend.description import describe_model
-        from vkplan.compiler.frontend.loading import load_model
+        from vkplan.compiler.api import load_model
         from vkplan.feeds import Feeder
 
         if unknown := kwargs.keys() - _IGNORED_KEYWORDS:
             raise Error(f"InferenceSession has no option {listing(sorted(unknown))}")
-        self._model = load_model(path_or_bytes)
-        self._description = describe_model(self._model)
+        model = load_model(path_or_bytes)
+        self._description = model.description
         self._feeder = Feeder(self._description)
         self._outputs = {each.name: each for each in self._description.outputs}
-        self._plans = PlanPool(Planner(self._model, device, precision=precision, keep_fp32=keep_fp32, tune=tune))
+        self._plans = PlanPool(Planner(model, device, precision=precision, keep_fp32=keep_fp32, tune=tune))
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
@@ -95,9 +93,14 @@ class InferenceSession:
 
     def get_modelmeta(self) -> ModelMetadata:
         model = self._description
-        graph_doc = self._model.proto.graph.doc_string
         return ModelMetadata(
-            model.producer, model.graph_name, graph_doc, model.domain, model.doc, model.version, dict(model.metadata)
+            model.producer,
+            model.graph_name,
+            model.graph_doc,
+            model.domain,
+            model.doc,
+            model.version,
+            dict(model.metadata),
         )
 
 

@@ -1,6 +1,5 @@
 """Checking the values of options, so that a mistake is named before any work is done."""
 
-import math
 import operator
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -12,6 +11,7 @@ import numpy as np
 
 from vkplan.runtime.format.errors import Error
 from vkplan.runtime.format.records import Symbol
+from vkplan.runtime.rounding import round_up
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ def extent(value: Any, what: str) -> int | tuple[int, ...]:
         raise Error(f"{what} must be a size, (min, max) or (min, max, multiple), not {value!r:.60}")
     low, high = integer(value[0], f"the minimum of {what}"), integer(value[1], f"the maximum of {what}")
     multiple = integer(value[2], f"the multiple of {what}", low=1) if len(value) == 3 else 1
-    first, last = math.ceil(low / multiple) * multiple, high // multiple * multiple
+    first, last = round_up(low, multiple), high // multiple * multiple
     if first > last:
         kind = "size" if multiple == 1 else f"multiple of {multiple}"
         raise Error(f"{what} is an empty range: there is no {kind} from {low} to {high}")

@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from vkplan.compiler.codegen.selector import ALGORITHMS
-from vkplan.compiler.frontend.bindings import Bindings
-from vkplan.compiler.frontend.importer import import_model
-from vkplan.compiler.frontend.loading import Model, ModelSource, load_model
-from vkplan.compiler.frontend.ordering import nested_nodes, title_of
-from vkplan.compiler.ir.expr import Dim, lift
-from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.indexing import symbols_among
-from vkplan.compiler.passes.options import Options
-from vkplan.compiler.pipeline import compile_graph
-from vkplan.compiler.tuning.records import Records
-from vkplan.compiler.tuning.tuner import Tuner
+from vkplan.compiler.api import (
+    ALGORITHMS,
+    Bindings,
+    ImportedModel,
+    Model,
+    ModelSource,
+    Observer,
+    Options,
+    Records,
+    Tuner,
+    load_model,
+)
 from vkplan.request import checks, targets
 from vkplan.request.dumps import Dumper
 from vkplan.request.types import Progress
 from vkplan.runtime.format.errors import Error
-from vkplan.runtime.format.records import Symbol
 from vkplan.runtime.plan import Plan
-
-Observer = Callable[[str, Graph], None]
 
 
 @dataclass(frozen=True)
@@ -103,27 +100,27 @@ class Request:
         if self.progress:
             self.progress("import", 0, 1)
         model = load_model(source)
-        graph = self.imported(model)
-        _check_names(self.options, model, graph)
-        return self.compile_graph(graph, observe=observe, probes=probes)
+        imported = self.imported(model)
+        if self.options.keep_fp32:
+            check_nodes(self.options.keep_fp32, model)
+        if self.options.tune_for:
+            checks.within(self.options.tune_for, imported.symbols())
+        return self.compile_imported(imported, observe=observe, probes=probes)
 
-    def imported(self, model: Model) -> Graph:
-        return import_model(model, self.bindings)
+    def imported(self, model: Model) -> ImportedModel:
+        return ImportedModel(model, self.bindings)
 
-    def compile_graph(self, graph: Graph, *, observe: Observer | None = None, probes: Collection[str] = ()) -> Plan:
+    def compile_imported(
+        self, imported: ImportedModel, *, observe: Observer | None = None, probes: Collection[str] = ()
+    ) -> Plan:
         dump = Dumper(self.dump_ir).write if self.dump_ir else None
         tuner = None if self.records is None else Tuner(self.records, self.tune, self.tune_seconds, self.progress)
-        plan = compile_graph(
-            graph, self.options, observe=observe, dump=dump, progress=self.progress, tuner=tuner, probes=probes
+        plan = imported.compile(
+            self.options, observe=observe, dump=dump, progress=self.progress, tuner=tuner, probes=probes
         )
         if self.records is not None and self.export_records:
             self.records.write(self.export_records)
         return plan
-
-
-def symbol_of(size: Dim) -> Symbol | None:
-    """The range of an input's axis, if it has one."""
-    return next((atom.symbol for atom in symbols_among([lift(size)])), None)
 
 
 def _records(path: Path | None, cached: bool) -> Records | None:
@@ -139,14 +136,6 @@ def _records(path: Path | None, cached: bool) -> Records | None:
 
 def check_nodes(names: Collection[str], model: Model) -> None:
     """A node within a function is known by the calls that lead to it, and then its own name."""
-    inner = tuple(f"/{title_of(node)}" for function in model.proto.functions for node in nested_nodes(function.node))
-    nodes = dict.fromkeys(map(title_of, nested_nodes(model.proto.graph.node)))
+    inner = tuple(f"/{title}" for title in model.outline.titles_in_functions())
+    nodes = dict.fromkeys(model.outline.titles())
     checks.among([name for name in names if not name.endswith(inner)], nodes, "node to keep in fp32 named")
-
-
-def _check_names(options: Options, model: Model, graph: Graph) -> None:
-    if options.keep_fp32:
-        check_nodes(options.keep_fp32, model)
-    if options.tune_for:
-        inputs = [symbol for value in graph.inputs for size in value.shape if (symbol := symbol_of(size))]
-        checks.within(options.tune_for, [*inputs, *(atom.symbol for node in graph for atom in node.symbols)])

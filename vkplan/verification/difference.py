@@ -6,6 +6,7 @@ import numpy as np
 
 from vkplan.runtime.memory import Array
 
+HALF_MAX, HALF_TINY = float(np.finfo(np.float16).max), float(np.finfo(np.float16).smallest_normal)
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2}
 
 

@@ -8,10 +8,8 @@ from functools import cache
 
 import networkx as nx
 
-from vkplan.compiler.frontend.ordering import title_of
-from vkplan.compiler.ir.dtypes import HALF_MAX
 from vkplan.runtime.format.errors import ModelError
-from vkplan.verification.difference import is_float, peak_of
+from vkplan.verification.difference import HALF_MAX, is_float, peak_of
 from vkplan.verification.experiment import Experiment
 from vkplan.verification.reference import with_outputs
 
@@ -43,9 +41,9 @@ def first_divergence(experiment: Experiment, errors: Mapping[str, float]) -> Div
     if culprit is None and experiment.request.options.precision == "fp16" and errors.get(tensor) == math.inf:
         culprit = _first_overflow(experiment, group, tensor)
     node = experiment.nodes[group[-1] if culprit is None else culprit]
-    titles = tuple(title_of(experiment.nodes[at]) for at in group if experiment.nodes[at].op_type != "Constant")
+    titles = tuple(experiment.nodes[at].title for at in group if experiment.nodes[at].operator != "Constant")
     error = errors.get(tensor, max(errors[name] for name in wrong_outputs))
-    return Divergence(title_of(node), node.op_type, tensor, error, titles, culprit is not None)
+    return Divergence(node.title, node.operator, tensor, error, titles, culprit is not None)
 
 
 def _first_overflow(experiment: Experiment, group: list[int], tensor: str) -> int | None:
@@ -58,7 +56,7 @@ def _first_overflow(experiment: Experiment, group: list[int], tensor: str) -> in
             and peak_of(experiment.expected[name]) > HALF_MAX
         )
 
-    return next(at for at in group if any(map(overflows, experiment.nodes[at].output))) if overflows(tensor) else None
+    return next(at for at in group if any(map(overflows, experiment.nodes[at].writes))) if overflows(tensor) else None
 
 
 def _narrow(experiment: Experiment, group: list[int], tensor: str) -> int | None:

@@ -9,10 +9,8 @@ from functools import cached_property
 from typing import Any
 
 import networkx as nx
-import onnx
 
-from vkplan.compiler.frontend.loading import Model
-from vkplan.compiler.frontend.ordering import needed_nodes, nested_nodes, subgraphs_of
+from vkplan.compiler.api import Model, NodeOutline
 from vkplan.request.compilation import Request
 from vkplan.runtime.loader import load
 from vkplan.runtime.memory import Array
@@ -30,24 +28,21 @@ class Experiment:
     reference_inputs: Mapping[str, Any]  # the model's, the pinned ones too
     tolerance: float | None
 
-    @cached_property
-    def nodes(self) -> list[onnx.NodeProto]:
+    @property
+    def nodes(self) -> list[NodeOutline]:
         """In order of execution. Elsewhere a node goes by its place here."""
-        graph = self.model.proto.graph
-        return needed_nodes(graph.node, [output.name for output in graph.output])
+        return self.model.outline.nodes
 
     @cached_property
     def writers(self) -> dict[str, int]:
-        return {name: at for at, node in enumerate(self.nodes) for name in node.output if name}
+        return {name: at for at, node in enumerate(self.nodes) for name in node.writes}
 
     @cached_property
     def flow(self) -> nx.DiGraph[int | str]:
         """Edges from each computed tensor to the nodes that read it, and from each node to its tensors."""
         flow: nx.DiGraph[int | str] = nx.DiGraph((at, name) for name, at in self.writers.items())
         for at, node in enumerate(self.nodes):
-            for inner in nested_nodes([node]):
-                returned = [output.name for graph in subgraphs_of(inner) for output in graph.output]
-                flow.add_edges_from((n, at) for n in (*inner.input, *returned) if self.writers.get(n, at) < at)
+            flow.add_edges_from((name, at) for name in node.reads if self.writers.get(name, at) < at)
         return flow
 
     @cached_property

@@ -3,16 +3,12 @@
 from collections.abc import Iterator, Mapping
 from functools import cache
 
-import numpy as np
-
-from vkplan.compiler.frontend.ordering import nested_nodes, title_of
-from vkplan.compiler.ir.dtypes import HALF_MAX
 from vkplan.request.compilation import Request
 from vkplan.runtime.plan import Plan
-from vkplan.verification.difference import is_float, peak_of
+from vkplan.runtime.rounding import ceil_div
+from vkplan.verification.difference import HALF_MAX, HALF_TINY, is_float, peak_of
 from vkplan.verification.experiment import Experiment
 
-_HALF_TINY = float(np.finfo(np.float16).smallest_normal)
 _MOST_TRIMS = 16  # each costs a compilation
 
 Nodes = frozenset[int]
@@ -22,7 +18,7 @@ def nodes_to_keep(experiment: Experiment, plan: Plan) -> dict[str, str]:
     """Nodes, each with its reason, that were seen to make the plan right when kept in fp32. Empty if none do."""
 
     def request_keeping(nodes: Nodes) -> Request:
-        titles = {title_of(node) for node in nested_nodes(experiment.nodes[at] for at in nodes)}
+        titles = {title for at in nodes for title in experiment.nodes[at].titles}
         return experiment.request.with_options(keep_fp32=experiment.request.options.keep_fp32 | titles)
 
     @cache
@@ -45,17 +41,13 @@ def nodes_to_keep(experiment: Experiment, plan: Plan) -> dict[str, str]:
     # Try to do without large parts first, and without the later nodes first: the cause comes before its effects.
     trims, size = 0, len(kept)
     while size > 1 and trims < _MOST_TRIMS:
-        size = -(-size // 2)
+        size = ceil_div(size, 2)
         ordered = sorted(kept, reverse=True)
         for start in range(0, len(ordered), size)[: _MOST_TRIMS - trims]:
             trims += 1
             if is_enough(fewer := kept.difference(ordered[start : start + size])):
                 kept = fewer
-    return {
-        title_of(node): reasons.get(at, "loses precision")
-        for at in sorted(kept)
-        for node in nested_nodes([experiment.nodes[at]])
-    }
+    return {title: reasons.get(at, "loses precision") for at in sorted(kept) for title in experiment.nodes[at].titles}
 
 
 def _out_of_range(experiment: Experiment) -> dict[int, str]:
@@ -66,7 +58,7 @@ def _out_of_range(experiment: Experiment) -> dict[int, str]:
             name in experiment.writers
             and is_float(array)
             and (peak := peak_of(array))
-            and not _HALF_TINY < peak < HALF_MAX
+            and not HALF_TINY < peak < HALF_MAX
         ):
             fault = "overflows" if peak > 1 else "underflows"
             reasons[experiment.writers[name]] = f"{fault}: its largest result is {peak:.3g}"

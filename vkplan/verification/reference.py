@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from vkplan.compiler.frontend.description import item_name
-from vkplan.compiler.frontend.loading import Model
+from vkplan.compiler.api import Model, item_name
 from vkplan.runtime.format.errors import Error
 from vkplan.runtime.memory import Array
 

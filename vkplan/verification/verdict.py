@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from vkplan import samples
-from vkplan.compiler.frontend.description import describe_model
-from vkplan.compiler.frontend.loading import ModelSource, load_model
+from vkplan.compiler.api import ModelSource, load_model
 from vkplan.feeds import Feeder
 from vkplan.request import checks, targets
 from vkplan.request.compilation import Request
@@ -52,7 +51,7 @@ def reach_verdict(
     if options.get("target", "auto") == "auto":
         options = {**options, "target": targets.of_device(device)}
     request, model = Request.checked(**options), load_model(source)
-    feeder = Feeder(describe_model(model))
+    feeder = Feeder(model.description)
     arrays = feeder.arrays(given)
     request = _fitted(request, feeder, arrays)
     plan = request.compile(model)

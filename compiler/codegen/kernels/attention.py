@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from vkplan.compiler.codegen.accessors import Function, KernelBuilder, at_lane, stores_at, totals_at
 from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.kernels.contraction import add_operand
-from vkplan.compiler.codegen.kernels.matrix import fragment_of, has_tensor_cores
+from vkplan.compiler.codegen.kernels.tensor_cores import fragment_of, has_tensor_cores, pitch_of
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
 from vkplan.compiler.ir.expr import lift, where
@@ -32,10 +32,9 @@ class FlashAttention(Schedule):
 
     def shared_bytes(self, node: Attention, target: Target) -> int:
         depth, columns = _head_sizes(node, target)
-        per_query = (
-            (depth // 8 | 1) + max(self.keys, columns) // 4 + 1 + (self.keys // 8 | 1) + fragment_of(target)[1] // 4
-        )
-        return 16 * (self.queries * per_query + self.keys * (max(depth, columns) // 8 | 1))
+        scores, factors = max(self.keys, columns) // 4 + 1, fragment_of(target).n // 4
+        per_query = pitch_of(depth) + scores + pitch_of(self.keys) + factors
+        return 16 * (self.queries * per_query + self.keys * pitch_of(max(depth, columns)))
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Attention)

@@ -1,4 +1,4 @@
-"""What the tiled contraction kernels share: the tile, its epilogue, and a model of its speed."""
+"""What the tiled contraction kernels share: the tile, its operands and its epilogue."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -101,7 +101,7 @@ def add_tile(
     builder.define(VALUE=value, VALUE4=vector, FROM_BITS=from_bits, TO_BITS=to_bits, WIDTH=columns.width)
     builder.define(TILE_M=tile.m, TILE_N=tile.n, TILE_K=tile.k, TILES_M=tiles_m, TILES_N=tiles_n, STEPS=steps)
     builder.define(GROUPS_K=tile.groups_k, SPLITS=splits, PASS_ROWS=tile.pass_rows, STAGE_SIZE=tile.shared_bytes // 16)
-    items = -(-tile.pass_rows * tile.n // columns.width // tile.threads)
+    items = ceil_div(tile.pass_rows * tile.n, columns.width * tile.threads)
     builder.define(STORE_ROWS_FIRST=not along_n, BATCH=1 if builder.target.kind == "software" else _batch(items))
     if splits > 1:
         partials = builder.add_scratch(_words("split-K sums", capacity(tiles) * splits * tile.m * tile.n))
@@ -116,7 +116,7 @@ def add_tile(
 
 def _batch(items: int) -> int:
     """How many vectors a thread finishes at once, with their reads in flight together."""
-    return -(-items // -(-items // MAX_BATCH))
+    return ceil_div(items, ceil_div(items, MAX_BATCH))
 
 
 def _words(name: str, count: int, zeroed: bool = False) -> Value:
@@ -150,5 +150,5 @@ class Problem:
 
     def tiles(self, tile: Tile) -> tuple[int, int]:
         """At the usual size, and at most."""
-        most = self.most_batch * -(-self.most_rows // tile.m) * -(-self.most_columns // tile.n)
-        return self.batch * -(-self.m // tile.m) * -(-self.n // tile.n), most
+        most = self.most_batch * ceil_div(self.most_rows, tile.m) * ceil_div(self.most_columns, tile.n)
+        return self.batch * ceil_div(self.m, tile.m) * ceil_div(self.n, tile.n), most

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from vkplan.compiler.codegen.kernels.contraction import Tile
 from vkplan.compiler.codegen.schedule import Candidate, Schedule
+from vkplan.compiler.ir.indexing import ceil_div
 from vkplan.runtime.format.target import Target
 
 REGISTERS_PER_CORE = 1 << 16
@@ -78,8 +79,8 @@ def _most_registers(tile: Tile) -> float:
 
 def features(work: Work, tiles: int, splits: int, target: Target) -> dict[str, float]:
     """A core runs its workgroups in rounds. Each round pays one workgroup's latency, and each workgroup its load."""
-    tile, steps = work.tile, -(-work.steps // splits)
-    per_core = -(-tiles * splits // target.cores)
+    tile, steps = work.tile, ceil_div(work.steps, splits)
+    per_core = ceil_div(tiles * splits, target.cores)
     by_registers = REGISTERS_PER_CORE / (tile.threads * work.registers)
     by_shared = SHARED_PER_CORE * target.max_shared_bytes / tile.shared_bytes
     resident = max(math.floor(min(THREADS_PER_CORE / tile.threads, by_registers, by_shared)), 1)

@@ -14,7 +14,9 @@ from vkplan.compiler.codegen.kernels.contraction import (
     reads_rows_first,
 )
 from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
-from vkplan.compiler.codegen.kernels.matrix import Fragments, add_weights, depth_of, fragment_of, fragment_shapes
+from vkplan.compiler.codegen.kernels.fragments import Fragments, arrangements
+from vkplan.compiler.codegen.kernels.packed_weights import add_weights
+from vkplan.compiler.codegen.kernels.tensor_cores import depth_of, fragment_of, pitch_of
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
 from vkplan.compiler.ir.expr import Dim, Expr, Var
@@ -77,10 +79,10 @@ class Halo(Fragments):
 
     def tile(self, window: Window, target: Target) -> Tile:
         tile = self.sized_tile(target)
-        return self.sized_tile(target, self.pixels(window, target) * (tile.k // 8 | 1))
+        return self.sized_tile(target, self.pixels(window, target) * pitch_of(tile.k))
 
     def pixels(self, window: Window, target: Target) -> int:
-        return (self.fragments_m * self.groups_m + window.y.taps - 1) * (fragment_of(target)[0] + window.x.taps - 1)
+        return (self.fragments_m * self.groups_m + window.y.taps - 1) * (fragment_of(target).m + window.x.taps - 1)
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
@@ -125,10 +127,10 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
     strips = Traversal(node.batch + window.images).count * ceil_div(window.x.length, width)
     usual_strips, height, taps = max(sizes(strips), 1), max(sizes(window.y.length), 1), window.y.taps * window.x.taps
     most_strips, most_height = capacity(strips), capacity(window.y.length)
-    for shape in fragment_shapes([height, -(-columns // fragment_n), channels // fragment_k], target):
-        lines, across, deep, groups_m, groups_n, groups_k = shape
-        steps = -(-channels // (fragment_k * deep * groups_k))
-        schedule = Halo(*shape, 1, steps > 1)
+    for arrangement in arrangements(height, ceil_div(columns, fragment_n), channels // fragment_k, target):
+        lines, across, deep, groups_m, groups_n, groups_k = arrangement
+        steps = arrangement.steps(channels // fragment_k)
+        schedule = Halo(*arrangement, splits=1, prefetch=steps > 1)
         if lines * across * deep * taps > MAX_UNROLLED or not (tile := schedule.tile(window, target)).fits(target):
             continue
         staged, weights = schedule.pixels(window, target) * tile.k, tile.k * tile.n * groups_m * taps
@@ -143,6 +145,6 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
             shared_reads=(lines + window.y.taps - 1) * groups_m * groups_n * width * tile.k * window.x.taps,
             weights=weights,
         )
-        rows, tiles_n = lines * groups_m, -(-columns // tile.n)
-        tiles = usual_strips * -(-height // rows) * tiles_n
-        yield from with_splits(schedule, work, tiles, most_strips * -(-most_height // rows) * tiles_n, target)
+        rows, tiles_n = lines * groups_m, ceil_div(columns, tile.n)
+        tiles = usual_strips * ceil_div(height, rows) * tiles_n
+        yield from with_splits(schedule, work, tiles, most_strips * ceil_div(most_height, rows) * tiles_n, target)

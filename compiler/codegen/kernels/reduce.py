@@ -140,7 +140,7 @@ def candidates(original: Reduce | Contract, options: Options, sizes: Sizes) -> I
 
 def _estimate(schedule: Rows, node: Reduce, rows: int, length: int, along_row: bool, target: Target) -> float:
     share, threads, lanes = schedule.share, schedule.threads, 1 if along_row else schedule.width
-    steps = -(-length // share) * (len(node.stages) + bool(node.row_stores))
+    steps = ceil_div(length, share) * (len(node.stages) + bool(node.row_stores))
     gap = 1 if along_row else threads // share
     levels = [gap << level for level in range(int(math.log2(share)))]
     exchanges = sum(distance >= schedule.subgroup_size(node, target) for distance in levels) * len(node.stages)
@@ -150,5 +150,5 @@ def _estimate(schedule: Rows, node: Reduce, rows: int, length: int, along_row: b
     transactions = max(16 / min(neighbours * schedule.width, 16), 1)
     instructions = 40 + steps * (10 * transactions + 4 * schedule.width) + (2 * shuffles + 5 * exchanges) * lanes
     latency = 900 + steps * (40 if steps <= MAX_UNROLL else 120) + 30 * shuffles + 90 * exchanges + instructions * 2
-    per_core = -(-max(-(-rows * share // threads), 1) // target.cores)
-    return latency * -(-per_core * threads // 1536) + per_core * threads / 128 * instructions
+    per_core = ceil_div(max(ceil_div(rows * share, threads), 1), target.cores)
+    return latency * ceil_div(per_core * threads, 1536) + per_core * threads / 128 * instructions

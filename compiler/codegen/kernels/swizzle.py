@@ -1,17 +1,16 @@
 """Packed weights, swizzled at load so that each invocation reads its share of a fragment as one vector."""
 
 from vkplan.compiler.codegen.kernel import Access, Kernel
+from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, fragment_of
 from vkplan.runtime.format.target import UNSHARED_FRAGMENTS, Target
 
-SHARE = 8  # halves
+
+def can_swizzle(target: Target) -> bool:
+    _, n, k = fragment_of(target)
+    return UNSHARED_FRAGMENTS in target.features and n * k == HALVES * target.subgroup_size
 
 
-def can_swizzle(fragment: tuple[int, int, int], target: Target) -> bool:
-    _, n, k = fragment
-    return UNSHARED_FRAGMENTS in target.features and n * k == SHARE * target.subgroup_size
-
-
-def kernel_for(nbytes: int, fragment: tuple[int, int, int], target: Target) -> Kernel:
+def kernel_for(nbytes: int, target: Target) -> Kernel:
     """Its one operand is the weights."""
     size = target.subgroup_size
     constants = {"THREADS": size, "SUBGROUP": size, "fragment": "unswizzled_0", "put_share": "send_0"}
@@ -20,8 +19,8 @@ def kernel_for(nbytes: int, fragment: tuple[int, int, int], target: Target) -> K
         template="swizzle",
         code="\n".join(f"#define {name} {value}" for name, value in constants.items()),
         accesses=((0, Access.UNSWIZZLED), (0, Access.SEND), (0, Access.LENGTH)),
-        workgroups=nbytes // (2 * SHARE * size),
+        workgroups=nbytes // (2 * HALVES * size),
         threads=size,
         subgroup_size=size,
-        fragment=fragment,
+        fragment=fragment_of(target),
     )

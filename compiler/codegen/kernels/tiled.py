@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
 from vkplan.compiler.codegen.kernel import Kernel
@@ -52,7 +52,7 @@ class Tiled(Schedule):
         columns, depth = columns_of(node, 4), vectors_along(node.k, 4, 4)
         batch, m = Coordinate("batch", Traversal(node.batch)), Coordinate("m", Traversal(node.m), tile.m)
         n, k = Coordinate("n", columns, tile.n // 4), Coordinate("k", depth, tile.k // 4)
-        one_k = Coordinate("k", replace(depth, width=1), tile.k)
+        one_k = k.by_element()
         add_operand(builder, "load_left", node.left, [batch, m, k], k)
         add_operand(builder, "load_right", node.right, [batch, one_k, n], one_k)
         builder.define(ROWS=self.rows, QUADS_N=self.quads, THREADS_M=self.threads_m, THREADS_N=self.threads_n)
@@ -90,7 +90,7 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
             continue
         work = Work(
             tile=tile,
-            steps=-(-problem.k // tile.k),
+            steps=ceil_div(problem.k, tile.k),
             registers=36 + 4 * quads * (rows + 4) + staged / tile.threads,
             products=tile.m * tile.n * tile.k,
             staged=staged,

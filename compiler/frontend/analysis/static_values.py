@@ -184,12 +184,16 @@ def _bind(load: Load, label: str, allowed: Range) -> Dim:
             f"the size that the data gives '{label}' is not {symbol.range_text}; "
             f"compile with a wider --dim {shlex.quote(f'{label}=LOW:HIGH')}"
         )
-        bound[twin] = add_bind(load, symbol, message)
+        bound[twin] = add_bind(load, symbol, message, dimension=label)
     return bound.setdefault(element(load), bound[twin])
 
 
-def add_bind(number: Expr, symbol: Symbol, message: str) -> Dim:
+def add_bind(number: Expr, symbol: Symbol, message: str, dimension: str = "") -> Dim:
     """Have the host read a number into a symbol, and fail with the message if it is out of the symbol's range."""
     source = compute((), lambda _: number.cast(INDEX).cast(I32))  # saturates, so an overflow cannot wrap into range
-    builder().add(Bind(source=source.value, symbol=SymbolRef(symbol), message=message, origin=builder().origin))
+    builder().add(
+        Bind(
+            source=source.value, symbol=SymbolRef(symbol), message=message, dimension=dimension, origin=builder().origin
+        )
+    )
     return symbolic(symbol)

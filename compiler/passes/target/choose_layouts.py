@@ -7,7 +7,7 @@ from vkplan.compiler.codegen.traversal import MIN_PADDED, inner_axis_of, writes_
 from vkplan.compiler.ir.algebra import divisor_of
 from vkplan.compiler.ir.dtypes import F16, F32, DType
 from vkplan.compiler.ir.expr import Expr, lift
-from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.graph import Graph, regions_of
 from vkplan.compiler.ir.indexing import Index, capacity
 from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Reduce, Scatter
 from vkplan.compiler.ir.rewriting import walk
@@ -25,7 +25,7 @@ def choose_layouts(graph: Graph, options: Options) -> None:
     for value in graph.inputs + graph.outputs:
         value.layout = dense_layout(value, "dense, as the host sees it")
     for outer in (node for region in graph.nested() for node in region if not isinstance(node, Primitive)):
-        for value in [*outer.outputs, *(value for region in outer.regions for value in region.inputs)]:
+        for value in [*outer.outputs, *(value for region in regions_of(outer) for value in region.inputs)]:
             value.layout = value.layout or dense_layout(value, "dense, at the edge of a loop or branch")
     for node in nodes:
         for store in node.all_stores:
@@ -61,7 +61,7 @@ def _axis_using(index: Index, value: Value, axis: Expr | None) -> int:
 
 def _channel_axis(node: Contract) -> Expr | None:
     """A product's columns, or a depthwise convolution's channels."""
-    return (node.n or (node.batch if node.algorithm else ()) or node.m or (None,))[-1]
+    return (node.n or (node.batch if node.is_convolution else ()) or node.m or (None,))[-1]
 
 
 def _vector_axis(node: Primitive, load: Expr | None = None) -> Expr | None:
@@ -81,10 +81,12 @@ def _vector_axis(node: Primitive, load: Expr | None = None) -> Expr | None:
 
 
 def _inner_axis(node: Primitive, index: Index, value: Value, readers: list[Primitive]) -> tuple[int, str]:
-    if isinstance(node, Contract | Attention) and (not isinstance(node, Contract) or node.n or node.algorithm):
+    if isinstance(node, Contract | Attention) and (not isinstance(node, Contract) or node.n or node.is_convolution):
         return _axis_using(index, value, _vector_axis(node)), "along its product's columns"
     for reader in readers:
-        if isinstance(reader, Contract) and not (isinstance(node, Reduce) and node.row_stores and not reader.algorithm):
+        if isinstance(reader, Contract) and not (
+            isinstance(node, Reduce) and node.row_stores and not reader.is_convolution
+        ):
             for load in walk([reader.left]):
                 if isinstance(load, Load) and load.tensor is value:
                     return _axis_using(load.args, value, _vector_axis(reader, load)), "along its reader's sum"

@@ -6,11 +6,12 @@ from enum import IntEnum
 
 import numpy as np
 
+from vkplan.compiler.ir.control import If, Loop
 from vkplan.compiler.ir.dtypes import BOOL, F16, F32, HALF_MAX, INDEX
 from vkplan.compiler.ir.expr import Checked, Const, Expr, Result
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, extents
-from vkplan.compiler.ir.nodes import Contract, If, Loop, Prefix, Primitive, Reduce, Scatter
+from vkplan.compiler.ir.nodes import Contract, Prefix, Primitive, Reduce, Scatter
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import find, walk
 from vkplan.compiler.ir.values import Load, Value

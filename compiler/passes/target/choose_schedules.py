@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from vkplan.compiler.codegen.schedule import Schedule, Sizes, Variant
+from vkplan.compiler.codegen.schedule import Schedule, Schedules, Sizes, Variant
 from vkplan.compiler.codegen.selector import CONTRACTION_KERNELS, candidates, scaled_sizes, usual_sizes
 from vkplan.compiler.codegen.signature import signature_of
 from vkplan.compiler.ir.expr import TRUE, Expr, lift
@@ -15,15 +15,15 @@ from vkplan.compiler.passes.options import Options
 WORTH_A_VARIANT = 1.5  # times slower than the best at some other size
 
 
-def choose_schedules(graph: Graph, options: Options, tuned: Mapping[str, Variant] | None = None) -> None:
+def choose_schedules(graph: Graph, options: Options, tuned: Mapping[str, Variant]) -> Schedules:
     """`tuned` holds measured choices, by the nodes' inexact signatures."""
-    chosen: dict[str, tuple[Variant, ...]] = {}
-    for region in graph.nested():
-        for node in region:
-            if isinstance(node, Primitive) and not node.variants:
-                if (key := signature_of(node, exact=False)) not in chosen:
-                    chosen[key] = _variants(node, options, (tuned or {}).get(key))
-                region.replace([node], [replace(node, variants=chosen[key])])
+    by_signature: dict[str, tuple[Variant, ...]] = {}
+    schedules = {}
+    for node in graph.primitives():
+        if (key := signature_of(node, exact=False)) not in by_signature:
+            by_signature[key] = _variants(node, options, tuned.get(key))
+        schedules[node] = by_signature[key]
+    return schedules
 
 
 def _variants(node: Primitive, options: Options, tuned: Variant | None) -> tuple[Variant, ...]:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vkplan.compiler.codegen.kernels import matrix
+from vkplan.compiler.codegen.kernels import tensor_cores
 from vkplan.compiler.codegen.kernels.contraction import columns_of
 from vkplan.compiler.codegen.traversal import Traversal
 from vkplan.compiler.ir.dtypes import F16, Array
@@ -31,7 +31,7 @@ def pack_weights(graph: Graph, options: Options) -> None:
 
 
 def _should_pack(node: Contract, options: Options) -> bool:
-    if not matrix.is_preferred(node, options) or not is_constant(node.right):
+    if not tensor_cores.is_preferred(node, options) or not is_constant(node.right):
         return False
     sources = [load.tensor for load in find(Load, [node.right])]
     return (
@@ -44,8 +44,8 @@ def _should_pack(node: Contract, options: Options) -> bool:
 
 
 def _packed(node: Contract, options: Options) -> Expr | None:
-    _, fragment_n, fragment_k = matrix.fragment_of(options.target)
-    columns, depth = columns_of(node), matrix.depth_of(node, options.target)
+    _, fragment_n, fragment_k = tensor_cores.fragment_of(options.target)
+    columns, depth = columns_of(node), tensor_cores.depth_of(node, options.target)
     data = Evaluator().tabulate_as(node.right, node.batch + node.n + node.k, F16)
     if not np.isfinite(data).all():  # kernels multiply spare fragments by zero
         return None

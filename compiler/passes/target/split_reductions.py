@@ -9,6 +9,7 @@ from vkplan.compiler.ir.nodes import Reduce, Stage, Store, identity_of
 from vkplan.compiler.ir.rewriting import find, substitution
 from vkplan.compiler.ir.values import Value
 from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import Target
 
 LONG_ROW = 1 << 14
 PART = 1 << 10  # elements, at least
@@ -17,12 +18,17 @@ ROWS_PER_CORE = 16  # a workgroup may take several neighbouring rows as one vect
 
 def split_reductions(graph: Graph, options: Options) -> None:
     for node in graph:
-        if not isinstance(node, Reduce) or node.variants or find(Checked, node.operands()):
-            continue
-        rows, length = capacity(*extents(node.axes)), capacity(*extents(node.row))
-        wanted = max(4 * ROWS_PER_CORE * options.target.cores // max(rows, 1), length // LONG_ROW**2 * 64)
-        if length >= LONG_ROW and wanted >= 4:
-            graph.replace([node], _split(node, min(wanted, length // PART)))
+        if isinstance(node, Reduce) and len(parts := spread_over_device(node, options.target)) > 1:
+            graph.replace([node], parts)
+
+
+def spread_over_device(node: Reduce, target: Target) -> list[Reduce]:
+    """The node itself if that would not pay."""
+    rows, length = capacity(*extents(node.axes)), capacity(*extents(node.row))
+    wanted = max(4 * ROWS_PER_CORE * target.cores // max(rows, 1), length // LONG_ROW**2 * 64)
+    if length < LONG_ROW or wanted < 4 or find(Checked, node.operands()):
+        return [node]
+    return _split(node, min(wanted, length // PART))
 
 
 def _split(node: Reduce, parts: int) -> list[Reduce]:

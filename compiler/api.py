@@ -1,0 +1,91 @@
+"""The compiler's entry points. Nothing outside the compiler imports any other of its modules.
+
+`load_model` reads a model, once. An `ImportedModel` is that model at some sizes, ready to `compile`.
+"""
+
+from collections.abc import Collection
+
+from vkplan.compiler.codegen.selector import ALGORITHMS
+from vkplan.compiler.frontend.analysis.static_values import need_behind
+from vkplan.compiler.frontend.bindings import Bindings
+from vkplan.compiler.frontend.description import Declaration, Description, item_name
+from vkplan.compiler.frontend.importer import import_model
+from vkplan.compiler.frontend.loading import ModelSource, load_model
+from vkplan.compiler.frontend.model import Model
+from vkplan.compiler.frontend.outline import NodeOutline
+from vkplan.compiler.frontend.support import check_support
+from vkplan.compiler.ir.expr import Dim, lift
+from vkplan.compiler.ir.indexing import symbols_among
+from vkplan.compiler.ir.nodes import Bind
+from vkplan.compiler.ir.printer import format_graph
+from vkplan.compiler.passes.options import Options
+from vkplan.compiler.pipeline import Observer, compile_graph
+from vkplan.compiler.plan.build import Dump, Progress
+from vkplan.compiler.snapshots import Snapshot
+from vkplan.compiler.tuning.records import Records
+from vkplan.compiler.tuning.tuner import Tuner
+from vkplan.runtime.format.records import Symbol
+from vkplan.runtime.plan import Plan
+
+__all__ = [
+    "ALGORITHMS",
+    "Bindings",
+    "Declaration",
+    "Description",
+    "ImportedModel",
+    "Model",
+    "ModelSource",
+    "NodeOutline",
+    "Observer",
+    "Options",
+    "Records",
+    "Snapshot",
+    "Tuner",
+    "check_support",
+    "item_name",
+    "load_model",
+    "need_behind",
+]
+
+
+class ImportedModel:
+    """A model as a graph of the IR. Compiling rewrites the graph, so it can be done once."""
+
+    def __init__(self, model: Model, bindings: Bindings) -> None:
+        self.graph = import_model(model, bindings)
+
+    def __str__(self) -> str:
+        return format_graph(self.graph)
+
+    def input_symbols(self) -> dict[str, list[Symbol | None]]:
+        """The range of each axis of each input, where it has one."""
+        return {value.name: list(map(_symbol_of, value.shape)) for value in self.graph.inputs}
+
+    def symbols(self) -> list[Symbol]:
+        """The ranges of the inputs, and then those of the sizes that the data decides."""
+        of_inputs = [symbol for axes in self.input_symbols().values() for symbol in axes if symbol]
+        return [*of_inputs, *(atom.symbol for node in self.graph for atom in node.symbols)]
+
+    def dimensions(self) -> dict[str, str]:
+        """For each size that the data decides, by its symbol's name, the dimension in `Bindings` that bounds it."""
+        binds = (node for region in self.graph.nested() for node in region if isinstance(node, Bind))
+        return {bind.symbol.symbol.name: bind.dimension for bind in binds if bind.dimension}
+
+    def compile(
+        self,
+        options: Options,
+        *,
+        tuner: Tuner | None = None,
+        probes: Collection[str] = (),
+        observe: Observer | None = None,
+        dump: Dump | None = None,
+        progress: Progress | None = None,
+    ) -> Plan:
+        """`probes` name tensors to copy out as extra outputs. `observe` and `dump` are shown each pass's result."""
+        return compile_graph(
+            self.graph, options, tuner=tuner, probes=probes, observe=observe, dump=dump, progress=progress
+        )
+
+
+def _symbol_of(size: Dim) -> Symbol | None:
+    return next((atom.symbol for atom in symbols_among([lift(size)])), None)

@@ -1,0 +1,1 @@
+"""Contract on tensor cores, for any operands: `schedule` emits, `work` prices and `choice` chooses."""

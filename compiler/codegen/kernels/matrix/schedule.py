@@ -1,0 +1,78 @@
+"""A schedule of matrix.comp, and the code that it needs."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
+from vkplan.compiler.codegen.kernel import Kernel
+from vkplan.compiler.codegen.kernels.contraction import Tile, add_operand, add_tile, columns_of, reads_rows_first
+from vkplan.compiler.codegen.kernels.fragments import Fragments
+from vkplan.compiler.codegen.kernels.packed_weights import add_weights
+from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, depth_of, fragment_of, pitch_of
+from vkplan.compiler.codegen.traversal import Coordinate, Traversal, is_contiguous, lanes_of
+from vkplan.compiler.ir.indexing import ceil_div
+from vkplan.compiler.ir.nodes import Contract, Primitive
+from vkplan.runtime.format.target import Target
+
+
+class RightFactor(Enum):
+    """How the right factor reaches the tensor cores."""
+
+    PACKED = auto()  # straight from memory, as fragments
+    ALONG_N = auto()  # through shared memory, in vectors along this axis
+    ALONG_K = auto()
+
+    @staticmethod
+    def of(node: Contract) -> "RightFactor":
+        if node.packed:
+            return RightFactor.PACKED
+        return RightFactor.ALONG_N if is_contiguous([node.right], node.n) else RightFactor.ALONG_K
+
+    def staged_vectors(self, tile: Tile) -> int:
+        """The shared memory that it takes for a step."""
+        if self is RightFactor.PACKED:
+            return 0
+        return tile.k * pitch_of(tile.n) if self is RightFactor.ALONG_N else tile.n * pitch_of(tile.k)
+
+
+@dataclass(frozen=True)
+class Matrix(Fragments):
+    kernel = "matrix"
+    buffers: int  # 1 or 2: steps that shared memory holds. The second saves a barrier in each step
+    ahead: int  # 1 or 2: steps whose loads are in flight
+
+    def tile(self, right: RightFactor, target: Target) -> Tile:
+        sides = self.sized_tile(target)
+        left_vectors = sides.m * pitch_of(sides.k)
+        return self.sized_tile(target, self.buffers * (left_vectors + right.staged_vectors(sides)))
+
+    def generate(self, node: Primitive, target: Target) -> Kernel:
+        assert isinstance(node, Contract)
+        builder, right = KernelBuilder(node, target), RightFactor.of(node)
+        tile, columns, depth = self.tile(right, target), columns_of(node), depth_of(node, target)
+        batch = Coordinate("batch", Traversal(node.batch))
+        m = Coordinate("m", Traversal(node.m), tile.m)
+        n = Coordinate("n", columns, tile.n // HALVES)
+        k = Coordinate("k", depth, tile.k // HALVES)
+
+        self.define(builder)
+        add_operand(builder, "load_left", node.left, [batch, m, k], summed=k)
+        match right:
+            case RightFactor.PACKED:
+                add_weights(builder, node)
+            case RightFactor.ALONG_N:
+                one_k = k.by_element()
+                add_operand(builder, "load_right", node.right, [batch, one_k, n], summed=one_k)
+            case RightFactor.ALONG_K:
+                add_operand(builder, "load_right", node.right, [batch, n.by_element(), k], summed=k)
+        stores = stores_at(lanes_of([batch, m, n]), node.stores)
+        builder.storer("store", [batch, m, n], stores, "float total0[8]", hold=True)
+
+        builder.define(PACKED=int(node.packed), RIGHT_ALONG_N=right is RightFactor.ALONG_N)
+        builder.define(BUFFERS=self.buffers, AHEAD=self.ahead)
+        builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
+        tiles_m, steps = ceil_div(m.traversal.count, tile.m), ceil_div(depth.elements, tile.k)
+        workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, steps)
+        return builder.finish(
+            "matrix", workgroups, tile.threads, tile.shared_bytes, target.subgroup_size, fragment_of(target)
+        )

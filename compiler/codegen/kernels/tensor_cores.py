@@ -1,0 +1,62 @@
+"""What a target's tensor cores offer, and which contractions go to them."""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+from vkplan.compiler.codegen.kernels.contraction import vectors_along
+from vkplan.compiler.codegen.traversal import Traversal, texel_axis
+from vkplan.compiler.ir.indexing import capacity, extents
+from vkplan.compiler.ir.nodes import Contract
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import COOPERATIVE_MATRIX, Target
+
+HALVES = 8  # in the 16-byte vector that is the unit of every load and of shared memory
+MIN_COLUMNS, MIN_DEPTH = 4, 12  # a thinner product would be mostly padding
+
+
+class Fragment(NamedTuple):
+    """The sides of the product that a subgroup does in one instruction."""
+
+    m: int
+    n: int
+    k: int
+
+
+def has_tensor_cores(target: Target) -> bool:
+    usable = any(side % HALVES == 0 for shape in target.fragments for side in shape)
+    return COOPERATIVE_MATRIX in target.features and usable and target.subgroup_size > 0
+
+
+def fragment_of(target: Target) -> Fragment:
+    return _largest(target.fragments)
+
+
+@cache
+def _largest(fragments: tuple[tuple[int, int, int], ...]) -> Fragment:
+    def merit(shape: tuple[int, int, int]) -> tuple[bool, int]:
+        return all(side % HALVES == 0 for side in shape), math.prod(shape)
+
+    return Fragment(*max(fragments, key=merit))
+
+
+def is_legal(node: Contract, target: Target) -> bool:
+    return node.half and has_tensor_cores(target) and texel_axis(node) in (None, *node.n[-1:])
+
+
+def is_preferred(node: Contract, options: Options) -> bool:
+    if not is_legal(node, options.target) or options.algorithms & {"tiled", "serial"}:
+        return False
+    is_forced = bool(options.algorithms & {"matrix", "halo"})
+    is_wide = capacity(*extents(node.n)) >= MIN_COLUMNS or (len(node.k) > 1 and not node.batch)
+    is_deep = capacity(*extents(node.k)) >= MIN_DEPTH
+    return is_forced or (is_wide and is_deep)
+
+
+def depth_of(node: Contract, target: Target) -> Traversal:
+    return vectors_along(node.k, HALVES, fragment_of(target).k)
+
+
+def pitch_of(halves: int) -> int:
+    """Vectors of shared memory for a row of so many halves. An odd number keeps the rows in different banks."""
+    return halves // HALVES | 1

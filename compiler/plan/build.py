@@ -1,0 +1,25 @@
+"""The steps from a program to its plan."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from vkplan.compiler.passes.options import Options
+from vkplan.compiler.plan.assembly import assemble
+from vkplan.compiler.plan.barriers import place_barriers
+from vkplan.compiler.plan.memory import Memory
+from vkplan.compiler.plan.program import Program
+from vkplan.runtime.plan import Plan
+
+Dump: TypeAlias = Callable[[str, str], None]  # a stage's name and its text
+Progress: TypeAlias = Callable[[str, int, int], None]  # a stage's name, the steps done and the steps in all
+
+
+def build_plan(program: Program, options: Options, dump: Dump | None = None, progress: Progress | None = None) -> Plan:
+    place_barriers(program)
+    memory = Memory(program, options.target)
+    if dump:
+        dump("place_barriers", str(program))
+        dump("plan_memory", str(memory))
+    return assemble(
+        program, memory, options, lambda done, total: progress("shaders", done, total) if progress else None
+    )
