@@ -13,6 +13,7 @@ from vkplan import ModelError, backend
 
 NAMES = node_cases.names()
 RELEASE = ".".join(onnx.__version__.split(".")[:2])
+PASSING = {"1.23": 1814, "1.24": 2137}  # by release of onnx
 GROUPS = tomllib.loads(Path(__file__).with_name("conformance_failures.toml").read_text(encoding="utf-8"))
 FAILURES = {
     name: group
@@ -59,9 +60,7 @@ def test_node(name):
         assert_similar(prepared.run(inputs), expected, rtol, atol)
 
 
-def test_enough_cases_must_pass():
-    """Every case that is not listed has to pass, so this holds the count."""
-    if RELEASE != "1.24":
-        pytest.skip("the count is of the cases of onnx 1.24")
-    assert len(NAMES) == 2228
-    assert len(NAMES) - len(FAILURES) >= 1950
+def test_no_fewer_cases_pass_than_the_readme_says():
+    """Every case that is not listed has to pass, so this holds the count. A later onnx only adds cases."""
+    assert len(NAMES) - len(FAILURES) >= PASSING.get(RELEASE, max(PASSING.values()))
+    assert f"{PASSING['1.24']:,} of ONNX 1.24's" in Path(__file__).parents[1].joinpath("README.md").read_text("utf-8")

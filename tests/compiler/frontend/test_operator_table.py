@@ -4,7 +4,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-SCRIPT = Path(__file__).parents[2] / "docs" / "operator_table.py"
+SCRIPT = Path(__file__).parents[3] / "docs" / "operator_table.py"
 
 
 def test_the_page_is_current():

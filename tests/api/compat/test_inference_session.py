@@ -144,6 +144,18 @@ def test_the_room_of_a_growing_loop_state_grows(compiled):
     assert len(compiled) == 2
 
 
+def test_a_bound_grows_when_its_symbol_has_another_name_and_its_plan_is_cached(compiled):
+    """The input's second axis has taken the name `count.1`, which is also the dimension that bounds the steps."""
+    nodes = [node("ReduceSum", ["count"], "Count.1", keepdims=0), node("Range", ["zero", "count.1", "one"], "Steps")]
+    model = model_of(nodes, {"count": (np.int64, [1, None])}, {"zero": np.int64(0), "one": np.int64(1)})
+    for _ in range(2):
+        compiled.clear()
+        session = vkplan.InferenceSession(model)
+        for width, each in ((2, 1), (3, 1), (3, 400)):
+            agree(session, model, count=np.full((1, width), each))
+    assert compiled == []
+
+
 def test_bad_data_is_an_error_and_compiles_nothing_more(compiled):
     session = vkplan.InferenceSession(
         single("Gather", {"i": np.int64([0])}, {"w": normal(4)}, order=["w", "i"], shapes={"i": ["n"]})

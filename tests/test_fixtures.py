@@ -1,6 +1,7 @@
 """Files that release 0.1 wrote, which every later release must open. Never write them anew: add others beside them."""
 
 import json
+import pickle
 import zipfile
 from dataclasses import fields
 from pathlib import Path
@@ -10,7 +11,8 @@ import numpy as np
 import pytest
 
 import vkplan
-from support import oracle
+from support import layers, oracle
+from support.net import Net
 from support.text_models import constants, parse, ramp
 from vkplan.compiler.tuning.records import Record, Records
 from vkplan.runtime.format import target
@@ -18,7 +20,7 @@ from vkplan.runtime.format.records import Binding, Block, Constant, Image, Port,
 from vkplan.runtime.format.target import PORTABLE, Target
 from vkplan.runtime.plan import Plan, read_plan
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+FIXTURES = Path(__file__).with_name("fixtures")
 PLAN, RECORDS = FIXTURES / "version1.vkplan", FIXTURES / "version1-records.json"
 
 
@@ -59,6 +61,37 @@ def test_the_tuning_records_are_read_whole():
     assert saved["version"] == 1 and len(records) == len(saved["records"]) > 1
     for entry in saved["records"]:
         assert records.find(Target(name=entry["device"], driver=entry["driver"]), entry["kernel"]) == Record(**entry)
+
+
+TUNED_WITH = [{"precision": "fp32"}, {"precision": "fp16"}, {"precision": "fp16", "algorithm": "halo"}]
+
+
+def tuned_model():
+    """Its records are from tuning it on the described device, with `--dim length=1:48` and each of `TUNED_WITH`."""
+    net = Net()
+    layers.encoder_layer(net, net.add("Gather", net.normal(50, 32), net.given(np.zeros((1, 24), np.int64))), 32, 2)
+    layers.conv(net, net.add("Relu", layers.conv(net, net.input(1, 16, 12, 12), 16, 16, 3)), 16, 16, 3, stride=2)
+    net.add("Softmax", net.add("Transpose", net.input("length", 40)))
+    return net.model()
+
+
+def test_every_tuning_record_still_finds_its_kernel_and_its_schedule():
+    records, device = FIXTURES / "version1-kernels-records.json", FIXTURES / "version1-device.json"
+    applied = set()
+    for options in TUNED_WITH:
+        plan = vkplan.compile(tuned_model(), dims={"length": (1, 48)}, target=device, records=records, **options)
+        applied |= {(each.schedule, each.reason) for each in plan.dispatches if each.reason.startswith("fastest")}
+    saved = json.loads(records.read_bytes())["records"]
+    assert applied == {
+        (each["schedule"], f"fastest of {each['tried']} timed, at {each['microseconds']} µs") for each in saved
+    }
+    assert {schedule.split()[0] for schedule, _ in applied} >= {"attention", "halo", "matrix", "reduce", "tiled"}
+
+
+def test_a_pickled_plan_opens():
+    """Release 0.1 pickled a plan as a call of this function on the file's bytes."""
+    function = pickle.loads(b"\x80\x04cvkplan.runtime.plan\nPlan.from_bytes\n.")
+    assert function(PLAN.read_bytes()) == read_plan(PLAN)
 
 
 def test_the_format_page_names_every_field_and_feature():

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +11,11 @@ import pytest
 import vkplan
 from support import oracle
 from support.net import Net
+from vkplan.compiler.codegen.kernels.elementwise import Elementwise
 from vkplan.compiler.codegen.kernels.tiled import Tiled
 from vkplan.compiler.tuning import tuner
+from vkplan.compiler.tuning.records import Records
+from vkplan.compiler.tuning.trials import run_trials
 
 pytestmark = pytest.mark.skipif(oracle.ON_EVALUATOR, reason="the evaluator has no schedules")
 
@@ -75,25 +79,88 @@ def test_a_ranged_kernel_is_tuned_at_the_named_size():
             oracle.assert_same(session.run(feeds), oracle.reference(net.model(), feeds), atol=1e-4)
 
 
-def test_a_schedule_that_gives_a_wrong_answer_is_never_timed(monkeypatch):
-    net, outcomes = layer(), {}
-    guess, generate, run_trials = schedule_of(vkplan.compile(net.model())), Tiled.generate, tuner.run_trials
+def integer_product():
+    net = Net()
+    net.add("MatMulInteger", net.given(np.ones((24, 40), np.uint8)), net.rng.integers(-99, 99, (40, 36), np.int8))
+    return net
+
+
+def large_integers():
+    """An error of one is far below a float's precision here."""
+    net = Net()
+    left, right = (net.given(np.ones(shape, np.int32)) for shape in ((24, 40), (40, 36)))
+    net.add("Add", net.add("MatMul", left, right), np.int32([1 << 30]))
+    return net
+
+
+def looked_up_rows():
+    """Only indices that are in range, and vary, make the rows differ."""
+    net = Net()
+    net.add("Gather", net.input(5, 64), net.given(np.zeros(24, np.int32)))
+    return net
+
+
+def masked():
+    net = Net()
+    x = net.input(24, 64)
+    net.add("Where", net.given(np.ones((24, 64), bool)), net.add("Exp", x), x)
+    return net
+
+
+def first_index_throughout(code):
+    spoilt, count = re.subn(r"get1_0\(\w+\)", "get1_0(0)", code)
+    assert count
+    return spoilt
+
+
+def trial_times(monkeypatch, net, template, spoil):
+    """Tune, with the code of every schedule but the best guess passed through `spoil`."""
+    guess, times = schedule_of(vkplan.compile(net.model())), {}
 
     def spoiled(schedule, node, target):
-        kernel = generate(schedule, node, target)
-        wrong = kernel.code.replace("total0[0]", "total0[1]")
-        return kernel if str(schedule) == guess else replace(kernel, code=wrong)
+        kernel = template_generate(schedule, node, target)
+        is_on_trial = node.origin and str(schedule) != guess
+        return replace(kernel, code=spoil(kernel.code)) if is_on_trial else kernel
 
     def watched(trials, options):
         seconds = run_trials(trials, options)
-        outcomes.update(zip((str(trial.schedule) for trial in trials), seconds, strict=True))
+        times.update(zip((str(trial.schedule) for trial in trials), seconds, strict=True))
         return seconds
 
-    monkeypatch.setattr(Tiled, "generate", spoiled)
-    monkeypatch.setattr(tuner, "run_trials", watched)
-    assert schedule_of(vkplan.compile(net.model(), tune=True)) == guess
-    assert [name for name, seconds in outcomes.items() if seconds < math.inf] == [guess]
-    assert len(outcomes) == 4
+    template_generate = template.generate
+    with monkeypatch.context() as patch:
+        patch.setattr(template, "generate", spoiled)
+        patch.setattr(tuner, "run_trials", watched)
+        patch.setattr(Records, "add_to_cache", lambda _: None)
+        chosen = schedule_of(vkplan.compile(net.model(), tune=True))
+    return guess, chosen, times
+
+
+@pytest.mark.parametrize(
+    ("build", "template", "spoil"),
+    [
+        (layer, Tiled, lambda code: code.replace("total0[0]", "total0[1]")),
+        (integer_product, Tiled, lambda code: code.replace("total0[0]", "total0[1]")),
+        (large_integers, Tiled, lambda code: code.replace("total0[0]", "(total0[0] + 1)")),
+        (looked_up_rows, Elementwise, first_index_throughout),
+        (masked, Elementwise, lambda code: code.replace("exp(", "abs(")),
+    ],
+    ids=["floats", "integers", "off by one", "indices", "mask"],
+)
+def test_a_schedule_is_timed_only_if_its_answer_is_right(monkeypatch, build, template, spoil):
+    *_, sound = trial_times(monkeypatch, build(), template, lambda code: code)
+    assert len(sound) > 1 and max(sound.values()) < math.inf
+
+    guess, chosen, times = trial_times(monkeypatch, build(), template, spoil)
+    assert times.keys() == sound.keys()
+    assert [name for name, seconds in times.items() if seconds < math.inf] == [guess] == [chosen]
+
+
+def test_made_up_data_that_fails_a_check_of_the_models_does_not_stop_the_tuning():
+    net = Net()
+    beyond = net.add("Add", net.given(np.zeros(24, np.int32)), np.int32([100]))
+    net.add("Gather", net.input(5, 64), beyond)
+    assert "fastest of 2" in vkplan.compile(net.model(), tune=True).dispatches[-1].reason
 
 
 def test_a_slow_clock_in_one_batch_does_not_decide(monkeypatch):

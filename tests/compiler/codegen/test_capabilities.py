@@ -1,0 +1,62 @@
+"""The features that a plan asks for are those that its SPIR-V declares, no more and no fewer."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from support.compiling import compiled
+from support.net import Net
+from vkplan.runtime.format import target
+
+OP_CAPABILITY = 17
+FEATURES = {  # by the number of the SPIR-V capability
+    9: target.FLOAT16,
+    10: target.FLOAT64,
+    11: target.INT64,
+    12: target.INT64_ATOMICS,
+    65: target.SUBGROUP_SHUFFLE,
+    4433: target.STORAGE_16BIT,
+    4448: target.STORAGE_8BIT,
+    6022: target.COOPERATIVE_MATRIX,
+}
+
+
+def declared(plan):
+    """A module starts with five words, and then its capabilities, of two words each."""
+    for shader in plan.shaders:
+        words = np.frombuffer(shader.spirv, np.uint32)[5:].tolist()
+        for instruction, capability in zip(words[::2], words[1::2], strict=False):
+            if instruction != 2 << 16 | OP_CAPABILITY:
+                break
+            if capability in FEATURES:
+                yield FEATURES[capability]
+
+
+def through(net, element_type):
+    """The wide type is in no tensor, only in the arithmetic."""
+    wide = net.add("Cast", net.input(8), to=element_type)
+    net.add("Cast", net.add("Pow", wide, wide), to=TensorProto.FLOAT)
+
+
+def scattered(net):
+    data = net.given(np.zeros(4, np.int64))
+    net.add("ScatterElements", data, net.given(np.zeros(4, np.int32)), data, reduction="add")
+
+
+@pytest.mark.parametrize(
+    ("build", "features"),
+    [
+        (lambda net: net.add("Tanh", net.input(8)), set()),
+        (lambda net: through(net, TensorProto.DOUBLE), {target.FLOAT64}),
+        (lambda net: through(net, TensorProto.INT64), {target.INT64}),
+        (lambda net: net.add("Expand", np.float64([2]), np.int64([3])), {target.FLOAT64}),
+        (lambda net: net.add("Neg", net.given(np.zeros(3, np.int8))), {target.STORAGE_8BIT}),
+        (lambda net: net.add("Neg", net.given(np.zeros(3, np.int16))), {target.STORAGE_16BIT}),
+        (scattered, {target.INT64, target.INT64_ATOMICS}),
+    ],
+    ids=["none", "double", "int64", "double literal", "bytes", "shorts", "wide atomics"],
+)
+def test_features_are_those_of_the_spirv(build, features):
+    build(net := Net())
+    plan = compiled(net.model()).plan
+    assert set(plan.features) == set(declared(plan)) == features
