@@ -13,20 +13,8 @@ from vkplan.compiler.codegen.signature import faults_of
 from vkplan.compiler.codegen.traversal import Coordinate, Lane
 from vkplan.compiler.codegen.vocabulary import Vocabulary
 from vkplan.compiler.codegen.writes import writes_for
-from vkplan.compiler.ir.expr import (
-    TRUE,
-    Apply,
-    Checked,
-    Const,
-    Dim,
-    Expr,
-    Result,
-    RunNumber,
-    SymbolRef,
-    Var,
-    checked,
-    dim,
-)
+from vkplan.compiler.ir.conditionals import checked
+from vkplan.compiler.ir.expr import TRUE, Apply, Checked, Const, Dim, Expr, Result, RunNumber, SymbolRef, Var, dim
 from vkplan.compiler.ir.indexing import extent
 from vkplan.compiler.ir.nodes import Primitive, Store
 from vkplan.compiler.ir.number_formats import encode

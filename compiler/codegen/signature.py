@@ -41,7 +41,7 @@ def signature_of(node: Primitive, exact: bool = True) -> str:
 
     for part in walk(node.expressions()):
         numbers[part] = len(numbers)
-        lines.append((str(part.mnemonic), part.dtype, detail_of(part), [numbers[arg] for arg in part.args]))
+        lines.append((part.mnemonic, part.dtype, detail_of(part), [numbers[arg] for arg in part.args]))
     lines += [[numbers[root] for root in node.expressions()], [operands[store.target] for store in node.all_stores]]
     lines += [len(node.axes), len(node.stores), _structure(node)]
     return hashlib.sha256(repr(lines).encode()).hexdigest()[:32]
@@ -52,11 +52,11 @@ def _structure(node: Primitive) -> object:
         case Contract():
             return node.m, node.n, node.half, node.packed
         case Reduce():
-            return [stage.combiner.value for stage in node.stages]
+            return [stage.combiner.text for stage in node.stages]
         case Prefix():
-            return node.along, node.stage.combiner.value
+            return node.along, node.stage.combiner.text
         case Scatter():
-            return node.combiner and node.combiner.value
+            return node.combiner and node.combiner.text
         case Attention():
             return node.query, node.column
     return None

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from vkplan.compiler.ir.algebra import divisor_of
-from vkplan.compiler.ir.expr import TRUE, Dim, Expr, Var, lift, minimum
+from vkplan.compiler.ir.conditionals import minimum
+from vkplan.compiler.ir.expr import TRUE, Dim, Expr, Var, lift
 from vkplan.compiler.ir.indexing import (
     Index,
     Shape,

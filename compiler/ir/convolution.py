@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vkplan.compiler.ir.expr import Dim, Expr, Result, all_of, dim, equal, lift, maximum, where
+from vkplan.compiler.ir.conditionals import maximum, where
+from vkplan.compiler.ir.expr import Dim, Expr, Result, all_of, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index, axes_for, inside, variables_in
 from vkplan.compiler.ir.nodes import Composite, Contract, Conv, ConvTranspose, Store
 from vkplan.compiler.ir.values import Value

@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from vkplan.compiler.ir.conditionals import maximum, where
 from vkplan.compiler.ir.convolution import Channels, define, padded
-from vkplan.compiler.ir.expr import Dim, Expr, Result, all_of, const, equal, maximum, where
+from vkplan.compiler.ir.expr import Dim, Expr, Result, all_of, const, equal
 from vkplan.compiler.ir.indexing import Index, axes_for, ceil_div, inside, variables_in
 from vkplan.compiler.ir.nodes import Contract, ConvTranspose, Map, Primitive, Reduce, Stage, Store
 from vkplan.compiler.ir.opcodes import Op

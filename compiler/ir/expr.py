@@ -100,7 +100,7 @@ class Expr:
     @property
     def mnemonic(self) -> str:
         """It orders operands and is in the keys of tuning records, so it must not change."""
-        return self.op or self.tag
+        return self.tag if self.op is None else self.op.text
 
     def _own_variables(self) -> frozenset[Expr]:
         return _NO_VARIABLES
@@ -255,7 +255,7 @@ class Apply(Expr):
     def format(self, named: Names) -> str:
         if self.op in _INFIX:
             return f" {_INFIX[self.op]} ".join(arg._format_operand(named) for arg in self.args)
-        return f"{self.dtype if self.op is Op.CAST else self.op}({self._format_args(named)})"
+        return f"{self.dtype if self.op is Op.CAST else self.op.text}({self._format_args(named)})"
 
 
 class Const(Expr):
@@ -430,7 +430,8 @@ def dim(size: Dim) -> Dim:
     return size if isinstance(size, Expr) and not isinstance(size, Const) else int(size)
 
 
-def _unify(operands: Iterable[Operand]) -> tuple[Expr, ...]:
+def unify(operands: Iterable[Operand]) -> tuple[Expr, ...]:
+    """As expressions of one type."""
     operands = tuple(operands)
     dtype = next((operand.dtype for operand in operands if isinstance(operand, Expr)), None)
     args = tuple([lift(operand, dtype) for operand in operands])
@@ -442,7 +443,7 @@ def _unify(operands: Iterable[Operand]) -> tuple[Expr, ...]:
 
 def apply(op: Op, *operands: Operand) -> Expr:
     """Apply a scalar operation. A plain number takes the type of the expressions beside it."""
-    args = _unify(operands)
+    args = unify(operands)
     if args[0].dtype is INDEX:
         return INDEX_RULES[op](*args)
     dtype = OPERATIONS[op].result or args[0].dtype
@@ -450,7 +451,7 @@ def apply(op: Op, *operands: Operand) -> Expr:
         return const(compute(op, dtype, *(arg.array() for arg in args)).item(), dtype)
     if op in _NEUTRAL and args[1] == _NEUTRAL[op]:
         return args[0]
-    if op in ("add", "mul", "bit_or") and args[0] == _NEUTRAL[op]:
+    if op in (Op.ADD, Op.MUL, Op.BIT_OR) and args[0] == _NEUTRAL[op]:
         return args[1]
     return Apply(op, dtype, args)
 
@@ -460,18 +461,6 @@ _NEUTRAL = {Op.ADD: 0, Op.SUB: 0, Op.MUL: 1, Op.DIV: 1, Op.BIT_OR: 0, Op.SHIFT_L
 
 def equal(a: Operand, b: Operand) -> Expr:
     return apply(Op.EQ, a, b)
-
-
-def minimum(a: Operand, b: Operand) -> Expr:
-    return apply(Op.MIN, a, b)
-
-
-def maximum(a: Operand, b: Operand) -> Expr:
-    return apply(Op.MAX, a, b)
-
-
-def clamp(x: Operand, low: Operand, high: Operand) -> Expr:
-    return minimum(maximum(x, low), high)
 
 
 def _connect(op: Op, neutral: Expr, conditions: Iterable[Operand]) -> Expr:
@@ -493,17 +482,3 @@ def all_of(conditions: Iterable[Operand]) -> Expr:
 
 def any_of(conditions: Iterable[Operand]) -> Expr:
     return _connect(Op.OR, FALSE, conditions)
-
-
-def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Expr:
-    test, (a, b) = lift(condition, BOOL), _unify((chosen, otherwise))
-    if isinstance(test, Const) or a is b:
-        return b if test is FALSE else a
-    if a.op is Op.WHERE and a.args[2] is b:
-        return where(test & a.args[0], a.args[1], b)
-    return Apply(Op.WHERE, a.dtype, (test, a, b), span=(min(a.low, b.low), max(a.high, b.high)))
-
-
-def checked(condition: Expr, value: Expr, message: str) -> Expr:
-    """`value`, which must be safe to use either way. The run fails afterwards if the condition did not hold."""
-    return value if condition is TRUE else Checked(condition, value, message)

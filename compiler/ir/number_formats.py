@@ -9,8 +9,9 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
+from vkplan.compiler.ir.conditionals import maximum, minimum, where
 from vkplan.compiler.ir.dtypes import BF16, BOOL, F8_E8M0, F32, I32, U32, DType
-from vkplan.compiler.ir.expr import Expr, apply, const, equal, maximum, minimum, where
+from vkplan.compiler.ir.expr import Expr, apply, const, equal
 from vkplan.compiler.ir.opcodes import Op
 
 # Fields of a float32.

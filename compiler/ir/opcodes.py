@@ -1,11 +1,20 @@
 """The names of the operations that need nothing but their operands."""
 
-from enum import StrEnum, auto
+from enum import Enum, auto
 from typing import Literal, TypeAlias
 
 
-class Op(StrEnum):
+class Op(Enum):
     """A member's text orders operands and is in the keys of tuning records, so it must not change."""
+
+    @staticmethod
+    def _generate_next_value_(name: str, *_: object) -> str:
+        return name.lower()
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    __hash__ = object.__hash__  # Enum's own is in Python, and interning hashes an Op for each expression
 
     # On indices alone. `algebra` simplifies them.
     PRODUCT = auto()

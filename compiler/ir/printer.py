@@ -9,6 +9,7 @@ from typing import TypeAlias
 from vkplan.compiler.ir.expr import TRUE, Expr, Names, Var
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Node, Primitive, Stage, Store
+from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import walk
 from vkplan.compiler.ir.values import Value, format_name
 
@@ -75,8 +76,10 @@ def _format_item(item: object, named: Names) -> str:
             return f"{item} < {item.extent}"
         case Expr():
             return named.get(item) or item.format(named)
+        case Op():
+            return item.text
         case Stage():
-            return f"{item.combiner} of {item.body.format(named)}"
+            return f"{item.combiner.text} of {item.body.format(named)}"
         case Store():
             guard = "" if item.guard is TRUE else f" if {item.guard.format(named)}"
             return f"{item.target[item.index].format(named)} = {item.body.format(named)}{guard}"

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from vkplan.compiler.ir import algebra
-from vkplan.compiler.ir.expr import Checked, Expr, Kind, Sum, all_of, any_of, apply, checked, where
+from vkplan.compiler.ir.conditionals import checked, where
+from vkplan.compiler.ir.expr import Checked, Expr, Kind, Sum, all_of, any_of, apply
 from vkplan.compiler.ir.opcodes import Op
 
 

@@ -12,7 +12,8 @@ from vkplan.compiler.codegen.schedule import Variant
 from vkplan.compiler.codegen.signature import faults_of
 from vkplan.compiler.codegen.source import source_of
 from vkplan.compiler.codegen.spirv import compile_glsl
-from vkplan.compiler.ir.expr import Dim, Expr, lift, minimum
+from vkplan.compiler.ir.conditionals import minimum
+from vkplan.compiler.ir.expr import Dim, Expr, lift
 from vkplan.compiler.ir.indexing import ceil_div, extents, size_of, symbols_among
 from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Require
 from vkplan.compiler.ir.values import Value

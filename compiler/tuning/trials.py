@@ -9,8 +9,9 @@ import numpy as np
 
 from vkplan.compiler.codegen.schedule import Schedule, Sizes, Variant
 from vkplan.compiler.codegen.selector import usual_sizes
+from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import BOOL, F32
-from vkplan.compiler.ir.expr import Expr, Result, apply, equal, where
+from vkplan.compiler.ir.expr import Expr, Result, apply, equal
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, axes_for, symbolic, variables_in
 from vkplan.compiler.ir.nodes import Primitive, Reduce, Stage, Store

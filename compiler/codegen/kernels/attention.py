@@ -11,7 +11,8 @@ from vkplan.compiler.codegen.kernels.contraction import add_operand
 from vkplan.compiler.codegen.kernels.tensor_cores import fragment_of, has_tensor_cores, pitch_of
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
-from vkplan.compiler.ir.expr import lift, where
+from vkplan.compiler.ir.conditionals import where
+from vkplan.compiler.ir.expr import lift
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extent, round_up
 from vkplan.compiler.ir.nodes import Attention, Primitive
 from vkplan.compiler.passes.options import Options

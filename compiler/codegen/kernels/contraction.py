@@ -17,8 +17,9 @@ from vkplan.compiler.codegen.traversal import (
     largest_store,
     stride_along,
 )
+from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import U32
-from vkplan.compiler.ir.expr import Dim, Expr, where
+from vkplan.compiler.ir.expr import Dim, Expr
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extent
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.ir.values import Layout, Value

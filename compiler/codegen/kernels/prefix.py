@@ -8,7 +8,7 @@ from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.kernels.reduce import add_combiner
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, powers_of_two
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
-from vkplan.compiler.ir.expr import where
+from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extent
 from vkplan.compiler.ir.nodes import Prefix, Primitive, identity_of
 from vkplan.compiler.passes.options import Options

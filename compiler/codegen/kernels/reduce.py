@@ -20,7 +20,8 @@ from vkplan.compiler.codegen.traversal import (
     texel_axis,
     with_last,
 )
-from vkplan.compiler.ir.expr import Expr, apply, where
+from vkplan.compiler.ir.conditionals import where
+from vkplan.compiler.ir.expr import Expr, apply
 from vkplan.compiler.ir.indexing import capacity, ceil_div
 from vkplan.compiler.ir.nodes import Contract, Primitive, Reduce, Stage, identity_of
 from vkplan.compiler.passes.options import Options

@@ -9,9 +9,10 @@ from vkplan.compiler.frontend.analysis.folding import Dependence, dependence, fo
 from vkplan.compiler.frontend.analysis.size_arithmetic import as_formula
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.ir import scalar
+from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.control import If
 from vkplan.compiler.ir.dtypes import BOOL, INDEX
-from vkplan.compiler.ir.expr import FALSE, TRUE, Const, Expr, Result, Var, all_of, apply, const, equal, lift, where
+from vkplan.compiler.ir.expr import FALSE, TRUE, Const, Expr, Result, Var, all_of, apply, const, equal, lift
 from vkplan.compiler.ir.indexing import Index, axes_for, extents, inside
 from vkplan.compiler.ir.nodes import Map, Prefix, Primitive, Reduce, Scatter, Stage, identity_of
 from vkplan.compiler.ir.rewriting import rebuild, substitution, walk

@@ -9,9 +9,10 @@ from fractions import Fraction
 
 import numpy as np
 
+from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import BOOL, INDEX
 from vkplan.compiler.ir.evaluate import Evaluator
-from vkplan.compiler.ir.expr import Const, Dim, Expr, Sum, SymbolRef, Var, apply, equal, lift, where
+from vkplan.compiler.ir.expr import Const, Dim, Expr, Sum, SymbolRef, Var, apply, equal, lift
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import rebuild, substitution, walk
 

@@ -17,8 +17,9 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.limits import MAX_FOLDED_STEPS, MAX_SEQUENCE
 from vkplan.compiler.frontend.tensor import Tensor, compute, constant
+from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX, Array
-from vkplan.compiler.ir.expr import Const, Dim, Expr, SymbolRef, dim, equal, lift, where
+from vkplan.compiler.ir.expr import Const, Dim, Expr, SymbolRef, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index, flatten, symbolic
 from vkplan.compiler.ir.nodes import Bind
 from vkplan.compiler.ir.rewriting import walk

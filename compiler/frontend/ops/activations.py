@@ -5,8 +5,9 @@ import math
 from vkplan.compiler.frontend.ops.pointwise import aligned
 from vkplan.compiler.frontend.registry import lowers, pointwise
 from vkplan.compiler.frontend.tensor import Tensor, elementwise
+from vkplan.compiler.ir.conditionals import clamp, maximum, minimum, where
 from vkplan.compiler.ir.dtypes import F32
-from vkplan.compiler.ir.expr import Expr, apply, clamp, maximum, minimum, where
+from vkplan.compiler.ir.expr import Expr, apply
 from vkplan.compiler.ir.opcodes import Op
 
 

@@ -14,8 +14,9 @@ from vkplan.compiler.frontend.ops.movement import concat
 from vkplan.compiler.frontend.ops.reduction import softmax
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, contraction, elementwise, reduction, require
+from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import BOOL, F64, INDEX
-from vkplan.compiler.ir.expr import TRUE, Dim, Expr, any_of, apply, equal, lift, where
+from vkplan.compiler.ir.expr import TRUE, Dim, Expr, any_of, apply, equal, lift
 from vkplan.compiler.ir.indexing import Index, Shape, axes_for
 from vkplan.compiler.ir.opcodes import Op
 

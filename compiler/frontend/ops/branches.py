@@ -13,9 +13,10 @@ from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.scope import Subgraph, TooLarge
 from vkplan.compiler.frontend.structures import Item, TensorList, tensors_in
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
+from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.control import If
 from vkplan.compiler.ir.dtypes import BOOL, I32
-from vkplan.compiler.ir.expr import Const, Dim, Expr, dim, lift, where
+from vkplan.compiler.ir.expr import Const, Dim, Expr, dim, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.values import Value
 from vkplan.runtime.format.errors import ModelError

@@ -7,8 +7,9 @@ from vkplan.compiler.frontend.ops.pointwise import for_rounding
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor
 from vkplan.compiler.ir import dtypes
+from vkplan.compiler.ir.conditionals import clamp, minimum, where
 from vkplan.compiler.ir.dtypes import F8_E8M0, F32, U32, DType, from_numpy
-from vkplan.compiler.ir.expr import Expr, clamp, equal, minimum, where
+from vkplan.compiler.ir.expr import Expr, equal
 from vkplan.compiler.ir.number_formats import (
     INFINITY,
     MAGNITUDE,

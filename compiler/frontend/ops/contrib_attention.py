@@ -24,8 +24,9 @@ from vkplan.compiler.frontend.ops.quantised_products import matmul_integer_to_fl
 from vkplan.compiler.frontend.ops.reduction import softmax
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, require
+from vkplan.compiler.ir.conditionals import maximum, where
 from vkplan.compiler.ir.dtypes import F32, I32, INDEX
-from vkplan.compiler.ir.expr import Dim, Expr, any_of, apply, const, equal, lift, maximum, where
+from vkplan.compiler.ir.expr import Dim, Expr, any_of, apply, const, equal, lift
 from vkplan.compiler.ir.indexing import Index, Shape
 from vkplan.compiler.ir.opcodes import Op
 

@@ -33,8 +33,9 @@ from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.scope import Subgraph, TooLarge
 from vkplan.compiler.frontend.structures import Item
 from vkplan.compiler.frontend.tensor import Tensor, constant
+from vkplan.compiler.ir.conditionals import maximum
 from vkplan.compiler.ir.dtypes import BOOL, I32, I64
-from vkplan.compiler.ir.expr import TRUE, Const, Dim, Expr, const, dim, lift, maximum
+from vkplan.compiler.ir.expr import TRUE, Const, Dim, Expr, const, dim, lift
 from vkplan.runtime.format.errors import ModelError
 
 

@@ -9,8 +9,9 @@ from vkplan.compiler.frontend.ops.interpolation import blend, linear_taps, real,
 from vkplan.compiler.frontend.ops.windows import Window, per_axis, places_of, steps_of, windows_over
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, contraction, reduction, require
+from vkplan.compiler.ir.conditionals import maximum, minimum, where
 from vkplan.compiler.ir.convolution import leading_share
-from vkplan.compiler.ir.expr import Dim, Expr, all_of, dim, equal, lift, maximum, minimum, where
+from vkplan.compiler.ir.expr import Dim, Expr, all_of, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index, Shape, flatten, inside, size_of
 from vkplan.compiler.ir.nodes import AutoPad, Composite, Conv, ConvTranspose
 from vkplan.compiler.ir.opcodes import Op

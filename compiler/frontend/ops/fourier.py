@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 
 from vkplan.compiler.frontend.tensor import Tensor, compute, contraction
+from vkplan.compiler.ir.conditionals import minimum, where
 from vkplan.compiler.ir.dtypes import DType
-from vkplan.compiler.ir.expr import Dim, Expr, apply, dim, lift, minimum, where
+from vkplan.compiler.ir.expr import Dim, Expr, apply, dim, lift
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.scalar import INDEX_LIMIT

@@ -10,8 +10,9 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.ops.shapes import filled, replaced
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, constant, elementwise, require, scatter
+from vkplan.compiler.ir.conditionals import checked, clamp, where
 from vkplan.compiler.ir.dtypes import BOOL, I32, INDEX, Array
-from vkplan.compiler.ir.expr import Dim, Expr, apply, checked, clamp, const, equal, lift, where
+from vkplan.compiler.ir.expr import Dim, Expr, apply, const, equal, lift
 from vkplan.compiler.ir.indexing import Index, inside
 from vkplan.compiler.ir.opcodes import Combiner, Op
 

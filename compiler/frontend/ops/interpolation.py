@@ -6,8 +6,9 @@ from operator import add
 from typing import NamedTuple
 
 from vkplan.compiler.frontend.tensor import Tensor
+from vkplan.compiler.ir.conditionals import clamp, where
 from vkplan.compiler.ir.dtypes import F32, F64, INDEX, DType
-from vkplan.compiler.ir.expr import Dim, Expr, apply, clamp, lift, where
+from vkplan.compiler.ir.expr import Dim, Expr, apply, lift
 from vkplan.compiler.ir.indexing import Index, inside
 from vkplan.compiler.ir.opcodes import Op
 

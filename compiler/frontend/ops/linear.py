@@ -17,8 +17,9 @@ from vkplan.compiler.frontend.tensor import (
     reduction,
     require,
 )
+from vkplan.compiler.ir.conditionals import checked, clamp, where
 from vkplan.compiler.ir.dtypes import F32, INDEX
-from vkplan.compiler.ir.expr import Dim, Expr, checked, clamp, equal, lift, where
+from vkplan.compiler.ir.expr import Dim, Expr, equal, lift
 from vkplan.compiler.ir.indexing import Index, capacity, inside
 from vkplan.compiler.ir.opcodes import Op
 

@@ -9,9 +9,10 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.limits import MAX_SEQUENCE
 from vkplan.compiler.frontend.scope import TooLarge
 from vkplan.compiler.frontend.tensor import Tensor, require
+from vkplan.compiler.ir.conditionals import clamp
 from vkplan.compiler.ir.control import Loop
 from vkplan.compiler.ir.dtypes import I32, INDEX
-from vkplan.compiler.ir.expr import Const, Dim, Expr, all_of, clamp, dim, equal, lift
+from vkplan.compiler.ir.expr import Const, Dim, Expr, all_of, dim, equal, lift
 from vkplan.compiler.ir.nodes import Map
 from vkplan.compiler.ir.values import Value
 

@@ -8,8 +8,9 @@ from vkplan.compiler.frontend.ops.gather import checked_index
 from vkplan.compiler.frontend.ops.shapes import distinct_axes, replaced, require_sizes
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
+from vkplan.compiler.ir.conditionals import clamp, maximum, minimum, where
 from vkplan.compiler.ir.dtypes import INDEX
-from vkplan.compiler.ir.expr import TRUE, Dim, Expr, clamp, const, dim, equal, lift, maximum, minimum, where
+from vkplan.compiler.ir.expr import TRUE, Dim, Expr, const, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index, flatten, inside, unflatten
 
 CONCAT_WIDTH = 8  # pieces to a node, which bounds the buffers that one kernel has to bind

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from vkplan.compiler.frontend.ops import activations
-from vkplan.compiler.ir.expr import Expr, apply, clamp
+from vkplan.compiler.ir.conditionals import clamp
+from vkplan.compiler.ir.expr import Expr, apply
 from vkplan.compiler.ir.opcodes import Op
 
 # Each with the names of its parameters, in the order in which they are given.

@@ -9,8 +9,9 @@ from vkplan.compiler.frontend.ops.interpolation import real
 from vkplan.compiler.frontend.ops.reduction import average, distinct_axes, total, widened
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, reduction, require
+from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import from_numpy
-from vkplan.compiler.ir.expr import Expr, all_of, apply, equal, where
+from vkplan.compiler.ir.expr import Expr, all_of, apply, equal
 from vkplan.compiler.ir.indexing import Index, inside
 from vkplan.compiler.ir.opcodes import Op
 

@@ -9,8 +9,9 @@ from vkplan.compiler.frontend.ops.quantisation import MICROSOFT, dequantise
 from vkplan.compiler.frontend.ops.shapes import filled, replaced
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, broadcast_shape, compute, constant, require
+from vkplan.compiler.ir.conditionals import checked, clamp
 from vkplan.compiler.ir.dtypes import INDEX, U8, U32
-from vkplan.compiler.ir.expr import Dim, Expr, checked, clamp, const, equal
+from vkplan.compiler.ir.expr import Dim, Expr, const, equal
 from vkplan.compiler.ir.indexing import Index, ceil_div
 
 # What the sixteen codes of bitsandbytes stand for. NF4's are quantiles of a normal distribution.

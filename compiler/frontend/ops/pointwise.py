@@ -8,8 +8,9 @@ from vkplan.compiler.frontend.analysis.static_values import static_value
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.registry import lowers, pointwise
 from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise
+from vkplan.compiler.ir.conditionals import maximum, minimum, where
 from vkplan.compiler.ir.dtypes import F32, F64
-from vkplan.compiler.ir.expr import Expr, apply, const, equal, maximum, minimum, where
+from vkplan.compiler.ir.expr import Expr, apply, const, equal
 from vkplan.compiler.ir.nodes import Map
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import substitution

@@ -10,8 +10,9 @@ from vkplan.compiler.frontend.ops.reduction import attains, average, total
 from vkplan.compiler.frontend.ops.windows import places_of, steps_of, windows_over
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, reduction, require, scatter
+from vkplan.compiler.ir.conditionals import checked, clamp, where
 from vkplan.compiler.ir.dtypes import I32, I64, INDEX
-from vkplan.compiler.ir.expr import Expr, apply, checked, clamp, lift, where
+from vkplan.compiler.ir.expr import Expr, apply, lift
 from vkplan.compiler.ir.indexing import Index, flatten, inside, size_of, unflatten
 from vkplan.compiler.ir.nodes import identity_of
 from vkplan.compiler.ir.opcodes import Combiner, Op

@@ -8,8 +8,9 @@ from functools import partial
 from vkplan.compiler.frontend.ops.casts import convert, element_type
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, require
+from vkplan.compiler.ir.conditionals import clamp, maximum, minimum, where
 from vkplan.compiler.ir.dtypes import F32, U8, DType
-from vkplan.compiler.ir.expr import Expr, apply, clamp, const, equal, maximum, minimum, where
+from vkplan.compiler.ir.expr import Expr, apply, const, equal
 from vkplan.compiler.ir.indexing import Index, ceil_div
 from vkplan.compiler.ir.opcodes import Op
 

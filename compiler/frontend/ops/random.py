@@ -11,8 +11,9 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.ops.casts import element_type
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, constant, prefix, reduction
+from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import BOOL, F32, F64, I32, U32, DType
-from vkplan.compiler.ir.expr import RUN_NUMBER, TRUE, Dim, Expr, apply, const, equal, where
+from vkplan.compiler.ir.expr import RUN_NUMBER, TRUE, Dim, Expr, apply, const, equal
 from vkplan.compiler.ir.indexing import Index, flatten
 from vkplan.compiler.ir.opcodes import Op
 

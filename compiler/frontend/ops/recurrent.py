@@ -11,8 +11,9 @@ from vkplan.compiler.frontend.ops.loops import loop
 from vkplan.compiler.frontend.ops.named_activations import named_activation, parameters_of
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, contraction, require
+from vkplan.compiler.ir.conditionals import clamp, where
 from vkplan.compiler.ir.dtypes import INDEX
-from vkplan.compiler.ir.expr import TRUE, Dim, Expr, clamp, const, lift, where
+from vkplan.compiler.ir.expr import TRUE, Dim, Expr, const, lift
 from vkplan.compiler.ir.indexing import Index
 
 State: TypeAlias = Sequence[Tensor]

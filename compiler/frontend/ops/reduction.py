@@ -8,8 +8,9 @@ from vkplan.compiler.frontend.analysis.static_values import integers
 from vkplan.compiler.frontend.ops.interpolation import real, real_type
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, reduction, require
+from vkplan.compiler.ir.conditionals import maximum, where
 from vkplan.compiler.ir.dtypes import I32, I64
-from vkplan.compiler.ir.expr import Expr, apply, equal, lift, maximum, where
+from vkplan.compiler.ir.expr import Expr, apply, equal, lift
 from vkplan.compiler.ir.indexing import Index, capacity, size_of
 from vkplan.compiler.ir.opcodes import Combiner, Op
 
@@ -138,7 +139,7 @@ def _register_search(operator: str, combiner: Combiner) -> None:
     @lowers(operator)
     def search(x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
         axis = x.axis(axis)
-        require(lift(x.shape[axis]) > 0, f"axis {axis} is empty, so it has no {combiner}imum")
+        require(lift(x.shape[axis]) > 0, f"axis {axis} is empty, so it has no {combiner.text}imum")
         found = position_of(combiner, x, axis, bool(select_last_index)).cast(I64)
         return found if keepdims else _without(found, [axis])
 

@@ -25,22 +25,9 @@ from vkplan.compiler.frontend.ops.interpolation import (
 )
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, constant, reduction, require
+from vkplan.compiler.ir.conditionals import clamp, maximum, minimum, where
 from vkplan.compiler.ir.dtypes import F32, I32, INDEX
-from vkplan.compiler.ir.expr import (
-    Const,
-    Dim,
-    Expr,
-    all_of,
-    apply,
-    clamp,
-    const,
-    dim,
-    equal,
-    lift,
-    maximum,
-    minimum,
-    where,
-)
+from vkplan.compiler.ir.expr import Const, Dim, Expr, all_of, apply, const, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, inside
 from vkplan.compiler.ir.opcodes import Op
 

@@ -10,21 +10,9 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.ops.interpolation import Tap, blend, cubic_taps, linear_taps, real, real_type, zero_padded
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, reduction, require
+from vkplan.compiler.ir.conditionals import checked, clamp, maximum, minimum, where
 from vkplan.compiler.ir.dtypes import F32, I32, INDEX
-from vkplan.compiler.ir.expr import (
-    Dim,
-    Expr,
-    all_of,
-    apply,
-    checked,
-    clamp,
-    const,
-    equal,
-    lift,
-    maximum,
-    minimum,
-    where,
-)
+from vkplan.compiler.ir.expr import Dim, Expr, all_of, apply, const, equal, lift
 from vkplan.compiler.ir.indexing import Index, inside
 from vkplan.compiler.ir.opcodes import Op
 

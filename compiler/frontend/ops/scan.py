@@ -12,8 +12,9 @@ from vkplan.compiler.frontend.ops.shapes import filled
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.scope import Subgraph
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
+from vkplan.compiler.ir.conditionals import checked, clamp, maximum, where
 from vkplan.compiler.ir.dtypes import INDEX
-from vkplan.compiler.ir.expr import Expr, checked, clamp, const, equal, lift, maximum, where
+from vkplan.compiler.ir.expr import Expr, const, equal, lift
 from vkplan.runtime.format.errors import ModelError
 
 

@@ -12,8 +12,9 @@ from vkplan.compiler.frontend.ops.shapes import filled
 from vkplan.compiler.frontend.ops.sorting import sort_key
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, constant, prefix, reduction, require, scatter
+from vkplan.compiler.ir.conditionals import maximum, minimum, where
 from vkplan.compiler.ir.dtypes import F32, I32, I64, INDEX
-from vkplan.compiler.ir.expr import TRUE, Dim, Expr, all_of, apply, const, dim, equal, lift, maximum, minimum, where
+from vkplan.compiler.ir.expr import TRUE, Dim, Expr, all_of, apply, const, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index, capacity, flatten, size_of, unflatten
 from vkplan.compiler.ir.opcodes import Op
 

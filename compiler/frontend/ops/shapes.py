@@ -8,8 +8,9 @@ import onnx
 from vkplan.compiler.frontend.analysis.static_values import dims, from_dims, integers
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, broadcast_shape, compute, require
+from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import F32, INDEX, Array, from_numpy
-from vkplan.compiler.ir.expr import FALSE, Dim, Expr, const, dim, equal, where
+from vkplan.compiler.ir.expr import FALSE, Dim, Expr, const, dim, equal
 from vkplan.compiler.ir.indexing import Index, size_of
 
 T = TypeVar("T")

@@ -12,8 +12,9 @@ from vkplan.compiler.frontend.ops.fourier import fourier, on_circle
 from vkplan.compiler.frontend.ops.movement import crop_to
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
+from vkplan.compiler.ir.conditionals import maximum, minimum, where
 from vkplan.compiler.ir.dtypes import F32, F64, I32, INDEX, from_numpy
-from vkplan.compiler.ir.expr import Dim, Expr, apply, const, dim, equal, lift, maximum, minimum, where
+from vkplan.compiler.ir.expr import Dim, Expr, apply, const, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index
 from vkplan.compiler.ir.opcodes import Op
 

@@ -17,8 +17,9 @@ from vkplan.compiler.frontend.ops.movement import scalar_of
 from vkplan.compiler.frontend.ops.shapes import distinct_axes, filled, replaced, require_sizes
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
+from vkplan.compiler.ir.conditionals import checked, clamp, maximum, minimum, where
 from vkplan.compiler.ir.dtypes import I32, INDEX
-from vkplan.compiler.ir.expr import Const, Dim, Expr, apply, checked, clamp, dim, equal, lift, maximum, minimum, where
+from vkplan.compiler.ir.expr import Const, Dim, Expr, apply, dim, equal, lift
 from vkplan.compiler.ir.indexing import capacity, ceil_div
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import find

@@ -10,8 +10,9 @@ from vkplan.compiler.frontend.ops.movement import flip, move_axis
 from vkplan.compiler.frontend.ops.shapes import filled, replaced
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, prefix, reduction, require, scatter
+from vkplan.compiler.ir.conditionals import minimum, where
 from vkplan.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, INDEX
-from vkplan.compiler.ir.expr import Dim, Expr, const, dim, equal, lift, minimum, where
+from vkplan.compiler.ir.expr import Dim, Expr, const, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, size_of
 from vkplan.compiler.ir.nodes import identity_of
 from vkplan.compiler.ir.opcodes import Combiner, Op

@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from vkplan.compiler.frontend.tensor import require
+from vkplan.compiler.ir.conditionals import maximum, minimum
 from vkplan.compiler.ir.convolution import leading_share, reach
-from vkplan.compiler.ir.expr import Dim, Expr, dim, maximum, minimum
+from vkplan.compiler.ir.expr import Dim, Expr, dim
 from vkplan.compiler.ir.indexing import Index, ceil_div
 
 

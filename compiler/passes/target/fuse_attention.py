@@ -1,8 +1,9 @@
 """Recognise softmax(Q·K)·V, so that the scores never reach memory."""
 
 from vkplan.compiler.codegen.kernels import attention
+from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import F16, F32
-from vkplan.compiler.ir.expr import TRUE, Expr, Result, Var, where
+from vkplan.compiler.ir.expr import TRUE, Expr, Result, Var
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import extent
 from vkplan.compiler.ir.inversion import invert

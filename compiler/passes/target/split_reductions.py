@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from vkplan.compiler.ir.expr import Checked, Result, Var, where
+from vkplan.compiler.ir.conditionals import where
+from vkplan.compiler.ir.expr import Checked, Result, Var
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extent, extents, size_of, unflatten
 from vkplan.compiler.ir.nodes import Reduce, Stage, Store, identity_of

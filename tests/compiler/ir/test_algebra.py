@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 
 from vkplan.compiler.ir import algebra
-from vkplan.compiler.ir.expr import Const, Sum, Var, equal, lift, maximum, minimum, where
+from vkplan.compiler.ir.conditionals import maximum, minimum, where
+from vkplan.compiler.ir.expr import Const, Sum, Var, equal, lift
 from vkplan.compiler.ir.indexing import axes_for, ceil_div, flatten, inside, size_of, symbolic, unflatten
+from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import substitution, walk
 from vkplan.runtime.format.records import Symbol
 
@@ -20,16 +22,16 @@ CASES = 60  # to a seed
 POINTS = 300
 
 OPERATIONS = {
-    "floordiv": lambda a, b: a // np.maximum(b, 1),
-    "mod": lambda a, b: a % np.maximum(b, 1),
-    "min": np.minimum,
-    "max": np.maximum,
-    "lt": operator.lt,
-    "eq": operator.eq,
-    "not": np.logical_not,
-    "where": np.where,
-    "and": lambda *parts: np.logical_and.reduce(np.broadcast_arrays(*parts)),
-    "product": lambda *factors: math.prod(factors),
+    Op.FLOORDIV: lambda a, b: a // np.maximum(b, 1),
+    Op.MOD: lambda a, b: a % np.maximum(b, 1),
+    Op.MIN: np.minimum,
+    Op.MAX: np.maximum,
+    Op.LT: operator.lt,
+    Op.EQ: operator.eq,
+    Op.NOT: np.logical_not,
+    Op.WHERE: np.where,
+    Op.AND: lambda *parts: np.logical_and.reduce(np.broadcast_arrays(*parts)),
+    Op.PRODUCT: lambda *factors: math.prod(factors),
 }
 
 

@@ -11,6 +11,7 @@ import pytest
 from support.plans import WORKGROUP, Builder, shader
 from vkplan.compiler.ir import scalar
 from vkplan.compiler.ir.dtypes import F32, F64, I32, I64, U32, U64
+from vkplan.compiler.ir.opcodes import Op
 from vkplan.runtime.format.records import Binding, Dispatch
 from vkplan.runtime.format.target import FLOAT64, INT64
 from vkplan.runtime.rounding import ceil_div
@@ -19,8 +20,9 @@ from vkplan.runtime.session import Session
 MATHS = files("vkplan.shaders").joinpath("maths.glsl").read_text(encoding="utf-8")
 GLSL = {F32: "float", F64: "double", I32: "int", U32: "uint", I64: "int64_t", U64: "uint64_t"}
 FEATURES = {F64: (FLOAT64,), I64: (INT64,), U64: (INT64,)}
+OPERATIONS = {op.text: operation for op, operation in scalar.OPERATIONS.items()}
 BITWISE = ["bit_and", "bit_or", "bit_xor", "shift_left", "shift_right"]
-FLOAT_ONLY = [name for name, each in scalar.OPERATIONS.items() if each.cost >= scalar.TRANSCENDENTAL]
+FLOAT_ONLY = [name for name, each in OPERATIONS.items() if each.cost >= scalar.TRANSCENDENTAL]
 FLOAT_ONLY = [*(name for name in FLOAT_ONLY if name not in ("fmod", "floor_mod", "pow")), "sqrt", "rsqrt", "exact_div"]
 EXACT = {
     "add",
@@ -42,7 +44,7 @@ EXACT = {
 
 def operations(dtype):
     left_out = (BITWISE if dtype.is_float else FLOAT_ONLY) + ["mul_high"] * (dtype is not U32)
-    return [name for name in scalar.OPERATIONS if name not in left_out]
+    return [name for name in OPERATIONS if name not in left_out]
 
 
 @cache
@@ -66,7 +68,7 @@ def operands(dtype):
 
 
 def arguments(name, dtype, a, b):
-    if "{1}" not in scalar.OPERATIONS[name].glsl_for(dtype).text:
+    if "{1}" not in OPERATIONS[name].glsl_for(dtype).text:
         return (a,)
     return (a, b & dtype.bits - 1) if name.startswith("shift") else (a, b)
 
@@ -87,7 +89,7 @@ def on_device(dtype):
     ]
     body = f"if (i >= {count}) return; {kind} a = x[i], b = x[i + {count}], places = {kind}(int(b) & {dtype.bits - 1});"
     for row, name in enumerate(names):
-        value = scalar.OPERATIONS[name].glsl_for(dtype).text.format("a", "places" if "shift" in name else "b", T=kind)
+        value = OPERATIONS[name].glsl_for(dtype).text.format("a", "places" if "shift" in name else "b", T=kind)
         body += f"y[i + {row * count}] = {kind}({value});\n"
     builder.shaders.append(shader("\n".join(declarations), body))
     given = builder.port("input", "x", x.shape, dtype.name)
@@ -113,7 +115,7 @@ def tolerance(name, dtype, expected, a):
 @pytest.mark.parametrize(("dtype", "name"), [(dtype, name) for dtype in GLSL for name in operations(dtype)], ids=str)
 def test_glsl_agrees_with_numpy(dtype, name):
     inputs, actual = arguments(name, dtype, *operands(dtype)), on_device(dtype)[name]
-    expected = scalar.compute(name, scalar.OPERATIONS[name].result or dtype, *inputs).astype(dtype.numpy)
+    expected = scalar.compute(Op(name), OPERATIONS[name].result or dtype, *inputs).astype(dtype.numpy)
     right = actual == expected
     if dtype.is_float:
         with np.errstate(all="ignore"):
