@@ -57,10 +57,12 @@ def linear(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
             constant += weight * part.low
         else:
             collected[part] = collected.get(part, 0) + weight
-    terms = sorted([term for term in collected.items() if term[1]], key=lambda term: (-abs(term[1]), term[0].rank))
+    terms = [term for term in collected.items() if term[1]]
     if not terms:
         return lift(constant)
-    if len(terms) == 1 and terms[0][1] == 1 and constant == 0:
+    if len(terms) > 1:
+        terms.sort(key=lambda term: (-abs(term[1]), term[0].rank))
+    elif terms[0][1] == 1 and constant == 0:
         return terms[0][0]
     monomials, coefficients = zip(*terms, strict=True)
     return Sum(monomials, coefficients, constant, _span(terms, constant))

@@ -272,7 +272,7 @@ class Const(Expr):
         return cls._intern(dtype, (), (value,), identity=value.hex() if isinstance(value, float) else None)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, int | float) and self.value == other)
+        return self is other or (isinstance(other, (int, float)) and self.value == other)
 
     def _fixed(self) -> float:
         return self.value
@@ -422,6 +422,8 @@ def lift(operand: Operand, dtype: DType | None = None) -> Expr:
     """Make a plain number an expression: of `dtype`, or else a truth value or an index."""
     if isinstance(operand, Expr):
         return operand
+    if type(operand) is int and (dtype is None or dtype is INDEX):  # by far the commonest
+        return _index_const(operand)
     return const(operand, dtype or (BOOL if isinstance(operand, bool | np.bool_) else INDEX))
 
 
@@ -430,11 +432,14 @@ def dim(size: Dim) -> Dim:
     return size if isinstance(size, Expr) and not isinstance(size, Const) else int(size)
 
 
-def unify(operands: Iterable[Operand]) -> tuple[Expr, ...]:
+def unify(operands: Sequence[Operand]) -> tuple[Expr, ...]:
     """As expressions of one type."""
-    operands = tuple(operands)
-    dtype = next((operand.dtype for operand in operands if isinstance(operand, Expr)), None)
-    args = tuple([lift(operand, dtype) for operand in operands])
+    dtype = None
+    for operand in operands:  # not a generator, which would cost more than most operations do
+        if isinstance(operand, Expr):
+            dtype = operand.dtype
+            break
+    args = tuple([operand if isinstance(operand, Expr) else lift(operand, dtype) for operand in operands])
     for arg in args:
         if arg.dtype is not args[0].dtype:
             raise TypeError(f"operands have different types: {args[0].dtype} and {arg.dtype}")
