@@ -89,7 +89,8 @@ def flatten(index: Sequence[Dim], shape: Sequence[Dim]) -> Expr:
     """The row-major position of coordinates. It undoes `unflatten`, so that reshapes cancel."""
     position = lift(0)
     for at, size in zip(index, shape, strict=True):
-        position = position * size + at
+        # One step where the size is fixed: addresses are most of the compiler's arithmetic.
+        position = algebra.linear([(position, size), (lift(at), 1)]) if isinstance(size, int) else position * size + at
     divisions = _divisions(position)
     if len(divisions) < 2:
         return position
