@@ -14,7 +14,6 @@ from vkplan.cli.images import ImageOptions
 from vkplan.cli.inputs import read_inputs
 from vkplan.cli.options import PATH, compile_options, device_option, image_options, input_option
 from vkplan.cli.terminal import json_option, nodes_text, progress_line, say, say_json, say_table, shape_text, shell_word
-from vkplan.compiler.api import load_model
 
 if TYPE_CHECKING:
     from vkplan.verification.divergence import Divergence
@@ -39,6 +38,7 @@ def command(
     as_json: bool,
 ) -> int:
     """Compare a model with onnxruntime, and name the first node that differs. Inputs not given are generated."""
+    from vkplan.compiler.api import load_model
     from vkplan.feeds import declared_slots
 
     loaded = load_model(model) if files else None
