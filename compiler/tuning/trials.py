@@ -118,9 +118,8 @@ class _Rig:
             self._stand_ins[value] = filling.outputs[0]
         references = {node: self._add_copy(node, schedule) for node, schedule in reference_schedules.items()}
         copies = {self._add_copy(trial.node, trial.schedule): references[trial.node] for trial in trials}
-        self.tried = {
-            copy: self._compare(copy, reference) for copy, reference in copies.items()
-        }  # in the trials' order
+        # In the trials' order.
+        self.tried = {copy: self._compare(copy, reference) for copy, reference in copies.items()}
 
     def build(self, options: Options) -> tuple[Plan, list[Primitive]]:
         """The plan, and the node of each of its dispatches."""

@@ -17,14 +17,13 @@ X = np.ones(2, np.float32)
 CAPPED = """
 import resource, sys
 from vkplan import ModelError
-from vkplan.compiler.frontend.importer import import_model
-from vkplan.compiler.passes.options import Bindings
+from vkplan.compiler.api import Bindings, ImportedModel, load_model
 
 resource.setrlimit(resource.RLIMIT_DATA, (3 << 29, 3 << 29))
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 for path in sys.argv[1:]:
     try:
-        import_model(path, Bindings())
+        ImportedModel(load_model(path), Bindings())
         print("imported")
     except ModelError as error:
         print(error)
