@@ -71,12 +71,14 @@ class Tile:
     def _spill_vectors(self, rows: int) -> int:
         return self.groups_k * rows * (self.n // 4 + 1)
 
-    @cached_property
+    @property
     def pass_rows(self) -> int:
         """As many as fit in the operands' room, or in a little more."""
-        room = max(self.operand_vectors, SPILL_VECTORS)
-        choices = (rows for rows in range(self.m, self.band, -self.band) if self.m % rows == 0)
-        return next((rows for rows in choices if self._spill_vectors(rows) <= room), self.band)
+        most_rows = max(self.operand_vectors, SPILL_VECTORS) // self._spill_vectors(1)
+        for rows in range(self.m, self.band, -self.band):
+            if rows <= most_rows and self.m % rows == 0:
+                return rows
+        return self.band
 
     @cached_property
     def shared_bytes(self) -> int:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from vkplan.compiler.codegen.kernels.contraction import Tile
 from vkplan.compiler.codegen.schedule import Candidate, Schedule
-from vkplan.compiler.ir.indexing import ceil_div
 from vkplan.runtime.format.target import Target
+from vkplan.runtime.rounding import ceil_div
 
 REGISTERS_PER_CORE = 1 << 16
 THREADS_PER_CORE = 2048
@@ -17,7 +17,7 @@ LANES_PER_CORE = 128  # threads that issue together, on all its schedulers
 EASY_VECTORS = 8  # that a thread can stage in a step before its registers run short
 MAX_REGISTERS = 250
 MAX_PARTIAL_BYTES = 1 << 26
-SPLITS = (1, 2, 3, 4, 6, 8, 12, 16)
+SPLITS = (2, 3, 4, 6, 8, 12, 16)
 
 
 class Work(NamedTuple):
@@ -67,10 +67,11 @@ def with_splits(schedule: Schedule, work: Work, tiles: int, most_tiles: int, tar
         return
     room = min(MAX_PARTIAL_BYTES, target.max_binding_bytes) // (4 * tile.m * tile.n * max(most_tiles, 1))
     most = min(work.steps, 4 * target.cores // tiles, room) if target.max_storage_buffers >= 16 else 1
+    yield estimate(schedule.kernel, work, tiles, 1, target), schedule
     for splits in SPLITS:
-        if splits <= max(most, 1):
+        if splits <= most:
             cost = estimate(schedule.kernel, work, tiles, splits, target)
-            yield cost, schedule if splits == 1 else type(schedule)(**vars(schedule) | {"splits": splits})
+            yield cost, type(schedule)(**vars(schedule) | {"splits": splits})
 
 
 def _most_registers(tile: Tile) -> float:

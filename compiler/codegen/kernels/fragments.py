@@ -9,8 +9,8 @@ from vkplan.compiler.codegen.accessors import KernelBuilder
 from vkplan.compiler.codegen.kernels.contraction import Tile
 from vkplan.compiler.codegen.kernels.tensor_cores import fragment_of
 from vkplan.compiler.codegen.schedule import Schedule
-from vkplan.compiler.ir.indexing import ceil_div
 from vkplan.runtime.format.target import Target
+from vkplan.runtime.rounding import ceil_div
 
 MAX_GROUPS = 16  # subgroups in a workgroup
 MAX_SUM_FRAGMENTS = 16  # that a subgroup holds in registers
@@ -56,15 +56,21 @@ class Fragments(Schedule):
     groups_k: int
     splits: int
 
-    def sized_tile(self, target: Target, operand_vectors: int = 0) -> Tile:
+    def sides(self, target: Target) -> tuple[int, int, int]:
+        """The tile's elements along M, N and K."""
         fragment = fragment_of(target)
+        return (
+            fragment.m * self.fragments_m * self.groups_m,
+            fragment.n * self.fragments_n * self.groups_n,
+            fragment.k * self.fragments_k * self.groups_k,
+        )
+
+    def sized_tile(self, target: Target, operand_vectors: int) -> Tile:
         return Tile(
-            m=fragment.m * self.fragments_m * self.groups_m,
-            n=fragment.n * self.fragments_n * self.groups_n,
-            k=fragment.k * self.fragments_k * self.groups_k,
+            *self.sides(target),
             threads=target.subgroup_size * self.groups_m * self.groups_n * self.groups_k,
             groups_k=self.groups_k,
-            band=fragment.m * self.groups_m,
+            band=fragment_of(target).m * self.groups_m,
             operand_vectors=operand_vectors,
         )
 

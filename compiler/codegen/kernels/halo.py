@@ -78,8 +78,8 @@ class Halo(Fragments):
     prefetch: bool
 
     def tile(self, window: Window, target: Target) -> Tile:
-        tile = self.sized_tile(target)
-        return self.sized_tile(target, self.pixels(window, target) * pitch_of(tile.k))
+        _, _, k = self.sides(target)
+        return self.sized_tile(target, self.pixels(window, target) * pitch_of(k))
 
     def pixels(self, window: Window, target: Target) -> int:
         return (self.fragments_m * self.groups_m + window.y.taps - 1) * (fragment_of(target).m + window.x.taps - 1)

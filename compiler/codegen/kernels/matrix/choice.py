@@ -11,10 +11,10 @@ from vkplan.compiler.codegen.kernels.matrix.work import MainLoop
 from vkplan.compiler.codegen.kernels.tensor_cores import depth_of, fragment_of
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.traversal import is_contiguous
-from vkplan.compiler.ir.indexing import ceil_div
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import Target
+from vkplan.runtime.rounding import ceil_div
 
 FEW_STEPS = 4
 TALL = 4  # fragments that a subgroup has along M

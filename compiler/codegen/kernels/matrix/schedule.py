@@ -28,11 +28,11 @@ class RightFactor(Enum):
             return RightFactor.PACKED
         return RightFactor.ALONG_N if is_contiguous([node.right], node.n) else RightFactor.ALONG_K
 
-    def staged_vectors(self, tile: Tile) -> int:
-        """The shared memory that it takes for a step."""
+    def staged_vectors(self, n: int, k: int) -> int:
+        """The shared memory that it takes for a step of a tile with these sides."""
         if self is RightFactor.PACKED:
             return 0
-        return tile.k * pitch_of(tile.n) if self is RightFactor.ALONG_N else tile.n * pitch_of(tile.k)
+        return k * pitch_of(n) if self is RightFactor.ALONG_N else n * pitch_of(k)
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class Matrix(Fragments):
     ahead: int  # 1 or 2: steps whose loads are in flight
 
     def tile(self, right: RightFactor, target: Target) -> Tile:
-        sides = self.sized_tile(target)
-        left_vectors = sides.m * pitch_of(sides.k)
-        return self.sized_tile(target, self.buffers * (left_vectors + right.staged_vectors(sides)))
+        m, n, k = self.sides(target)
+        left_vectors = m * pitch_of(k)
+        return self.sized_tile(target, self.buffers * (left_vectors + right.staged_vectors(n, k)))
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
