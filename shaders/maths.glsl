@@ -4,6 +4,9 @@ float vk_nan() { return uintBitsToFloat(0x7fc00000u); }
 
 float vk_infinity() { return uintBitsToFloat(0x7f800000u); }
 
+// The same number, in a way that no compiler can see through: every grid is one workgroup deep, so z is 0.
+float vk_hidden(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ gl_WorkGroupID.z); }
+
 // A driver may turn a comparison and a choice into a max that drops NaN, but it has to honour isnan, which costs
 // nothing on a constant.
 float vk_max(float a, float b) { return mix(mix(max(a, b), a, isnan(a)), b, isnan(b)); }
@@ -258,6 +261,8 @@ int64_t vk_pow(int64_t x, int64_t y) {
     for (y = y < 0 ? y & 1 : y; y != 0; y >>= 1, x *= x) if ((y & 1) != 0) power *= x;
     return power;
 }
+
+double vk_hidden(double x) { return packDouble2x32(unpackDouble2x32(x) ^ gl_WorkGroupID.z); }
 
 // GLSL has no transcendental functions of 64 bits. These sum Taylor series: short to write, and seldom run.
 double vk_max(double a, double b) { return mix(mix(max(a, b), a, isnan(a)), b, isnan(b)); }

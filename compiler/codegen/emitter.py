@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from vkplan.compiler.codegen.kernel_expressions import HalfOf, JoinedWords, PackedHalves, Total, WordOf
+from vkplan.compiler.codegen.kernel_expressions import HalfOf, JoinedWords, MultiplyAdd, PackedHalves, Total, WordOf
+from vkplan.compiler.codegen.special_values import Temptations
 from vkplan.compiler.codegen.vocabulary import Vocabulary, share_a_type
 from vkplan.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, INDEX, U32, U64, DType
 from vkplan.compiler.ir.expr import Const, Expr, IndexConst, Sum, Var
@@ -31,6 +32,7 @@ class Emitter:
         self.lines: list[str] = []
         self._glsl, self._special = glsl, special
         self._names: dict[Expr, str] = {}
+        self._temptations = Temptations()
 
     def __call__(self, expr: Expr) -> str:
         """An atom that holds the expression's value."""
@@ -55,7 +57,7 @@ class Emitter:
             return f"total{expr.stage}[{expr.lane}]"
         match expr.op:
             case None:
-                return self.define(self._glsl.type_of(expr.dtype), self._combination(expr, *map(self, expr.args)))
+                return self._compute(expr, self._combination(expr, *map(self, expr.args)))
             case Op.CAST:
                 return self._cast(expr.args[0], expr.dtype)
             case Op.FLOORDIV:
@@ -66,8 +68,21 @@ class Emitter:
                 # It is cheaper, and Mesa 22.3 gets the wide comparison wrong.
                 left, right = (self((arg.args[0] if arg.args else arg).cast(I32)) for arg in expr.args)
                 return self.define("bool", self._glsl.operation(expr.op, I32, left, right))
-        glsl_type = "precise " * _scales_a_shift(expr) + self._glsl.type_of(expr.dtype)
-        return self.define(glsl_type, self._operation(expr.op, expr, [self(arg) for arg in expr.args]))
+        return self._compute(expr, self._operation(expr.op, expr, self._operands(expr.op, expr.args)))
+
+    def _compute(self, expr: Expr, text: str) -> str:
+        """Without `precise`, a driver may treat floats as real numbers, for which (x + c) - c is x."""
+        if not expr.dtype.is_float:
+            return self.define(self._glsl.type_of(expr.dtype), text)
+        name = self.define(f"precise {self._glsl.type_of(expr.dtype)}", text)
+        self._temptations.note(name, expr.args, [self(arg) for arg in expr.args])
+        return name
+
+    def _operands(self, op: Op, operands: tuple[Expr, ...]) -> list[str]:
+        names = [self(operand) for operand in operands]
+        for number in self._temptations.among(op, operands, names):
+            names[number] = self._glsl.helper("vk_hidden", names[number])
+        return names
 
     def _operation(self, op: Op, expr: Expr, args: list[str]) -> str:
         source = expr.args[0].dtype
@@ -89,6 +104,8 @@ class Emitter:
                 weighted = zip(args, expr.coefficients, strict=True)
                 terms = [arg if weight == 1 else f"{arg} * {glsl.literal(weight, INDEX)}" for arg, weight in weighted]
                 return " + ".join(terms + [glsl.literal(expr.constant, INDEX)] * bool(expr.constant))
+            case MultiplyAdd():
+                return f"fma({', '.join(self._operands(Op.MUL, expr.args[:2]))}, {args[2]})"
             case HalfOf():
                 return f"unpackHalf2x16({args[0]}).{'xy'[expr.number]}"
             case PackedHalves():
@@ -155,17 +172,6 @@ def _fits_32_bits(x: Expr) -> bool:
     if isinstance(x, Const):
         return -(1 << 31) <= x.value < 1 << 31
     return x.op is Op.CAST and share_a_type(x.args[0].dtype, I32)
-
-
-def _scales_a_shift(expr: Expr) -> bool:
-    """A driver may multiply `(x - a) * b` out, which loses every digit where x is near a."""
-    if (
-        expr.op not in (Op.MUL, Op.DIV)
-        or not expr.dtype.is_float
-        or all(not isinstance(arg, Const) for arg in expr.args)
-    ):
-        return False
-    return any(isinstance(part, Const) for arg in expr.args if arg.op in (Op.ADD, Op.SUB) for part in arg.args)
 
 
 def _wrapped(text: str, dtype: DType) -> str:

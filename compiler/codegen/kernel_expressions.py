@@ -24,6 +24,16 @@ class Total(Result):
         return hash(self.payload)
 
 
+class MultiplyAdd(Expr):
+    """a * b + c, which the device may round only once."""
+
+    __slots__ = ()
+    tag = "multiply_add"
+
+    def __new__(cls, a: Expr, b: Expr, c: Expr) -> Self:
+        return cls._intern(c.dtype, (a, b, c), ())
+
+
 class Read(Expr):
     """A vector of `words` from a buffer, or a texel. It is zero unless its last operand holds."""
 

@@ -57,6 +57,11 @@ class Vocabulary:
             self.helpers.add(form.helper)
         return form.text.format(*operands, T=self.type_of(dtype))
 
+    def helper(self, name: str, *operands: str) -> str:
+        """A call of a function of maths.glsl."""
+        self.helpers.add(name)
+        return f"{name}({', '.join(operands)})"
+
     def _note(self, dtype: DType) -> None:
         if dtype in _WIDE:
             self.capabilities.add(_WIDE[dtype])

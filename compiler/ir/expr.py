@@ -12,7 +12,7 @@ import threading
 import typing
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import ClassVar, Self, TypeAlias, TypeVar, Union
 from weakref import WeakValueDictionary
 
@@ -454,14 +454,20 @@ def apply(op: Op, *operands: Operand) -> Expr:
     dtype = OPERATIONS[op].result or args[0].dtype
     if all(isinstance(arg, Const) for arg in args):
         return const(compute(op, dtype, *(arg.array() for arg in args)).item(), dtype)
-    if op in _NEUTRAL and args[1] == _NEUTRAL[op]:
+    if op in _NEUTRAL and args[1] is _neutral(op, dtype):
         return args[0]
-    if op in (Op.ADD, Op.MUL, Op.BIT_OR) and args[0] == _NEUTRAL[op]:
+    if op in (Op.ADD, Op.MUL, Op.BIT_OR) and args[0] is _neutral(op, dtype):
         return args[1]
     return Apply(op, dtype, args)
 
 
-_NEUTRAL = {Op.ADD: 0, Op.SUB: 0, Op.MUL: 1, Op.DIV: 1, Op.BIT_OR: 0, Op.SHIFT_LEFT: 0, Op.SHIFT_RIGHT: 0}
+# Adding +0.0 is not neutral: it turns -0.0 into +0.0.
+_NEUTRAL = {Op.ADD: -0.0, Op.SUB: 0, Op.MUL: 1, Op.DIV: 1, Op.BIT_OR: 0, Op.SHIFT_LEFT: 0, Op.SHIFT_RIGHT: 0}
+
+
+@cache
+def _neutral(op: Op, dtype: DType) -> Const:
+    return const(_NEUTRAL[op], dtype)
 
 
 def equal(a: Operand, b: Operand) -> Expr:

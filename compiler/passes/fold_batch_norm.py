@@ -1,6 +1,7 @@
 """Move a per-channel scale after a convolution, such as a BatchNorm's, into its weights."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,14 @@ from vkplan.compiler.passes.fusion import is_constant, joint_origin
 from vkplan.compiler.passes.options import Options
 
 
+class _Step(NamedTuple):
+    """A node that only scales and shifts each channel."""
+
+    node: Map
+    scale: Array
+    shift: Array
+
+
 def fold_batch_norm(graph: Graph, options: Options) -> None:
     for node in graph:
         if isinstance(node, Composite) and node.weights.data is not None and node.output.dtype is F32:
@@ -24,11 +33,10 @@ def fold_batch_norm(graph: Graph, options: Options) -> None:
 
 
 def _fold(graph: Graph, node: Composite, weights: Array) -> None:
-    chain: list[Map] = []
-    end, scale, shift = node.output, np.ones(1), np.zeros(1)
-    while isinstance(reader := graph.sole_reader(end), Map) and (step := _channel_affine(reader, end)):
-        chain.append(reader)
-        end, scale, shift = reader.outputs[0], scale * step[0], shift * step[0] + step[1]
+    steps = _steps_after(graph, node.output)
+    scale, shift = np.ones(1), np.zeros(1)
+    for step in steps:
+        scale, shift = scale * step.scale, shift * step.scale + step.shift
     if (scale == 1).all() or not np.isfinite([scale, shift]).all():
         return
     if isinstance(node, Conv):
@@ -36,14 +44,25 @@ def _fold(graph: Graph, node: Composite, weights: Array) -> None:
     else:
         by_group = weights.reshape(node.groups, len(weights) // node.groups, weights.shape[1], -1)
         scaled = by_group * scale.astype(np.float32).reshape(node.groups, 1, -1, 1)
+    chain = [step.node for step in steps]
+    end = chain[-1].outputs[0]
     folded = Value.constant(f"{node.weights.name}.scaled", scaled.reshape(weights.shape))
     bias = Value.constant(f"{end.name}.bias", shift.astype(np.float32))
     add_bias = Map.filling(end, lambda i: node.output[i] + bias[i[1]], joint_origin(*chain))
     graph.replace([node, *chain], [replace(node, weights=folded), add_bias])
 
 
-def _channel_affine(node: Map, source: Value) -> tuple[Array, Array] | None:
-    """The scale and shift, by channel, if applying those is all that the node does."""
+def _steps_after(graph: Graph, end: Value) -> list[_Step]:
+    steps: list[_Step] = []
+    while isinstance(reader := graph.sole_reader(end), Map) and (step := _channel_affine(reader, end)):
+        if steps and step.shift.any() and (step.shift == -steps[-1].shift * step.scale).all():
+            return steps[:-1]  # (x + c) - c is a way to round x, which folding would lose
+        steps.append(step)
+        end = reader.outputs[0]
+    return steps
+
+
+def _channel_affine(node: Map, source: Value) -> _Step | None:
     (store,) = node.stores
     if store.target.shape != source.shape:
         return None
@@ -51,8 +70,7 @@ def _channel_affine(node: Map, source: Value) -> tuple[Array, Array] | None:
     form = _affine(store.body, source[store.index])
     if form is None or not all(is_constant(part) and part.variables <= set(channel) for part in form):
         return None
-    scale, shift = (np.ravel(Evaluator().tabulate(part, channel)) for part in form)
-    return scale, shift
+    return _Step(node, *(np.ravel(Evaluator().tabulate(part, channel)) for part in form))
 
 
 def _affine(body: Expr, x: Expr) -> tuple[Expr, Expr] | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from vkplan.compiler.codegen.accessors import Function, KernelBuilder, at_lane, stores_at, totals_at
 from vkplan.compiler.codegen.kernel import Kernel
-from vkplan.compiler.codegen.kernel_expressions import Total
+from vkplan.compiler.codegen.kernel_expressions import MultiplyAdd, Total
 from vkplan.compiler.codegen.kernels.elementwise import ordered_axes, vector_width
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, powers_of_two, unroll_hint
 from vkplan.compiler.codegen.traversal import (
@@ -24,6 +24,7 @@ from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.expr import Expr, apply
 from vkplan.compiler.ir.indexing import capacity, ceil_div
 from vkplan.compiler.ir.nodes import Contract, Primitive, Reduce, Stage, identity_of
+from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import SUBGROUP_SHUFFLE, Target
 
@@ -117,7 +118,10 @@ class Rows(Schedule):
             total: Expr = Total(number, lane, dtype)
             for inner in step.lanes():
                 (term,) = at_lane(outer & inner, [stage.body], totals_at([stage.body], lane))
-                total = apply(stage.combiner, total, where(inner.valid, term, identity))
+                if stage.combiner is Op.ADD and term.op is Op.MUL and dtype.is_float:
+                    total = where(inner.valid, MultiplyAdd(term.args[0], term.args[1], total), total)
+                else:
+                    total = apply(stage.combiner, total, where(inner.valid, term, identity))
             totals.append(total)
         body = Function(builder, [row, step], totals)
         body.finish(

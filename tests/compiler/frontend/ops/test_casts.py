@@ -27,6 +27,19 @@ def test_between_all_plain_types(source):
     check(model_of(nodes, {"x": x}, outputs=names), {"x": x}, 0, 0)
 
 
+@pytest.mark.parametrize("source", [np.float16, np.float32, np.float64, np.int8, np.int32, np.int64])
+@pytest.mark.parametrize("narrow", [ml_dtypes.int2, ml_dtypes.int4, np.int8, np.int16])
+@pytest.mark.parametrize("count", [1, 25, 32])
+def test_negative_numbers_reach_every_narrow_integer(source, narrow, count):
+    """Whether it is stored or read again, one at a time or as a vector: drivers fuse each differently."""
+    low = max(ml_dtypes.iinfo(narrow).min, -100)
+    x = np.resize(np.arange(low, -low, 0.75), count).astype(source)
+    nodes = [make_node("Cast", ["x"], ["y"], to=code(narrow)), make_node("Cast", ["y"], ["z"], to=TensorProto.FLOAT)]
+    whole = np.trunc(x.astype(np.float32))
+    for name, expected in {"y": whole.astype(np.int32).astype(narrow), "z": whole}.items():
+        assert_same(run(model_of(nodes, {"x": x}, outputs=[name], opset=25), {"x": x}), {name: expected}, 0, 0)
+
+
 def test_floats_truncate_towards_zero_and_nan_is_true():
     inputs = {"x": np.float32([-2.9, -0.5, -0.0, 0.5, 2.9, -3e9, 2**40])}
     check(single("Cast", inputs, to=TensorProto.INT64), inputs)
