@@ -11,7 +11,7 @@ from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.description import Declaration, Description, item_name
 from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.frontend.loading import ModelSource, load_model
-from vkplan.compiler.frontend.model import Model
+from vkplan.compiler.frontend.model import FrozenModel, Model
 from vkplan.compiler.frontend.outline import NodeOutline
 from vkplan.compiler.frontend.support import check_support
 from vkplan.compiler.ir.expr import Dim, lift
@@ -32,6 +32,7 @@ __all__ = [
     "Bindings",
     "Declaration",
     "Description",
+    "FrozenModel",
     "ImportedModel",
     "Model",
     "ModelSource",

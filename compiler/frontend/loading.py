@@ -8,8 +8,9 @@ from typing import TypeAlias
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
+from vkplan.compiler.frontend.external_data import LFS_ADVICE, LFS_POINTER, translate_windows_locations
 from vkplan.compiler.frontend.limits import MAX_NESTING
-from vkplan.compiler.frontend.model import LFS_ADVICE, LFS_POINTER, Model
+from vkplan.compiler.frontend.model import Model
 from vkplan.compiler.frontend.ordering import nested_nodes
 from vkplan.runtime.format.errors import ModelError
 from vkplan.runtime.format.file import MANIFEST
@@ -17,6 +18,7 @@ from vkplan.runtime.format.file import MANIFEST
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | Model
 
 _MAX_FILE_BYTES = 2**31 - 1  # of a protocol buffer
+_ORT_MARK = b"ORTM"  # a FlatBuffer names its format in its second word
 
 
 def load_model(source: ModelSource) -> Model:
@@ -49,7 +51,9 @@ def _load(source: object) -> Model:
     if not isinstance(source, str | os.PathLike):
         raise ModelError(f"give the model as a path, bytes or an onnx.ModelProto, not as {type(source).__name__}")
     path = Path(source)
-    return Model(_parse(_read(path), f"'{path}'"), path.absolute())
+    proto = _parse(_read(path), f"'{path}'")
+    translate_windows_locations(proto, path.parent)
+    return Model(proto, path.absolute())
 
 
 def _read(path: Path) -> bytes:
@@ -81,6 +85,11 @@ def _diagnosis(data: bytes) -> str:
     start = data[:512].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not data:
         return "is empty, not an ONNX model"
+    if data[4:8] == _ORT_MARK:
+        return (
+            "is in onnxruntime's own .ort format, not ONNX; give the .onnx file that it was converted from, "
+            "or have onnxruntime save it under a name that ends in .onnx"
+        )
     if start.startswith(LFS_POINTER):
         return LFS_ADVICE
     if start.startswith((b"<!doctype html", b"<html", b"<head", b"<!--")):

@@ -1,7 +1,8 @@
 """An ONNX model that has been read, and its tensors."""
 
+import hashlib
 import math
-import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import onnx
 
 from vkplan.compiler.frontend.description import Description, describe, plain_domain
+from vkplan.compiler.frontend.external_data import Extent, external_tensors
 from vkplan.compiler.frontend.limits import MAX_FOLDED_BYTES, check_shape
 from vkplan.compiler.frontend.outline import Outline
 from vkplan.compiler.ir.dtypes import Array, DType, from_numpy
@@ -18,9 +20,6 @@ from vkplan.compiler.ir.indexing import ceil_div
 from vkplan.runtime.format.errors import ModelError
 
 FunctionKey: TypeAlias = tuple[str, str, str]  # domain, name and overload
-
-LFS_POINTER = b"version https://git-lfs"
-LFS_ADVICE = "is a Git LFS pointer, not the file itself; fetch it with 'git lfs pull'"
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Model:
         dtype = dtype_of(tensor.data_type)
         check_shape(tensor.dims, f"tensor '{tensor.name}'")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            data = self._external_bytes(tensor, ceil_div(math.prod(tensor.dims) * dtype.bits, 8))
+            data = self._external_bytes(tensor)
             if dtype.bits >= 8:
                 return data.view(dtype.numpy).reshape(tensor.dims)
             tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data.tobytes())
@@ -72,32 +71,46 @@ class Model:
         dense.reshape(-1)[places] = values
         return dense
 
-    def _external_bytes(self, tensor: onnx.TensorProto, count: int) -> Array:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        location, offset = entries.get("location", ""), int(entries.get("offset", 0))
-        where = f"tensor '{tensor.name}' keeps its data in '{location}'"
-        if self.path is None:
-            raise ModelError(f"{where}; give the model as a path, so that the file can be found beside it")
-        if offset < 0 or int(entries.get("length", count)) < count:
-            raise ModelError(f"{where}, but its offset and length do not give the {count:,} bytes of its shape")
-        file = Path(os.path.realpath(self.path.parent / location))
-        # A download cache links both the model and its data into one other folder.
-        if not any(file.is_relative_to(folder) for folder in (self.path.parent.resolve(), self.path.resolve().parent)):
-            raise ModelError(f"{where}, which is outside the model's folder; put the file itself beside the model")
-        if not file.is_file():
-            raise ModelError(f"{where}, which is missing; put that file beside '{self.path}'")
-        try:
-            with file.open("rb") as stream:
-                if stream.read(len(LFS_POINTER)) == LFS_POINTER:
-                    raise ModelError(f"{where}, which {LFS_ADVICE}")
-                if (size := file.stat().st_size) < offset + count:
-                    raise ModelError(
-                        f"{where}, which is cut short at {size:,} of {offset + count:,} bytes; copy it again"
-                    )
-                stream.seek(offset)
-                return np.fromfile(stream, np.uint8, count)
-        except OSError as error:
-            raise ModelError(f"{where}, which cannot be read: {error.strerror}") from error
+    def _external_bytes(self, tensor: onnx.TensorProto) -> Array:
+        return _extent_of(tensor).read(self.path, tensor.name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrozenModel(Model):
+    """A model with its external data in memory, so that nothing done to its source later can reach it."""
+
+    data: Mapping[Extent, Array]
+
+    @staticmethod
+    def of(model: Model) -> "FrozenModel":
+        proto = model.proto
+        if model.path is None:  # it may be the caller's, who is free to go on editing it
+            proto = onnx.ModelProto()
+            proto.CopyFrom(model.proto)
+        data: dict[Extent, Array] = {}
+        for tensor in external_tensors(proto):
+            try:
+                if (extent := _extent_of(tensor)) not in data:
+                    data[extent] = extent.read(model.path, tensor.name)
+            except (ValueError, NotImplementedError) as error:
+                raise ModelError(f"the external data of tensor '{tensor.name}' cannot be read: {error}") from error
+        return FrozenModel(proto, model.path, data=data)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of every byte that compiling the model can read."""
+        digest = hashlib.sha256(self.proto.SerializeToString())
+        for data in self.data.values():
+            digest.update(data.data)
+        return digest.hexdigest()
+
+    def _external_bytes(self, tensor: onnx.TensorProto) -> Array:
+        return self.data[_extent_of(tensor)]
+
+
+def _extent_of(tensor: onnx.TensorProto) -> Extent:
+    check_shape(tensor.dims, f"tensor '{tensor.name}'")
+    return Extent.of(tensor, ceil_div(math.prod(tensor.dims) * dtype_of(tensor.data_type).bits, 8))
 
 
 def dtype_of(element_type: int) -> DType:

@@ -2,18 +2,17 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict
-from functools import cache, cached_property
+from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import onnx
 
-from vkplan.compiler.api import Model
+from vkplan.compiler.api import FrozenModel
 from vkplan.request.compilation import Request
 from vkplan.runtime.cache import Cache
 from vkplan.runtime.format.errors import PlanError
@@ -31,7 +30,7 @@ class Compiled(NamedTuple):
 class PlanCache:
     """The cached plans of one model."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: FrozenModel) -> None:
         self._model = model
 
     def read(self, request: Request) -> Compiled | None:
@@ -49,26 +48,8 @@ class PlanCache:
         pinned = {name: v if v is None else (v.dtype, v.shape, v.tobytes()) for name, v in bindings.constants.items()}
         options = {name: sorted(v) if isinstance(v, frozenset) else v for name, v in asdict(request.options).items()}
         named = [sorted(each.items()) for each in (bindings.shapes, bindings.dims, pinned)]
-        parts = (_compiler_digest(), self._digest, named, bindings.seed, options, request.tune)
+        parts = (_compiler_digest(), self._model.digest, named, bindings.seed, options, request.tune)
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
-
-    @cached_property
-    def _digest(self) -> str:
-        digest = hashlib.sha256(self._model.proto.SerializeToString())
-        for tensor in _external_tensors(self._model.proto):
-            digest.update(np.ascontiguousarray(self._model.array(tensor)).view(np.uint8).data)
-        return digest.hexdigest()
-
-
-def _external_tensors(message: Any) -> Iterator[onnx.TensorProto]:
-    if isinstance(message, onnx.TensorProto):
-        if message.data_location == onnx.TensorProto.EXTERNAL:
-            yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type is not None:
-            for item in [value] if hasattr(value, "ListFields") else value:
-                yield from _external_tensors(item)
 
 
 @cache

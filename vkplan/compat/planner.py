@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from vkplan.compat.plan_cache import Compiled, PlanCache
 from vkplan.compat.ranges import Extents
-from vkplan.compiler.api import Model, need_behind
+from vkplan.compiler.api import FrozenModel, need_behind
 from vkplan.request import targets
 from vkplan.request.compilation import Request, check_nodes
 from vkplan.runtime.format.errors import ModelError
@@ -23,7 +23,7 @@ _LONGEST_SHAPE = 8
 class Planner:
     """Makes sessions for one model, and remembers what the model turned out to need."""
 
-    def __init__(self, model: Model, device: int | str | None, **options: Any) -> None:
+    def __init__(self, model: FrozenModel, device: int | str | None, **options: Any) -> None:
         self._model, self._device, self._cache = model, device, PlanCache(model)
         self._request = Request.checked(target=targets.of_device(device), **options)
         check_nodes(self._request.options.keep_fp32, model)

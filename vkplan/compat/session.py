@@ -56,12 +56,12 @@ class InferenceSession:
     ) -> None:
         from vkplan.compat.planner import Planner
         from vkplan.compat.pool import PlanPool
-        from vkplan.compiler.api import load_model
+        from vkplan.compiler.api import FrozenModel, load_model
         from vkplan.feeds import Feeder
 
         if unknown := kwargs.keys() - _IGNORED_KEYWORDS:
             raise Error(f"InferenceSession has no option {listing(sorted(unknown))}")
-        model = load_model(path_or_bytes)
+        model = FrozenModel.of(load_model(path_or_bytes))  # plans are compiled later, from the weights of now
         self._description = model.description
         self._feeder = Feeder(self._description)
         self._outputs = {each.name: each for each in self._description.outputs}
