@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 from vkplan.compiler.frontend.tensor import Tensor, elementwise
 from vkplan.compiler.ir.expr import Expr
 
+ML = "ai.onnx.ml"  # the domain of classical machine learning
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 ScalarFunction = TypeVar("ScalarFunction", bound=Callable[..., Expr])
 

@@ -13,7 +13,7 @@ from vkplan.compiler.frontend.description import opsets_of, plain_domain
 from vkplan.compiler.frontend.limits import MAX_NESTING, MAX_NODES
 from vkplan.compiler.frontend.model import FunctionKey, Model
 from vkplan.compiler.frontend.ordering import needed_nodes, subgraphs_of, title_of
-from vkplan.compiler.frontend.registry import find_lowering
+from vkplan.compiler.frontend.registry import ML, find_lowering
 from vkplan.compiler.frontend.schemas import has_body, schema_of
 from vkplan.runtime.format.errors import ModelError
 
@@ -23,7 +23,13 @@ REFUSED = {
     **{("", name): "strings cannot be held on the device" for name in _STRINGS},
     ("", "ImageDecoder"): "images must be decoded before the model",
     **{("ai.onnx.preview.training", name): "training operators are not for inference" for name in _TRAINING},
+    **{(ML, name): "maps cannot be held on the device" for name in ("CastMap", "DictVectorizer", "ZipMap")},
+    (ML, "CategoryMapper"): "strings cannot be held on the device",
 }
+
+# What onnxruntime's highest level of optimisation writes, besides whole domains, to suit the CPU that it runs on.
+_CPU_LAYOUT_DOMAINS = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
+_CPU_LAYOUT_OPERATORS = {("com.microsoft", name) for name in ("NhwcFusedConv", "NhwcMaxPool", "QLinearConv")}
 
 
 @cache
@@ -54,12 +60,13 @@ def check_support(model: Model) -> None:
             f"  {operator}: node '{nodes[0]}'" + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")
             for operator, nodes in sorted(survey.unsupported.items())
         ]
-        raise ModelError("\n".join(["the model has operators that are not supported:", *lines]))
+        raise ModelError("\n".join(["the model has operators that are not supported:", *lines, *survey.advice]))
 
 
 class _Survey:
     def __init__(self, functions: Mapping[FunctionKey, onnx.FunctionProto]) -> None:
         self.unsupported: defaultdict[str, list[str]] = defaultdict(list)
+        self.advice: dict[str, None] = {}  # each once, in order
         self._functions = functions
         self._sizes: dict[FunctionKey, int] = {}
 
@@ -81,6 +88,8 @@ class _Survey:
                 total += self._sizes[key]
             elif domain not in opsets or not is_supported(domain, node.op_type, opsets[domain]):
                 self.unsupported[_describe(domain, node.op_type, opsets)].append(title_of(node))
+                if way_out := _way_out(domain, node.op_type):
+                    self.advice[way_out] = None
         return _within_limit(total)
 
 
@@ -97,3 +106,20 @@ def _describe(domain: str, operator: str, opsets: Mapping[str, int]) -> str:
     if domain not in opsets:
         return f"{name} (the model gives no opset for its domain)"
     return name if domain or not is_supported("", operator, 2**16) else f"{name} (in opset {opsets[domain]})"
+
+
+def _way_out(domain: str, operator: str) -> str | None:
+    if domain in _CPU_LAYOUT_DOMAINS or (domain, operator) in _CPU_LAYOUT_OPERATORS:
+        return (
+            "onnxruntime saved this file after optimising it for one CPU's memory layouts, as its default level, "
+            "ORT_ENABLE_ALL, does; give the original model, or save that again with graph_optimization_level set to "
+            "ORT_ENABLE_EXTENDED or ORT_ENABLE_BASIC"
+        )
+    if (domain, operator) == (ML, "ZipMap"):
+        return (
+            "ZipMap only labels the columns of its input; make that input the model's output, "
+            "as skl2onnx does with options={'zipmap': False}"
+        )
+    if domain == ML:
+        return f"run the {ML} nodes outside vkplan, and cut out the rest of the model with onnx.utils.extract_model"
+    return None
