@@ -102,3 +102,18 @@ def softsign(x: Expr) -> Expr:
 def shrink(x: Expr, *, bias: float = 0.0, lambd: float = 0.5) -> Expr:
     real = x if x.dtype.is_float else x.cast(F32)
     return where(real < -lambd, real + bias, where(real > lambd, real - bias, 0)).cast(x.dtype)
+
+
+@pointwise("Affine")
+def affine(x: Expr, *, alpha: float = 1.0, beta: float = 0.0) -> Expr:
+    return x * alpha + beta
+
+
+@pointwise("ScaledTanh")
+def scaled_tanh(x: Expr, *, alpha: float, beta: float) -> Expr:
+    return apply(Op.TANH, x * beta) * alpha
+
+
+@pointwise("ParametricSoftplus")
+def parametric_softplus(x: Expr, *, alpha: float, beta: float) -> Expr:
+    return softplus(x * beta) * alpha

@@ -10,15 +10,15 @@ from vkplan.compiler.ir.opcodes import Op
 
 # Each with the names of its parameters, in the order in which they are given.
 ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
-    "affine": (lambda x, alpha=1.0, beta=0.0: x * alpha + beta, ("alpha", "beta")),
+    "affine": (activations.affine, ("alpha", "beta")),
     "clip": (clamp, ("low", "high")),
     "elu": (activations.elu, ("alpha",)),
     "hardsigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
     "hardswish": (activations.hard_swish, ()),
     "leakyrelu": (activations.leaky_relu, ("alpha",)),
-    "parametricsoftplus": (lambda x, alpha, beta: activations.softplus(x * beta) * alpha, ("alpha", "beta")),
+    "parametricsoftplus": (activations.parametric_softplus, ("alpha", "beta")),
     "relu": (activations.relu, ()),
-    "scaledtanh": (lambda x, alpha, beta: apply(Op.TANH, x * beta) * alpha, ("alpha", "beta")),
+    "scaledtanh": (activations.scaled_tanh, ("alpha", "beta")),
     "selu": (activations.selu, ("alpha", "gamma")),
     "sigmoid": (partial(apply, Op.SIGMOID), ()),
     "softplus": (activations.softplus, ()),

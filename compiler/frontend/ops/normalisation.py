@@ -134,6 +134,15 @@ def batch_normalization(
 
 
 @lowers("MeanVarianceNormalization")
+def mean_variance_normalization_1(x: Tensor, *, across_channels: int = 0, normalize_variance: int = 1) -> Tensor:
+    """The retired form. As in onnxruntime, its statistics span the batch, and it has no epsilon."""
+    axes = [axis for axis in range(min(x.rank, 4)) if across_channels or axis != 1]
+    if normalize_variance:
+        return mean_variance_normalization(x, axes=axes, epsilon=0.0)
+    return (widened(x) - average(axes, real, x)).cast(x.dtype)
+
+
+@lowers("MeanVarianceNormalization", since=9)
 def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
     mean, variance = _moments(x, distinct_axes(x, axes or range(x.rank)))
     deviation = variance.map(lambda variance: apply(Op.SQRT, variance) + epsilon)
