@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from vkplan.compiler.frontend.analysis.static_values import NeedsValue, bind, dims
 from vkplan.compiler.frontend.ops.attention import (
     PerScore,
     Scores,
@@ -16,29 +15,27 @@ from vkplan.compiler.frontend.ops.attention import (
     split_heads,
     weighted_sum,
     with_past,
-    within_window,
 )
 from vkplan.compiler.frontend.ops.gather import checked_index
 from vkplan.compiler.frontend.ops.linear import matmul
 from vkplan.compiler.frontend.ops.quantised_products import matmul_integer_to_float
 from vkplan.compiler.frontend.ops.reduction import softmax
 from vkplan.compiler.frontend.registry import lowers
-from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, require
-from vkplan.compiler.ir.conditionals import maximum, where
-from vkplan.compiler.ir.dtypes import F32, I32, INDEX
-from vkplan.compiler.ir.expr import Dim, Expr, any_of, apply, const, equal, lift
+from vkplan.compiler.frontend.tensor import Tensor, compute, require
+from vkplan.compiler.ir.conditionals import where
+from vkplan.compiler.ir.dtypes import INDEX
+from vkplan.compiler.ir.expr import Dim, Expr, any_of, const, equal
 from vkplan.compiler.ir.indexing import Index, Shape
-from vkplan.compiler.ir.opcodes import Op
 
 MICROSOFT = "com.microsoft"
 
 
-def _refuse(**features: object) -> None:
+def refuse(**features: object) -> None:
     if used := [name for name, value in features.items() if value]:
         raise NotImplementedError(f"{' and '.join(used)} {'is' if len(used) == 1 else 'are'} not supported")
 
 
-def _columns(x: Tensor, widths: Sequence[Dim]) -> list[Tensor]:
+def split_columns(x: Tensor, widths: Sequence[Dim]) -> list[Tensor]:
     """Consecutive parts of the last axis."""
     require(equal(x.shape[-1], sum(widths)), f"cannot split {list(x.shape)} into parts of {list(widths)}")
 
@@ -130,9 +127,9 @@ def projected_attention(
     past_present_share_buffer: int = 0,
     output_count: int,
 ) -> tuple[Tensor, ...]:
-    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = matmul(x, weights) if bias is None else matmul(x, weights) + bias
-    parts = _columns(projected, qkv_hidden_sizes or [weights.shape[1] // 3] * 3)
+    parts = split_columns(projected, qkv_hidden_sizes or [weights.shape[1] // 3] * 3)
     return _self_attention(
         parts, mask, past, attention_bias, num_heads, unidirectional, scale, mask_filter_value, output_count
     )
@@ -158,9 +155,9 @@ def quantised_attention(
     past_present_share_buffer: int = 0,
     output_count: int,
 ) -> tuple[Tensor, ...]:
-    _refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     projected = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero, weight_zero, bias)
-    parts = _columns(projected, [weights.shape[1] // 3] * 3)
+    parts = split_columns(projected, [weights.shape[1] // 3] * 3)
     return _self_attention(parts, mask, past, None, num_heads, unidirectional, scale, mask_filter_value, output_count)
 
 
@@ -193,7 +190,7 @@ def multi_head_attention(
     scale: float = 0.0,
     mask_filter_value: float = -10000.0,
 ) -> tuple[Tensor, ...]:
-    _refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
     if (past_key is None) != (past_value is None):
         raise ValueError("past_key and past_value must be given together")
     if k is None:
@@ -202,7 +199,7 @@ def multi_head_attention(
         k, v = _unpacked(k, 2)
     parts = [q, k, v]
     if bias is not None:  # a key and value that come split into heads are a cache, and have had their bias
-        offsets = _columns(bias, [q.shape[2], q.shape[2], bias.shape[0] - 2 * q.shape[2]])
+        offsets = split_columns(bias, [q.shape[2], q.shape[2], bias.shape[0] - 2 * q.shape[2]])
         parts = [x if x.rank == 4 else x + offset for x, offset in zip(parts, offsets, strict=True)]
     q, k, v = (x if x.rank == 4 else split_heads(x, num_heads) for x in parts)
     k, v = with_past(past_key, k), with_past(past_value, v)
@@ -230,7 +227,7 @@ def rotary_embedding(
     scale: float = 1.0,
     is_packed_batching: int = 0,
 ) -> Tensor:
-    _refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
+    refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
     heads = x if x.rank == 4 else split_heads(x, num_heads or int(x.shape[2] // (2 * cos.shape[1])))
     batch, _, length, width = heads.shape
     if positions.rank == 2:
@@ -242,122 +239,3 @@ def rotary_embedding(
 
     y = rotate(heads, cos, sin, row, rotary_embedding_dim or width, interleaved)
     return y if x.rank == 4 else join_heads(y)
-
-
-def _total_length(total: Tensor, bound: Dim) -> Dim:
-    try:
-        return dims(total.reshape([1]))[0]
-    except NeedsValue:
-        return bind(total.reshape([]), bound)
-
-
-def _appended(past: Tensor | None, new: Tensor, starts: Tensor, length: Dim) -> Tensor:
-    """A cache of this length: each sequence's past, the new rows from its own start, and zeros."""
-    batch, heads, count, width = new.shape
-    if past is not None:
-        require_shape("the past state", past, (batch, heads, past.shape[2], width))
-
-    def element(i: Index) -> Expr:
-        row = i[2] - starts[i[0]].cast(INDEX)
-        fresh = where(row < count, new[i[0], i[1], row, i[3]], 0)
-        return fresh if past is None else where(row < 0, past[i], fresh)
-
-    return compute([batch, heads, length, width], element)
-
-
-def _share_beside_sink(logits: Tensor, sink: Tensor | None) -> Tensor:
-    """The part of each row's weight that is left when one more logit, with no value, joins the softmax."""
-    wide = logits.cast(F32)
-    top = wide.reduce(Op.MAX, [3])
-    total = elementwise(lambda x, m: apply(Op.EXP, x - m), wide, top).reduce(Op.ADD, [3])
-
-    def share(i: Index) -> Expr:
-        extra = apply(Op.EXP, (0 if sink is None else sink[i[1]].cast(F32)) - top[i])
-        return (total[i] / (total[i] + extra)).cast(logits.dtype)
-
-    return compute(top.shape, share)
-
-
-@lowers("GroupQueryAttention", domain=MICROSOFT)
-def group_query_attention(
-    q: Tensor,
-    k: Tensor | None,
-    v: Tensor | None,
-    past_key: Tensor | None,
-    past_value: Tensor | None,
-    last_keys: Tensor,
-    total: Tensor,
-    cos: Tensor | None = None,
-    sin: Tensor | None = None,
-    positions: Tensor | None = None,
-    attention_bias: Tensor | None = None,
-    head_sink: Tensor | None = None,
-    k_scale: Tensor | None = None,
-    v_scale: Tensor | None = None,
-    q_norm_weight: Tensor | None = None,
-    k_norm_weight: Tensor | None = None,
-    query_seqlens: Tensor | None = None,
-    *,
-    num_heads: int,
-    kv_num_heads: int,
-    causal: int = 1,
-    scale: float = 0.0,
-    softcap: float = 0.0,
-    local_window_size: int = -1,
-    do_rotary: int = 0,
-    rotary_interleaved: int = 0,
-    smooth_softmax: int = 0,
-    qk_output: int = 0,
-    sliding_window_cache: int = 0,
-    k_quant_type: str = "NONE",
-    v_quant_type: str = "NONE",
-    kv_cache_bit_width: int = 0,
-    qk_norm_epsilon: float = 1e-6,
-) -> tuple[Tensor, ...]:
-    _refuse(k_scale=k_scale, v_scale=v_scale, k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
-    _refuse(q_norm_weight=q_norm_weight, k_norm_weight=k_norm_weight, query_seqlens=query_seqlens)
-    _refuse(sliding_window_cache=sliding_window_cache, qk_output=qk_output)
-    if k is None or v is None:
-        width = q.shape[2] // (num_heads + 2 * kv_num_heads)
-        q, k, v = _columns(q, [heads * width for heads in (num_heads, kv_num_heads, kv_num_heads)])
-    q, k, v = split_heads(q, num_heads), split_heads(k, kv_num_heads), split_heads(v, kv_num_heads)
-    batch, _, queries, _ = q.shape
-    require(equal(k.shape[2], queries), "the key must have as many positions as the query")
-    room = 0 if past_key is None else past_key.shape[2]
-    reach = _total_length(total, room + queries)
-    length = maximum(reach, room)
-    flat = last_keys.reshape([batch])
-    ends = compute([batch], lambda i: (checked_index(flat[i].cast(INDEX), reach, "seqlens_k") + 1).cast(I32))
-    starts = ends.map(lambda end: checked_index(maximum(end.cast(INDEX) - queries, 0), room + 1, "seqlens_k").cast(I32))
-
-    def row(b: Expr, s: Expr) -> Index:
-        assert cos is not None
-        position = starts[b].cast(INDEX) + s
-        if positions is not None:  # a first prompt counts on from the first one
-            position = where(equal(reach, queries), positions[0, 0].cast(INDEX) + s, positions[b, s].cast(INDEX))
-        return (checked_index(position, cos.shape[0], "a position"),)
-
-    if do_rotary:
-        if cos is None or sin is None:
-            raise ValueError("do_rotary needs cos_cache and sin_cache")
-        q, k = (rotate(x, cos, sin, row, 2 * cos.shape[1], rotary_interleaved) for x in (q, k))
-    k, v = _appended(past_key, k, starts, length), _appended(past_value, v, starts, length)
-
-    def visible(i: Index) -> Expr:
-        distance = starts[i[0]].cast(INDEX) + i[2] - i[3]
-        behind = local_window_size - 1 if local_window_size > 0 else -1
-        return (i[3] < ends[i[0]].cast(INDEX)) & within_window(distance, behind, 0 if causal else -1)
-
-    scores = replace(Scores.between(q, k, scale or None), softcap=softcap, visible=visible)
-    if attention_bias is not None:
-        require(lift(reach) <= attention_bias.shape[3], "attention_bias must cover the total sequence length")
-        shape = (*q.shape[:3], attention_bias.shape[3])
-        scores = replace(scores, bias=mask_reader("attention_bias", attention_bias, shape))
-    logits = scores.logits()
-    y = weighted_sum(softmax(logits, 3), v)
-    if head_sink is not None or smooth_softmax > 0:
-        y = y * _share_beside_sink(logits, head_sink)
-    if local_window_size > 0:  # a padded query can lie a whole window past the last key
-        in_reach = compute([batch, 1, queries, 1], lambda i: i[2] + 1 - local_window_size < ends[i[0]].cast(INDEX))
-        y = elementwise(where, in_reach, y, 0)
-    return join_heads(y), k, v
