@@ -13,7 +13,7 @@ from vkplan import ModelError, backend
 
 NAMES = node_cases.names()
 RELEASE = ".".join(onnx.__version__.split(".")[:2])
-PASSING = {"1.23": 1814, "1.24": 2137}  # by release of onnx
+PASSING = {"1.23": 1816, "1.24": 2139}  # by release of onnx
 GROUPS = tomllib.loads(Path(__file__).with_name("conformance_failures.toml").read_text(encoding="utf-8"))
 FAILURES = {
     name: group
