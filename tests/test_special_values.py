@@ -43,7 +43,6 @@ TEMPTATIONS = [
     ("/", ("*", "x", 4.0), 4.0),
     ("*", ("Sqrt", "x"), ("Sqrt", "x")),
     ("Sqrt", ("*", "x", "x")),
-    ("Log", ("Exp", "x")),
     ("IsNaN", ("Exp", ("Log", "x"))),
     ("==", "x", "x"),
     ("<=", "x", "x"),
@@ -60,6 +59,9 @@ TEMPTATIONS = [
     ("IsNaN", ("*", "x", 0.0)),
     ("Where", ("==", "x", "x"), "x", 0.0),
     ("Where", ("<", "x", "y"), "x", "y"),
+    ("Where", ("Not", ("<=", "x", "y")), "x", "y"),
+    ("Where", ("<", "x", 1.0), "x", 1.0),
+    ("Where", ("<", "x", 1.0), 1.0, "x"),
     ("Where", ("<", 0.0, "x"), "x", 0.0),
     ("Where", ("<", "x", 0.0), 0.0, "x"),
     ("/", 1.0, ("+", ("Sign", "x"), 0.0)),
@@ -90,9 +92,12 @@ def every_pair(sketch, dtype=np.float32):
 @pytest.mark.parametrize("formula", TEMPTATIONS, ids=str)
 def test_arithmetic_is_done_as_written(formula):
     sketch = Sketch()
-    if formula == ("Log", ("Exp", "x")):  # near zero, exp's last bit decides the result
-        return check_formulas(sketch, [formula], sketch.data([2, 100, -200, np.nan], np.float32), None)
-    return check_formulas(sketch, [formula], *every_pair(sketch))
+    check_formulas(sketch, [formula], *every_pair(sketch))
+
+
+def test_a_function_and_its_inverse_do_not_cancel():
+    sketch = Sketch()
+    check_formulas(sketch, [("Log", ("Exp", "x"))], sketch.data([2, 100, -200, np.nan], np.float32), None)
 
 
 CANCELLING = [("-", "x", "x"), ("*", "x", 0.0), ("-", ("+", "x", ROUNDER), ROUNDER), ("==", "x", "x")]

@@ -21,6 +21,8 @@ class Temptations:
 
     def among(self, op: Op, operands: tuple[Expr, ...], names: list[str]) -> set[int]:
         """The positions of the operands to hide."""
+        if op is Op.WHERE:
+            return {1} if _looks_like_an_extreme(*operands) else set()
         if (op is not Op.MUL and op not in _CANCELLING) or not operands[0].dtype.is_float:
             return set()
         hidden = {number for number, operand in enumerate(operands) if _shows_zero_or_infinity(operand)}
@@ -34,6 +36,11 @@ class Temptations:
 
     def _sources_of(self, name: str) -> frozenset[str]:
         return self._sources.get(name) or frozenset([name])
+
+
+def _looks_like_an_extreme(test: Expr, a: Expr, b: Expr) -> bool:
+    """A device's own minimum and maximum drop a NaN that the choice would keep."""
+    return a.dtype.is_float and any(part.op in (Op.LT, Op.LE) and {*part.args} == {a, b} for part in (test, *test.args))
 
 
 def _shows_zero_or_infinity(x: Expr) -> bool:

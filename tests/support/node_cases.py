@@ -6,10 +6,13 @@ import tempfile
 import warnings
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 
-FOLDER = Path(__file__).parents[2] / "build" / f"node-cases-onnx{onnx.__version__}-numpy{np.__version__}"
+# The expected values are computed, so they depend on all three.
+VERSIONS = "-".join(f"{module.__name__}{module.__version__}" for module in (onnx, np, ml_dtypes))
+FOLDER = Path(__file__).parents[2] / "build" / f"node-cases-{VERSIONS}"
 
 
 def names():

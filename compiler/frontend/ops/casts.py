@@ -1,6 +1,7 @@
 """Conversions between number types."""
 
 import ml_dtypes
+import numpy as np
 import onnx
 
 from vkplan.compiler.frontend.ops.pointwise import for_rounding
@@ -40,10 +41,19 @@ def convert(x: Expr, dtype: DType, saturate: int = 1, round_mode: str = "up") ->
         largest = float(ml_dtypes.finfo(dtype.numpy).max)  # type: ignore[no-untyped-call]
         x = clamp(x.cast(F32), -largest, largest)
     if x.dtype.is_float and dtype.bits < 8 and not dtype.is_float:
-        # ONNX leaves a value out of range undefined, and its reference gives zero.
-        low, high = dtype.limits
-        x = where((x > low - 1) & (x < high + 1), x, 0)
+        return _to_few_bits(x, dtype)
     return x.cast(dtype)
+
+
+def _to_few_bits(x: Expr, dtype: DType) -> Expr:
+    """ONNX leaves a float out of range undefined, so this gives what its reference does.
+
+    That is a cast by the installed ml_dtypes, which wraps before release 0.7 and gives zero from then on.
+    """
+    low, high = dtype.limits
+    with np.errstate(invalid="ignore"):
+        wraps = np.float32(low - 1).astype(dtype.numpy) != 0
+    return (x if wraps else where((x > low - 1) & (x < high + 1), x, 0)).cast(dtype)
 
 
 def _power_of_two(x: Expr, saturate: int, round_mode: str) -> Expr:

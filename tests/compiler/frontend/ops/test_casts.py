@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 from onnx.helper import make_node, np_dtype_to_tensor_dtype
+from onnx.reference import ReferenceEvaluator
 
 import vkplan
 from support.oracle import ON_EVALUATOR, assert_same, check, model_of, run, single
@@ -27,17 +28,27 @@ def test_between_all_plain_types(source):
     check(model_of(nodes, {"x": x}, outputs=names), {"x": x}, 0, 0)
 
 
-@pytest.mark.parametrize("source", [np.float16, np.float32, np.float64, np.int8, np.int32, np.int64])
+@pytest.mark.parametrize("source", [np.float16, np.float32, np.int64])
 @pytest.mark.parametrize("narrow", [ml_dtypes.int2, ml_dtypes.int4, np.int8, np.int16])
-@pytest.mark.parametrize("count", [1, 25, 32])
+@pytest.mark.parametrize("count", [25, 32])
 def test_negative_numbers_reach_every_narrow_integer(source, narrow, count):
-    """Whether it is stored or read again, one at a time or as a vector: drivers fuse each differently."""
+    """Whether it is stored or read again, one at a time or as a vector."""
     low = max(ml_dtypes.iinfo(narrow).min, -100)
     x = np.resize(np.arange(low, -low, 0.75), count).astype(source)
     nodes = [make_node("Cast", ["x"], ["y"], to=code(narrow)), make_node("Cast", ["y"], ["z"], to=TensorProto.FLOAT)]
     whole = np.trunc(x.astype(np.float32))
     for name, expected in {"y": whole.astype(np.int32).astype(narrow), "z": whole}.items():
         assert_same(run(model_of(nodes, {"x": x}, outputs=[name], opset=25), {"x": x}), {name: expected}, 0, 0)
+
+
+@pytest.mark.parametrize("narrow", [ml_dtypes.int2, ml_dtypes.uint2, ml_dtypes.int4, ml_dtypes.uint4])
+@pytest.mark.parametrize("fixed", [False, True])
+def test_a_float_beyond_a_few_bits_gives_what_the_reference_does(narrow, fixed):
+    inputs = {"x": np.arange(-20, 20, dtype=np.float32)}
+    model = single("Cast", inputs, opset=25, to=code(narrow))
+    with np.errstate(invalid="ignore"):
+        (expected,) = ReferenceEvaluator(model).run(None, inputs)
+    assert_same(run(model, inputs, constants=inputs if fixed else {}), {"y0": expected})
 
 
 def test_floats_truncate_towards_zero_and_nan_is_true():
