@@ -21,6 +21,9 @@ from vkplan.runtime.resources import Resources
 def hoist_checks(plan: Plan) -> tuple[tuple[Step, ...], list[Check]]:
     """Split a plan's steps from the checks that the sizes of its inputs decide, which need not wait for any work."""
     bound_later = {step.symbol for step in walk(plan.steps) if isinstance(step, Bind)}
+    for size in plan.derived:
+        if symbols_in(size.formula) & bound_later:
+            bound_later.add(size.name)
     hoisted: list[Check] = []
 
     def known(condition: Span | Formula) -> bool:
@@ -61,6 +64,7 @@ class Program:
         self._symbols = {symbol.name: symbol for symbol in plan.symbols}
         self._words = resources.parameters.mapped[: 4 * len(plan.symbols)].view(np.int32)
         self._run_number = resources.parameters.mapped[4 * len(plan.symbols) :][:4].view(np.uint32)
+        self._derived_words = resources.parameters.mapped[4 * len(plan.symbols) + 4 :].view(np.uint32)
         self._counts_runs = plan.counts_runs
         self._status = resources.word(plan.status) if plan.status else None
         self._sizes: Sizes = {}
@@ -142,7 +146,7 @@ class Program:
                     while self._read(flag):
                         sizes = self._run(body, sizes, run_recording)
                 case Bind():
-                    sizes = {**sizes, node.symbol: self._bound_value(node)}
+                    sizes = self._resources.plan.completed({**sizes, node.symbol: self._bound_value(node)})
                     self._set(sizes)
                 case Check(condition, message) if not evaluate(condition, sizes):
                     raise InputError(message)
@@ -163,4 +167,6 @@ class Program:
     def _set(self, sizes: Sizes) -> None:
         self._sizes = {}  # so that an interrupt cannot leave it disagreeing with the words
         self._words[:] = [sizes[name] for name in self._symbols]
+        if derived := self._resources.plan.derived:
+            self._derived_words[: len(derived)] = [sizes[size.name] % (1 << 32) for size in derived]
         self._sizes = sizes

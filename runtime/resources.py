@@ -72,8 +72,8 @@ class Resources:
             with uploading(scope.device) as uploader:
                 for constant in constants:
                     uploader.write(self.blocks[constant.span.block], constant.span.offset, bytes_of(constant.data))
-        # The symbols and the run number come first, and then room for the grid of each dispatch.
-        self.grids_offset = (4 * len(plan.symbols) // ALIGNMENT + 1) * ALIGNMENT
+        # The symbols, the run number and the derived sizes come first, and then room for the grid of each dispatch.
+        self.grids_offset = (4 * len(plan.symbols + plan.derived) // ALIGNMENT + 1) * ALIGNMENT
         self.parameters = Buffer(scope, self.grids_offset + GRID_BYTES * len(self.pipelines), "upload", "host")
         self.descriptor_sets = self._describe(scope)
 

@@ -70,6 +70,7 @@ class Signature:
     def __init__(self, plan: Plan, checks: list[Check]) -> None:
         self._inputs, self._outputs, self._checks = plan.inputs, plan.outputs, checks
         self._symbols = {symbol.name: symbol for symbol in plan.symbols}
+        self._completed = plan.completed
         self.input_dtypes = {port.name: _dtype(port) for port in plan.inputs}
         self.output_dtypes = {port.name: _dtype(port) for port in plan.outputs}
         self._conditions = Formulas(check.condition for check in checks)
@@ -130,6 +131,7 @@ class Signature:
                     if not self._symbols[axis].allows(size):
                         raise refuse(port, shape, f", where {axis} is {self._symbols[axis].range_text}")
                     sizes[axis], given_by[axis] = size, port.name
+        sizes = self._completed(sizes)
         for port, shape in zip(self._inputs, shapes, strict=True):
             for axis, size in zip(port.shape, shape, strict=True):
                 if size != (expected := evaluate(axis, sizes)):

@@ -16,6 +16,7 @@ from vkplan.compiler.codegen.writes import writes_for
 from vkplan.compiler.ir.conditionals import checked
 from vkplan.compiler.ir.expr import TRUE, Apply, Checked, Const, Dim, Expr, Result, RunNumber, SymbolRef, Var, dim
 from vkplan.compiler.ir.indexing import extent
+from vkplan.compiler.ir.named_sizes import NamedSize
 from vkplan.compiler.ir.nodes import Primitive, Store
 from vkplan.compiler.ir.number_formats import encode
 from vkplan.compiler.ir.opcodes import Op
@@ -74,7 +75,7 @@ class KernelBuilder:
         self._faults = faults_of(node)
         self._scratch: list[Value] = []
         self._accesses: dict[tuple[int, Access], None] = {}
-        self._symbols: dict[Symbol, int] = {}
+        self._symbols: dict[Symbol | NamedSize, int] = {}
         self._uses_run_number = False
         self._code: list[str] = []
 
@@ -104,8 +105,11 @@ class KernelBuilder:
         self._uses_run_number = True
         return "uint(RUN_COUNT)"
 
+    def parameter(self, size: Symbol | NamedSize) -> str:
+        return f"SYMBOL{self._symbols.setdefault(size, len(self._symbols))}"
+
     def multiples_of(self, symbol: Symbol) -> str:
-        name = f"SYMBOL{self._symbols.setdefault(symbol, len(self._symbols))}"
+        name = self.parameter(symbol)
         return name if symbol.multiple == 1 else f"({name} / {symbol.multiple})"
 
     def fault(self, message: str) -> str:
@@ -210,6 +214,8 @@ class Function:
                 return self._read(expr)
             case SymbolRef():
                 return self._builder.multiples_of(expr.symbol)
+            case NamedSize():
+                return self._builder.parameter(expr)
             case RunNumber():
                 return self._builder.run_number()
             case Checked():

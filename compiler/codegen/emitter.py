@@ -5,6 +5,7 @@ from collections.abc import Callable
 from vkplan.compiler.codegen.kernel_expressions import HalfOf, JoinedWords, MultiplyAdd, PackedHalves, Total, WordOf
 from vkplan.compiler.codegen.special_values import Temptations
 from vkplan.compiler.codegen.vocabulary import Vocabulary, share_a_type
+from vkplan.compiler.codegen.wide_indices import is_wide, without_wrapping
 from vkplan.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, INDEX, U32, U64, DType
 from vkplan.compiler.ir.expr import Const, Expr, IndexConst, Sum, Var
 from vkplan.compiler.ir.indexing import ceil_div
@@ -55,6 +56,8 @@ class Emitter:
             return expr.name
         if isinstance(expr, Total):
             return f"total{expr.stage}[{expr.lane}]"
+        if (exact := without_wrapping(expr)) is not None:
+            return exact
         match expr.op:
             case None:
                 return self._compute(expr, self._combination(expr, *map(self, expr.args)))
@@ -171,7 +174,7 @@ class Emitter:
 def _fits_32_bits(x: Expr) -> bool:
     if isinstance(x, Const):
         return -(1 << 31) <= x.value < 1 << 31
-    return x.op is Op.CAST and share_a_type(x.args[0].dtype, I32)
+    return x.op is Op.CAST and share_a_type(x.args[0].dtype, I32) and not is_wide(x.args[0])
 
 
 def _wrapped(text: str, dtype: DType) -> str:

@@ -7,6 +7,7 @@ from enum import StrEnum, auto
 
 from vkplan.compiler.codegen.capabilities import Capability
 from vkplan.compiler.ir.expr import Dim
+from vkplan.compiler.ir.named_sizes import NamedSize
 from vkplan.compiler.ir.values import Value
 from vkplan.runtime.format.records import Symbol
 
@@ -53,6 +54,6 @@ class Kernel:
     fragment: tuple[int, int, int] | None = None  # M, N and K of the template's cooperative matrices
     capabilities: frozenset[Capability] = frozenset()  # that `code` uses
     helpers: frozenset[str] = frozenset()  # that it calls, from maths.glsl
-    symbols: tuple[Symbol, ...] = ()
+    symbols: tuple[Symbol | NamedSize, ...] = ()  # that it reads from the parameters
     uses_run_number: bool = False
     scratch: tuple[Value, ...] = ()

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from vkplan.compiler.codegen.images import channels_of, image_place
 from vkplan.compiler.codegen.kernel_expressions import Component, HalfOf, JoinedWords, PackedHalves, Read
-from vkplan.compiler.ir.algebra import alignment_of, terms_of
+from vkplan.compiler.ir.algebra import alignment_of
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import F8_E8M0, F16, F32, I32, I64, INDEX, U32, DType
 from vkplan.compiler.ir.expr import FALSE, TRUE, Const, Expr, IndexConst, const, equal
@@ -18,6 +18,7 @@ from vkplan.compiler.ir.indexing import inside
 from vkplan.compiler.ir.number_formats import decode
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.scalar import INDEX_LIMIT
+from vkplan.compiler.ir.spans import terms_of
 from vkplan.compiler.ir.values import Layout, Load, Value
 
 

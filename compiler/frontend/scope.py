@@ -17,8 +17,8 @@ from vkplan.compiler.frontend.model import Model
 from vkplan.compiler.frontend.ordering import needed_nodes, title_of
 from vkplan.compiler.frontend.registry import find_lowering
 from vkplan.compiler.frontend.schemas import check_form, has_body, schema_of, standard_body
-from vkplan.compiler.frontend.structures import Item, tensors_in
-from vkplan.compiler.frontend.tensor import Tensor
+from vkplan.compiler.frontend.structures import Item, tensors_in, with_each_tensor
+from vkplan.compiler.frontend.tensor import Tensor, with_short_sizes
 from vkplan.compiler.ir.values import Value
 from vkplan.runtime.format.errors import InputError, ModelError
 
@@ -157,7 +157,7 @@ class Scope:
                 self._define(name, result)
 
     def _define(self, name: str, item: Item) -> None:
-        self.items[name] = item
+        self.items[name] = item = with_each_tensor(item, with_short_sizes)
         for tensor in tensors_in(item):
             check_shape(tensor.shape, "a result" if self.anonymous else f"'{name}'")
         if isinstance(item, Tensor) and not self.anonymous and item.value not in self.context.named:

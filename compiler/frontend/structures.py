@@ -1,5 +1,6 @@
 """What an ONNX name can stand for besides a tensor. The structure is always known at compile time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -30,3 +31,9 @@ def tensors_in(item: Item) -> tuple[Tensor, ...]:
     if isinstance(item, Tensor):
         return (item,)
     return item.items if isinstance(item, TensorList) else ()
+
+
+def with_each_tensor(item: Item, change: Callable[[Tensor], Tensor]) -> Item:
+    if isinstance(item, TensorList):
+        return TensorList(tuple(map(change, item.items)))
+    return change(item) if isinstance(item, Tensor) else item

@@ -14,6 +14,7 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.ir.dtypes import BOOL, Array, DType
 from vkplan.compiler.ir.expr import FALSE, TRUE, Dim, Expr, Operand, Result, Var, all_of, apply, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index, Shape, axes_for, flatten, size_of, unflatten, variables_in
+from vkplan.compiler.ir.named_sizes import shortened
 from vkplan.compiler.ir.nodes import Contract, Map, Prefix, Reduce, Require, Scatter, Stage, Store
 from vkplan.compiler.ir.opcodes import Combiner, Op
 from vkplan.compiler.ir.values import Load, Value
@@ -167,6 +168,12 @@ def compute(shape: Sequence[Dim], element: Callable[[Index], Expr]) -> Tensor:
     output = builder().value(shape, body.dtype)
     builder().add(Map(axes=variables_in(index), stores=(Store(output, index, body),), origin=builder().origin))
     return Tensor(output)
+
+
+def with_short_sizes(x: Tensor) -> Tensor:
+    """The same tensor, with a name for each size whose formula has grown long."""
+    shape = tuple(size if isinstance(size, int) else shortened(size) for size in x.shape)
+    return x if shape == x.shape else compute(shape, x.__getitem__)
 
 
 def elementwise(function: Callable[..., Expr], *operands: TensorLike) -> Tensor:

@@ -20,15 +20,7 @@ from vkplan.compiler.ir.expr import (
     lift,
 )
 from vkplan.compiler.ir.opcodes import Op
-
-Terms = list[tuple[Expr, int]]
-
-
-def terms_of(x: Expr) -> tuple[Terms, int]:
-    """The monomials of `x` with their coefficients, and its constant."""
-    if isinstance(x, Sum):
-        return list(zip(x.args, x.coefficients, strict=True)), x.constant
-    return ([], x.value) if isinstance(x, IndexConst) else ([(x, 1)], 0)
+from vkplan.compiler.ir.spans import span_of, span_of_size, terms_of
 
 
 def factors_of(monomial: Expr) -> tuple[Expr, ...]:
@@ -65,15 +57,10 @@ def linear(parts: Iterable[tuple[Expr, int]], constant: int = 0) -> Expr:
     elif terms[0][1] == 1 and constant == 0:
         return terms[0][0]
     monomials, coefficients = zip(*terms, strict=True)
-    return Sum(monomials, coefficients, constant, _span(terms, constant))
-
-
-def _span(terms: Terms, constant: int) -> tuple[int, int]:
-    low = high = constant
-    for monomial, coefficient in terms:
-        low += coefficient * (monomial.low if coefficient > 0 else monomial.high)
-        high += coefficient * (monomial.high if coefficient > 0 else monomial.low)
-    return low, high
+    if len(terms) < 2 or not all(monomial.is_size for monomial in monomials):
+        return Sum(monomials, coefficients, constant, span_of(terms, constant))
+    low, high = span_of_size(terms, constant)
+    return lift(low) if low == high else Sum(monomials, coefficients, constant, (low, high))
 
 
 def _monomial(factors: Sequence[Expr]) -> Expr:
@@ -127,7 +114,7 @@ def _split_digit(x: Expr, base: int = 0) -> tuple[int, Expr, Expr] | None:
     for count, (_, coefficient) in enumerate(terms, 1):
         if (step := math.gcd(step, coefficient)) == 1:
             break
-        low, high = _span(terms[count:], constant)
+        low, high = span_of(terms[count:], constant)
         if low // step == high // step:
             found = step, count, low // step
             break

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from vkplan.compiler.ir.convolution import define
 from vkplan.compiler.ir.dtypes import INDEX, Array, DType
 from vkplan.compiler.ir.expr import TRUE, Apply, Checked, Const, Dim, Expr, Result, RunNumber, Sum, SymbolRef, lift
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.indexing import Index, extent
+from vkplan.compiler.ir.indexing import Index, extent, symbols_among
+from vkplan.compiler.ir.named_sizes import NamedSize, unsettled_names
 from vkplan.compiler.ir.nodes import (
     Attention,
     Bind,
@@ -41,6 +43,10 @@ _INDEX_OPERATIONS: dict[Op, Any] = {
 }
 
 
+# By the values of its symbols. Kept across evaluators, or each would go through a whole chain of names again.
+_NAMED_VALUES: WeakKeyDictionary[NamedSize, dict[tuple[int, ...], int]] = WeakKeyDictionary()
+
+
 class Evaluator:
     """Holds the tensors computed so far and the symbols' values, by name."""
 
@@ -54,6 +60,14 @@ class Evaluator:
 
     def size(self, size: Dim) -> int:
         return int(_Space(self, ()).evaluate(lift(size)))
+
+    def named_size(self, size: NamedSize) -> int:
+        def key(each: NamedSize) -> tuple[int, ...]:
+            return tuple(self.sizes[atom.symbol.name] for atom in symbols_among([each]))
+
+        for each in unsettled_names(size, lambda each: key(each) in _NAMED_VALUES.setdefault(each, {})):
+            _NAMED_VALUES[each][key(each)] = self.size(each.definition)
+        return _NAMED_VALUES[size][key(size)]
 
     def shape(self, shape: Iterable[Dim]) -> tuple[int, ...]:
         return tuple(self.size(size) for size in shape)
@@ -227,6 +241,8 @@ class _Space:
                 return sum((arg * weight for arg, weight in zip(args, expr.coefficients, strict=True)), expr.constant)
             case SymbolRef():
                 return self.evaluator.sizes[expr.symbol.name] // expr.symbol.multiple
+            case NamedSize():
+                return self.evaluator.named_size(expr)
             case RunNumber():
                 return np.uint32(self.evaluator.run_number)
             case Checked():

@@ -7,6 +7,7 @@ from vkplan.compiler.ir import algebra
 from vkplan.compiler.ir.expr import Dim, Expr, SymbolRef, Var, all_of, dim, lift
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import walk
+from vkplan.compiler.ir.spans import terms_of
 from vkplan.runtime.format.records import Symbol
 
 Shape: TypeAlias = tuple[Dim, ...]
@@ -112,7 +113,7 @@ def coefficient_of(x: Expr, atom: Expr) -> Expr:
 
 def atoms_of(x: Expr) -> list[Expr]:
     """The factors in `x` that depend on coordinates."""
-    factors = (factor for monomial, _ in algebra.terms_of(x)[0] for factor in algebra.factors_of(monomial))
+    factors = (factor for monomial, _ in terms_of(x)[0] for factor in algebra.factors_of(monomial))
     return list(dict.fromkeys(factor for factor in factors if not factor.is_size))
 
 

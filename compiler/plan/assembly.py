@@ -20,7 +20,7 @@ from vkplan.compiler.ir.values import Value
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.plan.barriers import BoundRanges
 from vkplan.compiler.plan.bindings import Binder, gathered
-from vkplan.compiler.plan.formulas import formula_of
+from vkplan.compiler.plan.formulas import FormulaWriter
 from vkplan.compiler.plan.memory import Memory
 from vkplan.compiler.plan.program import Control, Fence, Item, Launch, Program, describe, flattened
 from vkplan.runtime.format import records
@@ -45,7 +45,7 @@ def assemble(program: Program, memory: Memory, options: Options, progress: Calla
         features=tuple(sorted(assembler.features)),
         inputs=tuple(map(assembler.port, program.inputs)),
         outputs=tuple(map(assembler.port, program.outputs)),
-        symbols=tuple(assembler.symbols),
+        symbols=assembler.formula.symbols,
         blocks=tuple(memory.blocks),
         constants=tuple(memory.constants),
         images=tuple(memory.images),
@@ -56,19 +56,20 @@ def assemble(program: Program, memory: Memory, options: Options, progress: Calla
         faults=tuple(assembler.faults),
         tensors=tuple(map(assembler.tensor_info, memory.places)),
         counts_runs=any(kernel.uses_run_number for launch in program.launches() for _, kernel in launch.kernels),
+        derived=tuple(assembler.formula.derived.values()),  # last, when every formula has been written
     )
 
 
-def _symbols_of(program: Program) -> dict[Symbol, int]:
+def _symbols_of(program: Program) -> list[Symbol]:
     atoms = [atom for value in program.inputs for size in value.shape for atom in symbols_among([lift(size)])]
     atoms += [item.bind.symbol for item in flattened(program.items) if isinstance(item, Control) and item.bind]
-    return {symbol: number for number, symbol in enumerate(dict.fromkeys(atom.symbol for atom in atoms))}
+    return list(dict.fromkeys(atom.symbol for atom in atoms))
 
 
 class _Assembler:
     def __init__(self, program: Program, memory: Memory, options: Options) -> None:
         self.memory, self.options, self.target = memory, options, options.target
-        self.symbols = _symbols_of(program)
+        self.formula = FormulaWriter(_symbols_of(program))
         self.shaders: dict[Shader, int] = {}  # still without their SPIR-V
         self.features: set[str] = set()
         self.faults: dict[str, int] = {}
@@ -85,14 +86,14 @@ class _Assembler:
         return place
 
     def port(self, value: Value) -> Port:
-        shape = tuple(map(formula_of, value.shape))
+        shape = tuple(map(self.formula, value.shape))
         return Port(value.name, value.dtype.name, value.dtype.numpy.itemsize, shape, self.span(value))
 
     def tensor_info(self, value: Value) -> TensorInfo:
         layout, place = value.stored, self.memory.places[value]
         return TensorInfo(
             name=value.name,
-            shape=tuple(map(formula_of, value.shape)),
+            shape=tuple(map(self.formula, value.shape)),
             dtype=value.dtype.name,
             role=self.memory.roles[value],
             storage=layout.storage,
@@ -113,7 +114,7 @@ class _Assembler:
                     bound.clear()
                     yield records.Barrier()
                 case Require():
-                    yield records.Check(formula_of(item.condition), item.message)
+                    yield records.Check(self.formula(item.condition), item.message)
                 case Launch():
                     variants = [self.launch(item.node, variant, kernel) for variant, kernel in item.kernels]
                     bindings = [binding for _, binder in variants for binding in binder.bindings]
@@ -127,7 +128,7 @@ class _Assembler:
     def control(self, item: Control) -> Step:
         bodies = [tuple(self.steps(body)) for body in item.bodies]
         if isinstance(item.test, Expr):
-            test = formula_of(item.test)
+            test = self.formula(item.test)
             return records.Repeat(test, bodies[0]) if item.kind == "repeat" else records.Branch(test, *bodies)
         flag = self.span(item.test)
         if item.bind:
@@ -178,21 +179,21 @@ class _Assembler:
             bindings=tuple(binder.bindings),
             grid=self.grid(kernel.workgroups),
             constants=tuple(binder.constants),
-            when=formula_of(variant.when),
+            when=self.formula(variant.when),
             kernel=variant.schedule.kernel,
             nodes=node.origin,
             algorithm=node.algorithm,
             schedule=str(variant.schedule),
             reason=variant.reason,
-            flops=formula_of(_flops(node)),
-            nbytes=formula_of(bits // 8),
+            flops=self.formula(_flops(node)),
+            nbytes=self.formula(bits // 8),
         )
 
     def grid(self, workgroups: Dim) -> tuple[Formula, Formula, Formula]:
         most = self.target.max_workgroups
         if lift(workgroups).high <= most:
-            return formula_of(workgroups), 1, 1
-        return formula_of(minimum(workgroups, most)), formula_of(ceil_div(workgroups, most)), 1
+            return self.formula(workgroups), 1, 1
+        return self.formula(minimum(workgroups, most)), self.formula(ceil_div(workgroups, most)), 1
 
     def setup(self) -> Iterator[Dispatch]:
         assert self._unswizzled.isdisjoint(self._swizzled), "weights are read both as packed and as swizzled"
@@ -217,8 +218,8 @@ class _Assembler:
         binder.bind_buffers(spans, kinds, self.target)
         for number, message in enumerate(faults_of(node)):
             binder.specialise(f"FAULT{number}", self.faults.setdefault(message, len(self.faults) + 1))
-        words = {f"SYMBOL{number}": self.symbols[symbol] for number, symbol in enumerate(kernel.symbols)}
-        words |= {"RUN_COUNT": len(self.symbols)} if kernel.uses_run_number else {}
+        words = {f"SYMBOL{number}": self.formula.word_of(size) for number, size in enumerate(kernel.symbols)}
+        words |= {"RUN_COUNT": self.formula.run_count_word} if kernel.uses_run_number else {}
         if words:
             slot, count = binder.bind(Binding("parameters")), max(words.values()) // 4 + 1
             binder.lines.append(f"layout(binding = {slot}) uniform Parameters {{ ivec4 parameters[{count}]; }};")

@@ -14,7 +14,8 @@ from vkplan.runtime.format.records import PlanRecord, Step
 from vkplan.runtime.format.validation import validate
 
 FORMAT = "vkplan"
-VERSION = 1
+VERSION = 2
+READABLE_VERSIONS = (1, 2)  # version 2 only adds fields, whose defaults mean what version 1 did
 MANIFEST = "plan.json"
 
 PlanType = TypeVar("PlanType", bound=PlanRecord)
@@ -89,7 +90,9 @@ def _unpack(archive: zipfile.ZipFile, size: int, kind: type[PlanType], what: str
     manifest = json.loads(fetch(MANIFEST))
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise PlanError(f"{what} is a ZIP file but not a plan: its {MANIFEST} is in another format")
-    if (version := manifest.get("version")) != VERSION:
-        raise PlanError(f"{what} has format version {version!r}, and this release reads {VERSION}; upgrade vkplan")
+    if (version := manifest.get("version")) not in READABLE_VERSIONS:
+        raise PlanError(
+            f"{what} has format version {version!r}, and this release reads 1 to {VERSION}; upgrade vkplan"
+        )
     plan: PlanType = decode(kind, manifest.get("plan"), fetch, "'plan'")
     return plan

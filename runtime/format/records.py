@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, TypeAlias
 
-from vkplan.runtime.format.formulas import Formula
+from vkplan.runtime.format.formulas import Formula, Sizes, evaluate
 from vkplan.runtime.format.target import Target
 
 ALIGNMENT = 256
@@ -31,6 +32,14 @@ class Symbol:
     @property
     def range_text(self) -> str:
         return f"from {self.low} to {self.high}" + (f" and a multiple of {self.multiple}" if self.multiple > 1 else "")
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A size that follows from the symbols and from earlier derived sizes. Formulas use its name as a symbol's."""
+
+    name: str
+    formula: Formula
 
 
 @dataclass(frozen=True)
@@ -216,6 +225,7 @@ class PlanRecord:
     tensors: tuple[TensorInfo, ...] = ()
     counts_runs: bool = False  # the parameter after the last symbol is how many runs the session has started
     setup: tuple[Dispatch, ...] = ()  # run once, at load, in any order
+    derived: tuple[Derived, ...] = ()  # their low 32 bits are the parameters after the count of runs
 
     @property
     def dispatches(self) -> list[Dispatch]:
@@ -226,9 +236,16 @@ class PlanRecord:
     def dispatches_and_setup(self) -> list[Dispatch]:
         return [*self.dispatches, *self.setup]
 
-    @property
+    @cached_property
     def largest_sizes(self) -> dict[str, int]:
-        return {symbol.name: symbol.high for symbol in self.symbols}
+        return self.completed({symbol.name: symbol.high for symbol in self.symbols})
+
+    def completed(self, sizes: Sizes) -> dict[str, int]:
+        """The symbols' values, with the derived sizes that follow from them."""
+        values = dict(sizes)
+        for size in self.derived:
+            values[size.name] = evaluate(size.formula, values)
+        return values
 
     @property
     def arena_bytes(self) -> int:

@@ -48,7 +48,8 @@ def _is_word(number: int) -> bool:
 class _Validator:
     def __init__(self, plan: PlanRecord) -> None:
         self.plan = plan
-        self.symbols = {symbol.name for symbol in plan.symbols}
+        self.settable = {symbol.name for symbol in plan.symbols}
+        self.symbols = set(self.settable)  # and the derived sizes that have been checked
         self.given = {axis for port in plan.inputs for axis in port.shape if isinstance(axis, str)}
 
     def check(self) -> None:
@@ -58,8 +59,11 @@ class _Validator:
             in_order = -(1 << 31) <= symbol.low <= symbol.high < 1 << 31
             _require(in_order and symbol.multiple > 0, f"symbol '{symbol.name}' has no valid range")
         _require(all(block.nbytes >= 0 for block in plan.blocks), "a block has a negative size")
+        self.check_derived()
         self.check_data()
         self.check_ports(plan.inputs, "input")
+        bare_axes = {axis for port in plan.inputs for axis in port.shape if isinstance(axis, str)}
+        _require(bare_axes <= self.settable, "an input's axis is a derived size")
         self.check_ports(plan.outputs)
         if plan.status:
             self.check_span(plan.status, "control")
@@ -70,6 +74,15 @@ class _Validator:
         _require(self.symbols <= self.given, f"nothing gives a value to {sorted(self.symbols - self.given)}")
         for tensor in plan.tensors:
             self.check_formulas(tensor.shape, any_symbol=True)
+
+    def check_derived(self) -> None:
+        for size in self.plan.derived:
+            self.check_formulas([size.formula])
+            _require(
+                size.name not in self.symbols and len(self.symbols) < MAX_SYMBOLS, "its sizes repeat or are too many"
+            )
+            self.symbols.add(size.name)
+            self.given.add(size.name)
 
     def check_data(self) -> None:
         plan = self.plan
@@ -147,7 +160,7 @@ class _Validator:
                     self.check_span(flag, "control")
                     self.check_steps(body, depth + 1)
                 case Bind(symbol, source):
-                    self.check_formulas([symbol])
+                    _require(symbol in self.settable, f"there is no symbol '{symbol}'")
                     self.check_span(source, "control")
                     self.given.add(symbol)
                 case Check(condition):

@@ -11,13 +11,13 @@ import numpy as np
 
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import BOOL, INDEX
-from vkplan.compiler.ir.evaluate import Evaluator
-from vkplan.compiler.ir.expr import Const, Dim, Expr, Sum, SymbolRef, Var, apply, equal, lift
+from vkplan.compiler.ir.enumeration import at_every_size
+from vkplan.compiler.ir.expr import Const, Dim, Expr, Sum, SymbolRef, apply, equal, lift
+from vkplan.compiler.ir.named_sizes import NamedSize, shortened
 from vkplan.compiler.ir.opcodes import Op
-from vkplan.compiler.ir.rewriting import rebuild, substitution, walk
+from vkplan.compiler.ir.rewriting import rebuild, walk
 
 _EXACT = 2**23  # float32 holds every integer up to here, and a quotient of two never rounds across a third
-_MOST_TRIED = 2**20  # combinations of sizes over which a formula for rounded arithmetic is checked
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,10 @@ def as_formula(expr: Expr, bound: Mapping[Expr, Dim] | None = None) -> Expr | No
 
 def _fitting(part: Expr, ratio: _Ratio | None) -> _Ratio | None:
     """Refuse an integer that may wrap, and doubt a float that may round."""
-    if ratio is None or part.dtype in (BOOL, INDEX):
+    if ratio is None:
+        return None
+    ratio = _Ratio(shortened(ratio.top), shortened(ratio.bottom), ratio.proved)
+    if part.dtype in (BOOL, INDEX):
         return ratio
     if part.dtype.is_float:
         small = max(-ratio.top.low, ratio.top.high, ratio.bottom.high) <= _EXACT and part.dtype.bits >= 32
@@ -80,7 +83,7 @@ def _convert(part: Expr, args: list[_Ratio]) -> _Ratio | None:
             return None
         near = Fraction(part.value).limit_denominator(4096)
         return _Ratio(lift(near.numerator), lift(near.denominator), near == part.value)
-    if isinstance(part, Const | SymbolRef):
+    if isinstance(part, Const | SymbolRef | NamedSize):
         return _Ratio(part if part.dtype in (BOOL, INDEX) else lift(int(part)), _ONE)
     if any(each.dtype.is_float for each in (part, *part.args)):
         return _of_floats(part, args)
@@ -152,11 +155,5 @@ def _reduced(top: Expr, bottom: Expr, proved: bool) -> _Ratio:
 
 def _agree(expr: Expr, formula: Expr) -> bool:
     """Whether the two are equal at every size. Rounding often, but not always, leaves floor(n * 0.3) as 3n // 10."""
-    symbols = sorted(expr.variables, key=lambda symbol: symbol.rank)
-    counts = [symbol.high - symbol.low + 1 for symbol in symbols]
-    if not expr.is_size or math.prod(counts) > _MOST_TRIED:
-        return False
-    axes = tuple(Var(f"s{number}", count) for number, count in enumerate(counts))
-    place = substitution({symbol: axis + symbol.low for symbol, axis in zip(symbols, axes, strict=True)})
-    computed, claimed = (Evaluator().tabulate(place(side), axes) for side in (expr, formula))
-    return np.array_equal(computed, claimed)
+    tables = at_every_size([expr, formula])
+    return tables is not None and np.array_equal(*tables)

@@ -22,7 +22,7 @@ from vkplan.compiler.ir.dtypes import I32, INDEX
 from vkplan.compiler.ir.expr import Const, Dim, Expr, apply, dim, equal, lift
 from vkplan.compiler.ir.indexing import capacity, ceil_div
 from vkplan.compiler.ir.opcodes import Op
-from vkplan.compiler.ir.rewriting import find
+from vkplan.compiler.ir.rewriting import find, walk
 from vkplan.compiler.ir.scalar import INDEX_LIMIT
 from vkplan.compiler.ir.values import Load
 
@@ -45,8 +45,21 @@ def _exact(number: Expr) -> Expr | None:
 def _index(number: Expr) -> Expr:
     """An integer as an index. One from the data saturates, unless it is known to fit."""
     exact = _exact(number)
-    fits = exact is not None and (exact.is_size or abs(exact).high < INDEX_LIMIT // 2)
+    fits = exact is not None and (exact.is_size or (not _may_be_saturated(exact) and _bears_saturation(exact)))
     return exact if exact is not None and fits else number.cast(INDEX)
+
+
+def _may_be_saturated(x: Expr) -> bool:
+    return not x.is_size and max(-x.low, x.high) >= INDEX_LIMIT // 2
+
+
+def _bears_saturation(x: Expr) -> bool:
+    """A clamp gives the same from a number that has saturated. A remainder, or the difference of two, does not."""
+    for part in walk([x]):
+        saturated = sum(map(_may_be_saturated, part.args))
+        if saturated > (0 if part.op in (Op.FLOORDIV, Op.MOD) else 1):
+            return False
+    return True
 
 
 def _distance(start: Expr, end: Expr) -> Expr | None:
@@ -62,7 +75,8 @@ def _progression(start: Expr, end: Expr, step: int, size: Dim) -> tuple[Expr, Ex
     start, end = (where(bound < 0, bound + size, bound) for bound in (start, end))
     if step > 0:
         first = maximum(start, 0)
-        span = minimum(end, size) - first
+        # With both ends clamped alike, the lengths of the pieces of an axis add up to its own.
+        span = clamp(end, 0, size) - minimum(first, size) if first.is_size else minimum(end, size) - first
     else:
         first = minimum(maximum(start, 0), size - 1)
         span = first - maximum(end, -1)
