@@ -5,16 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
-from vkplan.cli.arrays import check_readable
+from vkplan.cli.pixels import MODES, check_size, decode
 from vkplan.runtime.format.atomic_write import atomic_write
 from vkplan.runtime.format.errors import Error, InputError
 from vkplan.runtime.memory import Array
 from vkplan.samples import Slot
-
-MAX_PIXELS = 1 << 27
-_MODES = {3: "RGB", 1: "L", 4: "RGBA"}  # by channels; the first that an input allows is used
 
 
 @dataclass(frozen=True)
@@ -29,8 +26,8 @@ class ImageOptions:
 def read_image(path: Path, slot: Slot, options: ImageOptions) -> Array:
     axes = _axis_letters(slot, options.layout)
     allowed = dict(zip(axes, slot.axes, strict=True))
-    channels = next(count for count in _MODES if count in allowed.get("c", [1]))
-    pixels = _decode(path, channels)
+    channels = next(count for count in MODES if count in allowed.get("c", [1]))
+    pixels = decode(path, channels)
     pixels = _resized(pixels, options.resize, allowed["w"], allowed["h"])
     height, width = pixels.shape[:2]
     if width not in allowed["w"] or height not in allowed["h"]:
@@ -71,39 +68,13 @@ def _axis_letters(slot: Slot, layout: str) -> str:
     candidates = {"nchw": [first], "nhwc": [last], "auto": [first, last]}[layout]
     if first == "hw":
         return first
-    fitting = [axes for axes in candidates if axes and any(n in slot.axes[axes.index("c")] for n in _MODES)]
+    fitting = [axes for axes in candidates if axes and any(n in slot.axes[axes.index("c")] for n in MODES)]
     fixed = [axes for axes in fitting if len(slot.axes[axes.index("c")]) == 1]
     if len(fixed or fitting) == 1:
         return (fixed or fitting)[0]
     if fitting:
         raise InputError(f"'{slot.name}' could have its channels first or last; say which with --layout")
     raise InputError(f"'{slot.name}' has shape {slot.shape_text}, which is not an image of 1, 3 or 4 channels")
-
-
-def _decode(path: Path, channels: int) -> Array:
-    """Upright pixels from 0 to 255, as [height, width, channels]. Without a channel for it, transparency is white."""
-    check_readable(path)
-    try:
-        with Image.open(path) as stored:
-            _check_size(*stored.size)
-            image = ImageOps.exif_transpose(stored) or stored
-            if image.mode == "F":
-                raise InputError(f"'{path}' holds floats, whose range is unknown; save it as .npy")
-            if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
-                grey = np.asarray(image, np.float32) / 257
-                return np.dstack([grey, grey, grey, np.full_like(grey, 255)][:channels])
-            if image.has_transparency_data and channels != 4:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-            return np.atleast_3d(np.asarray(image.convert(_MODES[channels]), np.float32))
-    except UnidentifiedImageError as error:
-        raise InputError(f"'{path}' is not an image, and its name does not end in .npy, .npz or .pb") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the image '{path}': {error}") from error
-
-
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise InputError(f"an image of {width}x{height} is over the limit of {MAX_PIXELS} pixels")
 
 
 def _nearest(size: int, allowed: range) -> int:
@@ -115,7 +86,7 @@ def _resized(pixels: Array, resize: tuple[int, int] | str | None, widths: range,
         return pixels
     height, width = pixels.shape[:2]
     size = (_nearest(width, widths), _nearest(height, heights)) if isinstance(resize, str) else resize
-    _check_size(*size)
+    check_size(*size)
     planes = [Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR) for plane in pixels.transpose(2, 0, 1)]
     return np.dstack([np.asarray(plane) for plane in planes])
 
