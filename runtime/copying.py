@@ -2,18 +2,17 @@
 
 import os
 import threading
-from functools import cache
+from functools import cache, partial
 from queue import SimpleQueue
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy.typing import NDArray
+
+from vkplan.runtime.teamwork import Helper, Work, share
 
 COPY_THREADS = min(4, os.cpu_count() or 1)
 HEAD_START_BYTES = 448 << 10  # what the caller copies while a helper wakes
 MIN_SHARE_BYTES = 64 << 10
-
-# Waking and waiting through an executor's futures takes as long as copying a megabyte, so a part has a bare lock.
-_Part: TypeAlias = "tuple[NDArray[Any], NDArray[Any], threading.Lock, list[bool]]"
 
 
 def copy_flat(destination: NDArray[Any], source: NDArray[Any]) -> None:
@@ -23,43 +22,23 @@ def copy_flat(destination: NDArray[Any], source: NDArray[Any]) -> None:
     if threads < 2:
         destination[...] = source
         return
+
+    def part(start: int, end: int | None) -> Work:
+        return partial(destination[start:end].__setitem__, ..., source[start:end])
+
     step = shared_bytes // threads // source.itemsize // 64 * 64
-    parts: list[_Part] = []
-    try:
-        for number in range(threads - 1):
-            busy, span, queue = threading.Lock(), slice(number * step, (number + 1) * step), _helper(number)
-            busy.acquire()
-            part: _Part = (destination[span], source[span], busy, [])
-            queue.put(part)
-            parts.append(part)
-        destination[len(parts) * step :] = source[len(parts) * step :]
-        _wait(parts)
-    except BaseException:
-        _wait(parts)  # the memory may be freed next
-        raise
-
-
-def _wait(parts: list[_Part]) -> None:
-    for _, _, busy, done in parts:
-        if not done:
-            busy.acquire()
+    others = [(_helper(number), part(number * step, (number + 1) * step)) for number in range(threads - 1)]
+    share(part(len(others) * step, None), others)
 
 
 @cache
-def _helper(number: int) -> SimpleQueue[_Part]:
-    queue: SimpleQueue[_Part] = SimpleQueue()
+def _helper(number: int) -> Helper:
+    """A bare queue, since waking and waiting through an executor's futures takes as long as copying a megabyte."""
+    queue: SimpleQueue[Work] = SimpleQueue()
 
     def serve() -> None:
         while True:
-            _copy(*queue.get())
+            queue.get()()
 
     threading.Thread(target=serve, name=f"vkplan-copy-{number}", daemon=True).start()
-    return queue
-
-
-def _copy(destination: NDArray[Any], source: NDArray[Any], busy: threading.Lock, done: list[bool]) -> None:
-    try:
-        destination[...] = source
-    finally:
-        done.append(True)
-        busy.release()
+    return queue.put

@@ -1,7 +1,8 @@
 """Finding a device, sharing it, and owning the objects made on it.
 
 The instance and the devices last as long as the process: they are slow to make, and destroying them from an exit
-handler can crash a driver.
+handler can crash a driver. A forked child inherits their handles, but not the driver's threads, and shares the
+parent's connection to the GPU. So it must neither use nor destroy them.
 """
 
 import logging
@@ -14,12 +15,30 @@ from typing import Any
 
 from vkplan.runtime import vk
 from vkplan.runtime.adapter import Adapter, enumerate_all, text
+from vkplan.runtime.forking import FORKED, skip_inherited_exit_handlers
 from vkplan.runtime.format.errors import DeviceError
 from vkplan.runtime.format.target import Target
 
 _BEST_FIRST = ("discrete", "integrated", "virtual", "unknown", "software")
 _lock = threading.RLock()
 _open: dict[Adapter, "Device"] = {}
+_alive: "weakref.WeakSet[Device]" = weakref.WeakSet()  # with those that were lost
+_listed_by_parent = False
+
+
+def _note_fork() -> None:
+    global _listed_by_parent
+    _listed_by_parent = bool(_adapters.cache_info().currsize)
+    for device in _alive:
+        device.inherited = True
+        device.destroy.detach()
+    _lock.release()
+    if _alive:
+        skip_inherited_exit_handlers()
+
+
+if hasattr(os, "register_at_fork"):  # the lock is held so that no thread is caught halfway through opening a device
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_note_fork)
 
 
 def devices() -> list[Target]:
@@ -28,10 +47,19 @@ def devices() -> list[Target]:
         return [adapter.target for adapter in _adapters()]
 
 
+def describe_device(choice: int | str | None = None) -> Target:
+    """The device that `open_device` would open."""
+    with _lock:
+        return _choose(choice).target
+
+
 def open_device(choice: int | str | None = None) -> "Device":
     """The shared device with this index in `devices()`, or with this in its name. VKPLAN_DEVICE is the default."""
     with _lock:
-        adapter = _choose(os.environ.get("VKPLAN_DEVICE", "") if choice is None else choice)
+        adapter = _choose(choice)
+        # To list a GPU is to connect to it. A software driver starts nothing until its device is opened.
+        if any(device.inherited for device in _alive) or (_listed_by_parent and adapter.target.kind != "software"):
+            raise DeviceError(FORKED)
         if adapter not in _open or _open[adapter].lost:
             _open[adapter] = Device(adapter)
             if adapter.target.kind == "software":
@@ -41,8 +69,8 @@ def open_device(choice: int | str | None = None) -> "Device":
         return _open[adapter]
 
 
-def _choose(choice: int | str) -> Adapter:
-    adapters = _adapters()
+def _choose(choice: int | str | None) -> Adapter:
+    adapters, choice = _adapters(), os.environ.get("VKPLAN_DEVICE", "") if choice is None else choice
     for index, adapter in enumerate(adapters):
         if str(choice) == str(index):
             return adapter
@@ -95,6 +123,7 @@ class Device:
         self.adapter = adapter
         self.target = adapter.target
         self.lost = False
+        self.inherited = False  # through a fork
         self.live_objects: set[object] = set()  # a token for each object made on the device, to show leaks
         self.queue_lock = threading.RLock()  # re-entrant, since the garbage collector may close a session
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=adapter.queue_family, pQueuePriorities=[1.0])
@@ -108,7 +137,14 @@ class Device:
         self.check(vk.lib.vkCreateDevice(adapter.handle, vk.ffi.addressof(info), vk.ffi.NULL, handle), "starting")
         self.handle = handle[0]
         self.queue = vk.vkGetDeviceQueue(self.handle, adapter.queue_family, 0)
-        weakref.finalize(self, vk.lib.vkDestroyDevice, self.handle, vk.ffi.NULL).atexit = False
+        self.destroy = weakref.finalize(self, vk.lib.vkDestroyDevice, self.handle, vk.ffi.NULL)
+        self.destroy.atexit = False
+        _alive.add(self)
+
+    def check_process(self) -> None:
+        """Raise in a forked child. Ask before taking any lock: the thread that held it may not exist here."""
+        if self.inherited:
+            raise DeviceError(FORKED)
 
     def check(self, result: int, doing: str) -> None:
         """Raise if a VkResult is a failure."""
@@ -126,16 +162,27 @@ class Device:
 
     def drain(self) -> None:
         """Wait, whatever has gone wrong, until the device no longer uses anything that was submitted."""
+        if self.inherited:
+            return
         with self.queue_lock:
             self.lost |= vk.lib.vkQueueWaitIdle(self.queue) == vk.VK_ERROR_DEVICE_LOST
 
 
+class _Owned(list[tuple[Callable[..., None], vk.Handle, object]]):
+    """A scope's objects, each with the function that destroys it and its token."""
+
+    in_use = False
+
+
 class Scope:
-    """Owns Vulkan objects, and destroys them, newest first, when it is closed or collected."""
+    """Owns Vulkan objects, and destroys them, newest first, when it is closed or collected.
+
+    A `with` block must end its work on the device. If it is cut short, the scope waits for the device first.
+    """
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self._owned: list[tuple[Callable[..., None], vk.Handle, object]] = []
+        self._owned = _Owned()
         self._finalizer = weakref.finalize(self, _destroy, device, self._owned)
         self._finalizer.atexit = False
 
@@ -156,14 +203,18 @@ class Scope:
         self._finalizer()
 
     def __enter__(self) -> "Scope":
+        self._owned.in_use = True  # noted now, since a second interrupt can skip __exit__
         return self
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *details: Any) -> None:
+        self._owned.in_use = failure is not None
         self.close()
 
 
-def _destroy(device: Device, owned: list[tuple[Callable[..., None], vk.Handle, object]]) -> None:
-    while owned:
+def _destroy(device: Device, owned: _Owned) -> None:
+    if owned.in_use:
+        device.drain()
+    while owned and not device.inherited:
         destroy, handle, token = owned.pop()
         destroy(device.handle, handle, vk.ffi.NULL)
         device.live_objects.discard(token)

@@ -2,7 +2,9 @@
 
 import hashlib
 import os
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -11,6 +13,7 @@ from vkplan.runtime.cache import Cache
 from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.format.records import Binding, Dispatch, Shader, Span
 from vkplan.runtime.plan import Plan
+from vkplan.runtime.teamwork import Work, share
 
 PIPELINE_CACHE = Cache("pipelines", max_bytes=1 << 30, max_entries=256)
 _REQUIRE_FULL_SUBGROUPS = 2  # a shader stage flag, which the bindings define as None
@@ -50,20 +53,32 @@ def build_pipelines(scope: Scope, plan: Plan) -> list[Pipeline]:
         cache = scratch.create("PipelineCache", cache_info)
         modules = {index: _module(scratch, plan.shaders[index]) for index in {index for index, _, _ in distinct}}
 
-        def build(key: _Key) -> Pipeline:
-            index, constants, slots = key
-            layout, set_layout = layouts[slots]
-            handle = _compile(scope, cache, layout, modules[index], plan.shaders[index], constants)
-            return Pipeline(handle, layout, set_layout)
+        waiting, pipelines = deque(distinct), dict[_Key, Pipeline]()
 
-        threads = ThreadPoolExecutor(os.cpu_count(), "vkplan-pipeline")
-        try:
-            pipelines = dict(zip(distinct, threads.map(build, distinct), strict=True))
-        finally:
-            threads.shutdown(cancel_futures=True)
+        def build() -> None:
+            try:
+                while key := _next(waiting):
+                    index, constants, slots = key
+                    layout, set_layout = layouts[slots]
+                    handle = _compile(scope, cache, layout, modules[index], plan.shaders[index], constants)
+                    pipelines[key] = Pipeline(handle, layout, set_layout)
+            finally:
+                waiting.clear()  # after a failure or an interrupt, the other threads stop too
+
+        share(build, [(_start_thread, build)] * (min(os.cpu_count() or 1, len(distinct)) - 1))
         if stored is None and (data := _cache_data(scope.device, cache)):
             PIPELINE_CACHE.write(cache_key, data)
     return [pipelines[key] for key in keys]
+
+
+def _next(waiting: deque[_Key]) -> _Key | None:
+    with suppress(IndexError):
+        return waiting.popleft()
+    return None
+
+
+def _start_thread(work: Work) -> None:
+    threading.Thread(target=work, name="vkplan-pipeline").start()
 
 
 def _key(dispatch: Dispatch) -> _Key:

@@ -66,17 +66,14 @@ def measure(
         return timer.seconds
 
     with Scope(frame.batch.device) as scope:
-        try:
-            each, whole = _DispatchTimer(scope, dispatches), _RecordingTimer(scope, frame.batch)
-            warm = perf_counter() + warm_up
+        each, whole = _DispatchTimer(scope, dispatches), _RecordingTimer(scope, frame.batch)
+        warm = perf_counter() + warm_up
+        host_phases()
+        while perf_counter() < warm:
             host_phases()
-            while perf_counter() < warm:
-                host_phases()
-            host = np.median([host_phases() for _ in range(runs)], axis=0)
-            device = np.median([on_device(whole)[-1] for _ in range(runs)])
-            alone = np.median([on_device(each)[:-1] for _ in range(runs)], axis=0)
-        finally:
-            scope.device.drain()
+        host = np.median([host_phases() for _ in range(runs)], axis=0)
+        device = np.median([on_device(whole)[-1] for _ in range(runs)])
+        alone = np.median([on_device(each)[:-1] for _ in range(runs)], axis=0)
     copy_in, submit, wait, copy_out = host.tolist()
     return Profile(tuple(alone.tolist()), float(device), copy_in, submit, wait, copy_out, final_sizes)
 

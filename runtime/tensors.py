@@ -98,11 +98,7 @@ def transfer_now(device: Device, transfer: Transfer) -> None:
     with Scope(device) as scope:
         batch = Batch(scope)
         batch.add(Commands(batch).record_transfers([transfer]))
-        try:
-            batch.flush()
-        except BaseException:
-            batch.abandon()
-            raise
+        batch.flush()
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,9 +112,10 @@ class DeviceTensor:
 
     def numpy(self) -> Array:
         """Copy the tensor to the host."""
+        source = self._lease.buffer
+        source.scope.device.check_process()
         if not self.nbytes:
             return np.empty(self.shape, self.dtype)
-        source = self._lease.buffer
         with Scope(source.scope.device) as scope:
             staging = Buffer(scope, self.nbytes, "host")
             transfer_now(scope.device, (source, 0, staging, 0, self.nbytes))

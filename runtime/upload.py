@@ -25,12 +25,8 @@ def uploading(device: Device) -> Iterator["Uploader"]:
     """Everything given to the uploader is on the device when the block ends."""
     with Scope(device) as scope:
         uploader = Uploader(scope)
-        try:
-            yield uploader
-            uploader.flush()
-        except BaseException:
-            device.drain()
-            raise
+        yield uploader
+        uploader.flush()
 
 
 class Uploader:

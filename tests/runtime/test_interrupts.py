@@ -1,0 +1,122 @@
+"""However often Ctrl-C comes, no thread is left working on memory that the interrupted call goes on to free."""
+
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from support.plans import doubling
+from support.processes import run_script
+from vkplan.runtime import vk
+from vkplan.runtime.device import Scope, open_device
+from vkplan.runtime.session import Session
+from vkplan.runtime.teamwork import share
+
+pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX signals")
+
+
+@pytest.mark.parametrize("interrupts", [1, 2, 5])
+def test_interrupts_wait_for_a_helper_that_has_started(interrupts):
+    started, left, finished = threading.Event(), threading.Event(), []
+
+    def slow():
+        started.set()
+        for _ in range(interrupts):
+            if not left.wait(0.01):
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        left.wait(0.01)
+        finished.append(True)
+
+    with ThreadPoolExecutor(1) as helper:
+        with pytest.raises(KeyboardInterrupt):
+            share(started.wait, [(helper.submit, slow)])
+        seen = finished.copy()
+        left.set()
+    assert seen
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+def test_a_helper_that_wakes_late_does_nothing(interrupted):
+    handed, done = [], []
+
+    def own():
+        if interrupted:
+            raise KeyboardInterrupt
+
+    try:
+        share(own, [(handed.append, partial(done.append, number)) for number in range(3)])
+    except KeyboardInterrupt:
+        assert interrupted
+    with ThreadPoolExecutor(1) as late:
+        list(late.map(lambda attempt: attempt(), handed))
+    assert sorted(done) == ([] if interrupted else [0, 1, 2])
+
+
+def test_a_helpers_error_reaches_the_caller():
+    with ThreadPoolExecutor(1) as helper, pytest.raises(ZeroDivisionError):
+        share(lambda: None, [(lambda attempt: helper.submit(attempt).result(), lambda: 1 / 0)])
+
+
+def test_a_scope_that_an_interrupt_cut_short_waits_for_the_device(driver):
+    scope = Scope(open_device()).__enter__()
+    scope.create("Fence", vk.VkFenceCreateInfo())
+    del scope  # as when a second interrupt keeps __exit__ from running
+    assert driver.calls[-2:] == ["vkQueueWaitIdle", "vkDestroyFence"]
+
+
+@pytest.mark.parametrize("call", ["vkQueueSubmit", "vkGetFenceStatus"])
+def test_interrupted_transfers_leave_the_session_usable(driver, call):
+    x = np.arange(8, dtype=np.float32)
+    with Session(doubling()) as session:
+        for transfer in (partial(session.to_device, x), session.to_device(x).numpy):
+            driver.fail(call, KeyboardInterrupt())
+            with pytest.raises(KeyboardInterrupt):
+                transfer()
+            assert_array_equal(session.run({"x": session.to_device(x)})["y"], 2 * x + 1)
+
+
+STORM = """
+import random, signal, sys
+import numpy as np
+from support.plans import Builder
+from vkplan.runtime import copying
+from vkplan.runtime.format.records import Copy
+from vkplan.runtime.session import Session
+
+copying.COPY_THREADS = 4
+sys.unraisablehook = lambda _: None  # an interrupt may land in a finaliser
+x, out = np.arange(1 << 22, dtype=np.float32), np.zeros(1 << 22, np.float32)
+b = Builder()
+b.constant(x)
+plan = b.plan(Copy(b.port("input", "x", x.shape), b.port("output", "y", x.shape)))
+session = Session(plan)
+tensor = session.to_device(x)
+calls = [lambda: session.to_device(x), lambda: session.run({"x": x}, out={"y": out}), tensor.numpy]
+calls.append(lambda: Session(plan))
+
+def interrupt(_, frame):
+    if frame.f_globals is not globals():
+        raise KeyboardInterrupt
+
+signal.signal(signal.SIGALRM, interrupt)
+random.seed(0)
+for attempt in range(120):
+    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 8e-3), random.choice([0, 1e-4, 5e-4]))
+    try:
+        calls[attempt % 4]()
+    except KeyboardInterrupt:
+        pass
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    if attempt % 4 == 1:
+        out[:] = 0
+        assert np.array_equal(session.run({"x": -x})["y"], -x) and not out.any()
+assert np.array_equal(session.to_device(x).numpy(), x)
+"""
+
+
+def test_a_storm_of_interrupts_in_large_copies():
+    run_script(STORM)
