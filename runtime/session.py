@@ -5,14 +5,16 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from vkplan.runtime.destinations import Destinations
 from vkplan.runtime.device import Device, Scope, open_device
-from vkplan.runtime.format.errors import DeviceError, Error, InputError
+from vkplan.runtime.format.errors import DeviceError, Error, InputError, PlanError
 from vkplan.runtime.format.validation import validate
 from vkplan.runtime.frame import Frame
 from vkplan.runtime.memory import Array
@@ -21,11 +23,12 @@ from vkplan.runtime.profile import Profile, measure
 from vkplan.runtime.program import hoist_checks
 from vkplan.runtime.requirements import check_requirements
 from vkplan.runtime.resources import Shared
-from vkplan.runtime.signature import Signature, as_array, quoted
+from vkplan.runtime.signature import Signature, as_array
 from vkplan.runtime.tensors import DeviceTensor, Pool
 from vkplan.runtime.upload import uploading
 
 MAX_IN_FLIGHT = 3  # one being filled, one running and one being read
+_NO_NAMES: Collection[str] = ()
 
 
 class Session:
@@ -35,9 +38,12 @@ class Session:
     """
 
     def __init__(self, plan: Plan, device: int | str | None = None) -> None:
+        if not isinstance(plan, Plan):
+            raise PlanError(f"a Session takes a Plan, not {type(plan).__name__}; load opens a plan file")
         validate(plan)
         self._steps, checks = hoist_checks(plan)
         self._signature = Signature(plan, checks)
+        self._destinations = Destinations(plan, self._signature)
         self._device = open_device(device)
         check_requirements(plan, self._device.adapter)
         self.inputs, self.outputs, self.target = plan.inputs, plan.outputs, self._device.target
@@ -64,6 +70,8 @@ class Session:
 
         Outputs named in `on_device` come back as DeviceTensors. Those named in `out` are written to its arrays.
         """
+        if self._device.inherited:  # as `_turn` does, without its call
+            self._device.check_process()
         with self._lock:
             frame = self._start(inputs, on_device, out)
             try:
@@ -79,7 +87,7 @@ class Session:
         self, inputs: Mapping[str, Any], *, on_device: Collection[str] = (), out: Mapping[str, Array] | None = None
     ) -> "Run":
         """Start a run, as `run` does, without waiting for its end. If too many are in flight, wait for the oldest."""
-        with self._lock:
+        with self._turn():
             run = Run(self, self._start(inputs, on_device, out))
             self._in_flight.append(run)
             return run
@@ -87,12 +95,13 @@ class Session:
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
         """Make an array that the device reads in place as an input, and writes in place when it is given in `out`."""
         try:
-            shape, dtype = np.broadcast_shapes(shape), np.dtype(dtype)
-        except (TypeError, ValueError) as error:
+            dtype = np.dtype(dtype)
+            shape = np.broadcast_to(np.empty((), dtype.base), shape).shape  # NumPy's checks, without the memory
+        except (TypeError, ValueError, OverflowError, SyntaxError) as error:
             raise InputError(f"cannot make an array of shape {shape!r} and type {dtype!r}: {error}") from error
-        if dtype.hasobject:
-            raise InputError("an array that the device uses must hold numbers, not objects")
-        with self._lock:
+        if dtype.hasobject or dtype.kind in "SUmM" or dtype.shape or not dtype.itemsize:
+            raise InputError(f"an array that the device uses must hold numbers, not {dtype}")
+        with self._turn():
             self._check_open()
             pool = Pool(self._device, "host")  # its own, so that it takes nothing from the allowance for outputs
             lease = pool.lease(math.prod(shape) * dtype.itemsize)
@@ -102,7 +111,7 @@ class Session:
     def to_device(self, value: Any) -> DeviceTensor:
         """Copy an array to the device, keeping its type."""
         array = as_array(value, "the value")
-        with self._lock:
+        with self._turn():
             self._check_open()
             lease = self._device_pool.lease(array.nbytes)
             with uploading(self._device) as uploader:
@@ -111,13 +120,17 @@ class Session:
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 10, warm_up: float = 0.3) -> Profile:
         """Time the plan: medians of `runs` runs, after running it for `warm_up` seconds to raise the device's clock."""
-        if runs < 1:
-            raise InputError(f"a profile needs at least one run, not {runs}")
-        with self._lock, self._idle_frame() as frame:
+        if not isinstance(runs, Integral) or runs < 1:
+            raise InputError(f"runs must be a whole number: a profile needs at least one run, not {runs!r:.60}")
+        if not isinstance(warm_up, Real) or not math.isfinite(warm_up):
+            raise InputError(f"warm_up must be a number of seconds, not {warm_up!r:.60}")
+        with self._turn(), self._idle_frame() as frame:
             return measure(frame, self._signature, len(self._shared.plan.dispatches), inputs, runs, warm_up)
 
     def close(self) -> None:
         """Let the runs in flight end, and free the plan's memory. Outputs and DeviceTensors stay valid."""
+        if self._device.inherited:  # the memory is the parent's
+            return
         with self._lock:
             self._close("the session is closed; load the plan again")
 
@@ -127,12 +140,16 @@ class Session:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _turn(self) -> AbstractContextManager[bool]:
+        self._device.check_process()
+        return self._lock
+
     def _start(self, inputs: Mapping[str, Any], on_device: Collection[str], out: Mapping[str, Array] | None) -> Frame:
         if self._closed or self._device.lost:
             self._check_open()
         tensors, sizes = self._signature.accept(inputs)
-        if on_device or out:
-            on_device = self._check_outputs(on_device, out or {})
+        if on_device is not _NO_NAMES or out is not None:
+            on_device = self._destinations.accept(on_device, out, sizes)
         frame = self._free_frame() if self._in_flight else self._frames[0]
         try:
             frame.copy_in(tensors)
@@ -148,15 +165,6 @@ class Session:
             raise DeviceError(self._closed)
         if self._closed:
             raise Error(self._closed)
-
-    def _check_outputs(self, on_device: Collection[str], out: Mapping[str, Array]) -> set[str]:
-        kept = {on_device} if isinstance(on_device, str) else set(on_device)
-        names = self._signature.output_dtypes
-        if unknown := [name for name in (*kept, *out) if name not in names]:
-            raise InputError(f"unknown output {quoted(unknown)}; the plan's outputs are {quoted(names)}")
-        if both := kept.intersection(out):
-            raise InputError(f"output {quoted(sorted(both))} is in both on_device and out; choose one")
-        return kept
 
     def _add_frame(self) -> Frame:
         scope = Scope(self._device)
@@ -220,7 +228,7 @@ class Run:
 
     def result(self) -> dict[str, Any]:
         """Wait for the run, and return its outputs or raise its error."""
-        with self._session._lock:
+        with self._session._turn():
             outcome = self._finish() if self._outcome is None else self._outcome
         if isinstance(outcome, Error):
             raise outcome

@@ -24,10 +24,12 @@ _NUMERIC = re.compile(r"bool|u?int\d+|b?float\d\w*")  # by name, since the kind 
 
 def as_array(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> Array:
     """Make a dense array of the type. Floats may round; nothing else may change."""
+    if isinstance(value, DeviceTensor):
+        raise InputError(f"{what} is a DeviceTensor, but must be in host memory; call its numpy() first")
     try:
         foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
         array: Array = np.from_dlpack(value) if foreign else np.asarray(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+    except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{what} cannot be read as an array in host memory: {error}") from error
     dtype = array.dtype.newbyteorder("=") if dtype is None else dtype
     if not _NUMERIC.fullmatch(array.dtype.name) and (array.dtype.kind, dtype.kind) != ("c", "c"):

@@ -8,6 +8,7 @@ from vkplan.compat.ranges import Extents
 from vkplan.compiler.api import FrozenModel, need_behind
 from vkplan.request import targets
 from vkplan.request.compilation import Request, check_nodes
+from vkplan.runtime.device import open_device
 from vkplan.runtime.format.errors import ModelError
 from vkplan.runtime.loader import load
 from vkplan.runtime.memory import Array
@@ -39,6 +40,7 @@ class Planner:
 
     def open(self, feeds: Feeds, extents: Extents) -> tuple[Compiled, Session]:
         """A plan for these extents, but for those of the inputs that turn out to need pinning."""
+        open_device(self._device)  # if that fails, compiling would be wasted
         while True:
             constants = self.pinned(feeds)
             shapes = {name: shape for name, shape in extents.items() if name not in constants}

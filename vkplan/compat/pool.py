@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import threading
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -54,7 +55,12 @@ class PlanPool:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
         self._entries: list[_Entry] = []  # newest first
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
+
+    @property
+    def _lock(self) -> threading.Lock:
+        """One for each process: a forked child lacks the thread that would release its parent's."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def run(self, feeds: Feeds) -> dict[str, Array]:
         entry = self._find(feeds) or self._add(feeds)

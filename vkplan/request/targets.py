@@ -7,7 +7,7 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from vkplan.runtime.device import devices, open_device
+from vkplan.runtime.device import describe_device, devices, open_device
 from vkplan.runtime.format.errors import DeviceError, Error
 from vkplan.runtime.format.target import PORTABLE, Target
 
@@ -40,7 +40,7 @@ def _local() -> Target:
     except DeviceError:
         logging.getLogger("vkplan").warning("there is no Vulkan device here, so compiling for the portable target")
         return PORTABLE
-    return open_device().target if os.environ.get("VKPLAN_DEVICE") else best
+    return describe_device() if os.environ.get("VKPLAN_DEVICE") else best
 
 
 def _read(path: Path) -> Target:
