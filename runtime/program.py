@@ -85,7 +85,9 @@ class Program:
         """Raise what a shader reported in work that has ended, if anything."""
         if self._status is not None and (number := int(self._status[0])):
             faults = self._resources.plan.faults
-            raise DataFault(faults[number - 1] if 0 < number <= len(faults) else f"a shader reported fault {number}")
+            message = faults[number - 1] if 0 < number <= len(faults) else f"a shader reported fault {number}"
+            remedies = (remedy.dimension for remedy in self._resources.plan.remedies if remedy.fault == number)
+            raise DataFault(message, next(remedies, None))
 
     def _build(self, steps: Iterable[Step], repeated: bool) -> Iterator[_Node]:
         straight: list[Straight] = []

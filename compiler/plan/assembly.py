@@ -20,6 +20,7 @@ from vkplan.compiler.ir.values import Value
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.plan.barriers import BoundRanges
 from vkplan.compiler.plan.bindings import Binder, gathered
+from vkplan.compiler.plan.faults import number_faults, remedies_for
 from vkplan.compiler.plan.formulas import FormulaWriter
 from vkplan.compiler.plan.memory import Memory
 from vkplan.compiler.plan.program import Control, Fence, Item, Launch, Program, describe, flattened
@@ -53,7 +54,8 @@ def assemble(program: Program, memory: Memory, options: Options, progress: Calla
         steps=body,
         setup=setup,
         status=assembler.status,
-        faults=tuple(assembler.faults),
+        faults=tuple(map(str, assembler.faults)),
+        remedies=remedies_for(assembler.faults),
         tensors=tuple(map(assembler.tensor_info, memory.places)),
         counts_runs=any(kernel.uses_run_number for launch in program.launches() for _, kernel in launch.kernels),
         derived=tuple(assembler.formula.derived.values()),  # last, when every formula has been written
@@ -72,7 +74,7 @@ class _Assembler:
         self.formula = FormulaWriter(_symbols_of(program))
         self.shaders: dict[Shader, int] = {}  # still without their SPIR-V
         self.features: set[str] = set()
-        self.faults: dict[str, int] = {}
+        self.faults = number_faults(program)
         self.status: Span | None = None
         self._sources: dict[tuple[str, str], int] = {}
         self._swizzled: dict[Span, Primitive] = {}  # and a node that reads each
@@ -217,7 +219,7 @@ class _Assembler:
                 kinds[number].append(kind)
         binder.bind_buffers(spans, kinds, self.target)
         for number, message in enumerate(faults_of(node)):
-            binder.specialise(f"FAULT{number}", self.faults.setdefault(message, len(self.faults) + 1))
+            binder.specialise(f"FAULT{number}", self.faults[message])
         words = {f"SYMBOL{number}": self.formula.word_of(size) for number, size in enumerate(kernel.symbols)}
         words |= {"RUN_COUNT": self.formula.run_count_word} if kernel.uses_run_number else {}
         if words:

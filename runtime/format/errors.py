@@ -18,7 +18,14 @@ class InputError(Error):
 
 
 class DataFault(InputError):
-    """A shader met data that the model forbids, such as an index out of range."""
+    """A shader met data that the model forbids, such as an index out of range.
+
+    Or the model allows it, and this plan does not: then `dimension` is the one that needs a range.
+    """
+
+    def __init__(self, message: str, dimension: str | None = None) -> None:
+        super().__init__(message)
+        self.dimension = dimension
 
 
 class SizeOutOfRange(InputError):

@@ -206,6 +206,15 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
+class Remedy:
+    """A plan that is compiled with the range from 0 to `high` for the dimension does not have this fault."""
+
+    fault: int  # as the status word gives it
+    dimension: str
+    high: int
+
+
+@dataclass(frozen=True)
 class PlanRecord:
     """All that a plan file holds."""
 
@@ -226,6 +235,7 @@ class PlanRecord:
     counts_runs: bool = False  # the parameter after the last symbol is how many runs the session has started
     setup: tuple[Dispatch, ...] = ()  # run once, at load, in any order
     derived: tuple[Derived, ...] = ()  # their low 32 bits are the parameters after the count of runs
+    remedies: tuple[Remedy, ...] = ()
 
     @property
     def dispatches(self) -> list[Dispatch]:

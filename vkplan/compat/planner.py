@@ -1,17 +1,20 @@
 """Compiling without being told what to pin and what to bound."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from vkplan.compat.plan_cache import Compiled, PlanCache
-from vkplan.compat.ranges import Extents
-from vkplan.compiler.api import FrozenModel, need_behind
+from vkplan.compat.ranges import Extents, Shapes
+from vkplan.compiler.api import FrozenModel, item_name, need_behind
 from vkplan.request import targets
 from vkplan.request.compilation import Request, check_nodes
 from vkplan.runtime.device import open_device
 from vkplan.runtime.format.errors import ModelError
+from vkplan.runtime.format.records import Remedy
 from vkplan.runtime.loader import load
 from vkplan.runtime.memory import Array
+from vkplan.runtime.plan import Plan
 from vkplan.runtime.session import Session
 
 Feeds: TypeAlias = Mapping[str, Array | None]  # None for an optional input that is absent
@@ -30,6 +33,7 @@ class Planner:
         check_nodes(self._request.options.keep_fp32, model)
         self._pinned: set[str] = set()  # inputs whose value decides a shape or a structure
         self.bounds: Bounds = {}  # of sizes that depend on the data
+        self._has_dropped_assumption = False
 
     def pinned(self, feeds: Feeds) -> dict[str, Array | None]:
         return {
@@ -38,7 +42,7 @@ class Planner:
             if value is None or name in self._pinned
         }
 
-    def open(self, feeds: Feeds, extents: Extents) -> tuple[Compiled, Session]:
+    def plan(self, feeds: Feeds, extents: Extents) -> Compiled:
         """A plan for these extents, but for those of the inputs that turn out to need pinning."""
         open_device(self._device)  # if that fails, compiling would be wasted
         while True:
@@ -46,12 +50,38 @@ class Planner:
             shapes = {name: shape for name, shape in extents.items() if name not in constants}
             request = self._request.with_bindings(shapes=shapes, dims=dict(self.bounds), constants=constants)
             try:
-                compiled = self._cache.read(request) or self._compile(request, feeds)
+                return self._cache.read(request) or self._compile(request, feeds)
             except ModelError as error:
                 if not self._learn(error, feeds):
                     raise
-            else:
-                return compiled, load(compiled.plan, self._device)
+
+    def exact_plan(self, feeds: Feeds, shapes: Shapes) -> Compiled:
+        """With the shapes fixed, a size that still varies comes from values, and pinning is all that is left to try."""
+        try:
+            return self.plan(feeds, shapes)
+        except ModelError as error:
+            before = self._pinned.copy()
+            self._pinned |= {
+                name
+                for name, value in feeds.items()
+                if value is not None and value.dtype.kind in "biu" and _is_like_a_shape(value)
+            }
+            if self._pinned != before and _is_valid_model(error):
+                with suppress(ModelError):
+                    return self.plan(feeds, shapes)
+            self._pinned = before
+            raise
+
+    def load(self, plan: Plan) -> Session:
+        return load(plan, self._device)
+
+    def let_vary(self, dimension: str, remedies: Collection[Remedy]) -> None:
+        """Have later plans drop an assumption. After a second, drop the rest too: every layer may have its own."""
+        for remedy in remedies:
+            if remedy.dimension == dimension or self._has_dropped_assumption:
+                low, high = self.bounds.get(remedy.dimension, (0, 0))
+                self.bounds[remedy.dimension] = (low, max(high, remedy.high))
+        self._has_dropped_assumption = True
 
     def raise_bound(self, name: str, size: int, bounds: Bounds) -> bool:
         """Have later plans leave room for a size that was beyond the `bounds` of one; False if that is no help."""
@@ -63,7 +93,9 @@ class Planner:
         return True
 
     def _compile(self, request: Request, feeds: Feeds) -> Compiled:
-        imported = request.imported(self._model)
+        sequences = (each.name for each in self._model.description.inputs if each.kind == "sequence")
+        empty = {name: () for name in sequences if name not in feeds and item_name(name, 0) not in feeds}
+        imported = request.with_bindings(constants={**request.bindings.constants, **empty}).imported(self._model)
         usual = {
             symbol.name: size
             for name, axes in imported.input_symbols().items()
@@ -81,9 +113,18 @@ class Planner:
             return False
         pinnable = {name: value for name in set(need.inputs) - self._pinned if (value := feeds[name]) is not None}
         # Pinning gives exact sizes but a plan for each value, so it suits shapes and scales, and not short data.
-        like_shapes = pinnable and all(v.ndim <= 1 and v.size <= _LONGEST_SHAPE for v in pinnable.values())
+        like_shapes = pinnable and all(map(_is_like_a_shape, pinnable.values()))
         if not like_shapes and need.unbounded is not None and need.unbounded not in self.bounds:
             self.bounds[need.unbounded] = (0, _FIRST_BOUND)
             return True
         self._pinned.update(pinnable)
         return bool(pinnable)
+
+
+def _is_like_a_shape(value: Array) -> bool:
+    return value.ndim <= 1 and value.size <= _LONGEST_SHAPE
+
+
+def _is_valid_model(error: BaseException | None) -> bool:
+    """Whether a refusal is for what the compiler cannot do, and not for a fault or a limit."""
+    return error is not None and (isinstance(error, NotImplementedError) or _is_valid_model(error.__cause__))

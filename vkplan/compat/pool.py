@@ -5,13 +5,16 @@ from __future__ import annotations
 import logging
 import os
 import threading
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from operator import contains
 
+from vkplan.compat.footprint import Footprint
+from vkplan.compat.plan_cache import Compiled
 from vkplan.compat.planner import Bounds, Feeds, Planner
-from vkplan.compat.ranges import Extents, History
+from vkplan.compat.ranges import FREE_BYTES, Cost, Extents, History, largest
 from vkplan.runtime.format.errors import DataFault, DeviceError, InputError, ModelError, SizeOutOfRange
+from vkplan.runtime.format.records import Remedy
 from vkplan.runtime.memory import Array
 from vkplan.runtime.session import Session
 from vkplan.samples import sizes_of
@@ -23,9 +26,12 @@ MAX_PLANS = 8  # loaded at once; the others come back from the cache on disk
 class _Entry:
     session: Session
     dimensions: Mapping[str, str]  # by symbol
+    remedies: tuple[Remedy, ...]
     pinned: Feeds
     bounds: Bounds
+    extents: Extents
     sizes: dict[str, tuple[range, ...]]
+    cost: Cost
     history: History | None  # None once the model has refused ranges
 
     @property
@@ -78,42 +84,94 @@ class PlanPool:
             if entry := self._find(feeds):  # another thread has just made it
                 return entry
             akin = [entry for entry in self._entries if entry.is_akin(feeds)]
-            if not akin:
-                return self._open(feeds, _shapes(feeds), History.of(_shapes(feeds)))
-            history = akin[0].history and akin[0].history.including(_shapes(feeds))
-            for extents in history.proposals() if history else ():
-                try:
-                    return self._open(feeds, extents, history, replacing=akin)
-                except (ModelError, DeviceError) as error:
-                    logging.getLogger("vkplan").info("no plan for the ranges %s: %s", extents, error)
-            return self._open(feeds, _shapes(feeds), None)
+            for entry in akin:
+                if entry.history is None:
+                    return self._open_exact(feeds, None)
+                if wider := self._widen(entry.history, entry.cost, feeds):
+                    return wider
+            # The first shapes, or ones so unlike the rest, as tall is to wide, that a plan for both would be huge.
+            return self._open_exact(feeds, History.of(_shapes(feeds)))
+
+    def _widen(self, past: History, cost: Cost, feeds: Feeds) -> _Entry | None:
+        """Replace the plans for these past shapes by one that takes the feeds too; None if that is over the budget."""
+        history = past.including(_shapes(feeds), cost)
+        replaced = [entry for entry in self._entries if entry.history is past]
+        proposals = history.proposals()
+        for extents in proposals:
+            if not history.affords(extents, cost):
+                continue
+            try:
+                compiled = self._planner.plan(feeds, extents)
+                cost = Footprint(compiled.plan, largest(extents))  # which shows what grows faster than the inputs
+                if history.affords(extents, cost):
+                    return self._open(compiled, feeds, extents, history, replaced)
+            except (ModelError, DeviceError) as error:
+                _note_refusal(extents, error)
+                # If the cause can be its size, a little headroom still spares a compilation for every larger shape.
+                modest = proposals[-1:] if cost(largest(extents)) > FREE_BYTES and extents != proposals[-1] else []
+                narrower = self._open_first([*modest, history.extents()], feeds, history, replaced)
+                return narrower or self._open_exact(feeds, None)
+        return None
 
     def _successor(self, entry: _Entry, feeds: Feeds, error: InputError) -> _Entry:
         """A plan that may take the feeds which this one refused."""
         with self._lock:
             if (newer := self._find(feeds)) and newer is not entry:  # another thread has just made it
                 return newer
-            if self._raise_bound(entry, error):
-                extents = {name: tuple((a.start, a[-1], a.step) for a in axes) for name, axes in entry.sizes.items()}
-                return self._open(feeds, extents, entry.history, replacing=[entry])
-            if entry.is_exact or isinstance(error, DataFault):  # no other plan would accept bad data either
+            if self._learn(entry, error):
+                if entry.is_exact:
+                    return self._open_exact(feeds, entry.history, [entry])
+                if mended := self._open_first([entry.extents], feeds, entry.history, [entry]):
+                    return mended
+            elif entry.is_exact or isinstance(error, DataFault):  # no other plan would accept bad data either
                 raise error
             # Over a range the compiler assumes what it cannot prove, such as that an axis is not broadcast.
-            return self._open(feeds, _shapes(feeds), entry.history)
+            return self._open_exact(feeds, entry.history)
 
-    def _raise_bound(self, entry: _Entry, error: InputError) -> bool:
-        if not isinstance(error, SizeOutOfRange) or error.symbol not in entry.dimensions:
-            return False
-        return self._planner.raise_bound(entry.dimensions[error.symbol], error.size, entry.bounds)
+    def _learn(self, entry: _Entry, error: InputError) -> bool:
+        """Have later plans accept what this one refused; False if the error shows no way to."""
+        if isinstance(error, SizeOutOfRange) and error.symbol in entry.dimensions:
+            return self._planner.raise_bound(entry.dimensions[error.symbol], error.size, entry.bounds)
+        if isinstance(error, DataFault) and error.dimension is not None and error.dimension not in entry.bounds:
+            self._planner.let_vary(error.dimension, entry.remedies)
+            return True
+        return False
+
+    def _open_first(
+        self, choices: Iterable[Extents], feeds: Feeds, history: History | None, replacing: Collection[_Entry]
+    ) -> _Entry | None:
+        for extents in choices:
+            try:
+                return self._open(self._planner.plan(feeds, extents), feeds, extents, history, replacing)
+            except (ModelError, DeviceError) as error:
+                _note_refusal(extents, error)
+        return None
+
+    def _open_exact(self, feeds: Feeds, history: History | None, replacing: Collection[_Entry] = ()) -> _Entry:
+        shapes = _shapes(feeds)
+        return self._open(self._planner.exact_plan(feeds, shapes), feeds, shapes, history, replacing)
 
     def _open(
-        self, feeds: Feeds, extents: Extents, history: History | None, replacing: Collection[_Entry] = ()
+        self, compiled: Compiled, feeds: Feeds, extents: Extents, history: History | None, replacing: Collection[_Entry]
     ) -> _Entry:
-        (plan, dimensions), session = self._planner.open(feeds, extents)
-        sizes = {port.name: tuple(map(sizes_of, extents[port.name])) for port in plan.inputs}
-        entry = _Entry(session, dimensions, self._planner.pinned(feeds), dict(self._planner.bounds), sizes, history)
+        plan = compiled.plan
+        entry = _Entry(
+            session=self._planner.load(plan),
+            dimensions=compiled.dimensions,
+            remedies=plan.remedies,
+            pinned=self._planner.pinned(feeds),
+            bounds=dict(self._planner.bounds),
+            extents=extents,
+            sizes={port.name: tuple(map(sizes_of, extents[port.name])) for port in plan.inputs},
+            cost=Footprint(plan, largest(extents)),
+            history=history,
+        )
         self._entries = [entry, *(old for old in self._entries if old not in replacing)][:MAX_PLANS]
         return entry
+
+
+def _note_refusal(extents: Extents, error: Exception) -> None:
+    logging.getLogger("vkplan").info("no plan for the ranges %s: %s", extents, error)
 
 
 def _shapes(feeds: Feeds) -> dict[str, tuple[int, ...]]:

@@ -20,6 +20,7 @@ from vkplan.compiler.frontend.tensor import Tensor, compute, require
 from vkplan.compiler.ir.conditionals import checked, clamp, maximum, minimum, where
 from vkplan.compiler.ir.dtypes import I32, INDEX
 from vkplan.compiler.ir.expr import Const, Dim, Expr, apply, dim, equal, lift
+from vkplan.compiler.ir.faults import Assumption
 from vkplan.compiler.ir.indexing import capacity, ceil_div
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import find, walk
@@ -95,7 +96,8 @@ def _slice(x: Tensor, axis: int, start: Expr, end: Expr, step: int) -> Tensor:
     if (window := _window(start, end, step, size)) is not None:
         option = shlex.quote(f"{builder().stem}=0:{capacity(window)}")
         message = f"a slice of length {window} runs past an end of axis {axis}; let it shorten with --dim {option}"
-        return slice_axis(x, axis, checked(equal(length, window), first, failure(message)), window, step)
+        fault = Assumption(failure(message), builder().stem, capacity(window))
+        return slice_axis(x, axis, checked(equal(length, window), first, fault), window, step)
     return slice_axis(x, axis, first, bind(filled([], length.cast(I32)), ceil_div(size, abs(step))), step)
 
 

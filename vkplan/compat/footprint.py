@@ -1,0 +1,49 @@
+"""What a plan reserves, and from that what one for other shapes would."""
+
+import math
+from itertools import islice
+
+from vkplan.compat.ranges import Shapes
+from vkplan.runtime.format.formulas import Formulas, Sizes
+from vkplan.runtime.plan import Plan
+
+_TEXEL_BYTES = {"rgba32f": 16, "rgba16f": 8, "r32f": 4}
+
+
+class Footprint:
+    """Along a plan's ranges, its tensors' formulas tell how memory grows. Along a fixed axis, proportion is assumed."""
+
+    def __init__(self, plan: Plan, largest: Shapes) -> None:
+        """`largest` are the largest shapes that the plan takes."""
+        self._reserved = sum(block.nbytes for block in plan.blocks if block.role != "weights") + sum(
+            image.width * image.height * _TEXEL_BYTES[image.format] for image in plan.images if image.data is None
+        )
+        self._largest, self._highs = {port.name: largest[port.name] for port in plan.inputs}, plan.largest_sizes
+        self._symbols = {
+            (port.name, at): axis for port in plan.inputs for at, axis in enumerate(port.shape) if isinstance(axis, str)
+        }
+        self._tensors = [tensor for tensor in plan.tensors if tensor.role != "weights"]
+        self._axes = Formulas(axis for tensor in self._tensors for axis in tensor.shape)
+        self._room = self._elements(self._highs)
+
+    def __call__(self, shapes: Shapes) -> float:
+        """Bytes, without the weights."""
+        within = {  # the shapes, as far as the plan has symbols to express them
+            name: tuple(shapes[name][at] if (name, at) in self._symbols else size for at, size in enumerate(shape))
+            for name, shape in self._largest.items()
+        }
+        # A size that the data decides is often bounded by the size of the data.
+        scale = self._volume(within) / self._volume(self._largest)
+        sizes = {name: math.ceil(high * scale) for name, high in self._highs.items()}
+        sizes |= {symbol: max(shapes[name][at], 1) for (name, at), symbol in self._symbols.items()}
+        shares = (elements / room for elements, room in zip(self._elements(sizes), self._room, strict=True))
+        nbytes = [tensor.nbytes + 1 for tensor in self._tensors]
+        growth = sum(each * share for each, share in zip(nbytes, shares, strict=True)) / max(sum(nbytes), 1)
+        return self._reserved * growth * self._volume(shapes) / self._volume(within)
+
+    def _elements(self, sizes: Sizes) -> list[int]:
+        axes = (max(size, 1) for size in self._axes(sizes))
+        return [math.prod(islice(axes, len(tensor.shape))) for tensor in self._tensors]
+
+    def _volume(self, shapes: Shapes) -> int:
+        return sum(math.prod(max(size, 1) for size in shapes[name]) for name in self._largest) or 1
