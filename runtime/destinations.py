@@ -44,7 +44,7 @@ class Destinations:
         if on_device is None:
             return set()
         try:
-            names = [on_device] if isinstance(on_device, str | bytes | bytearray) else list(on_device)
+            names: list[Any] = [on_device] if isinstance(on_device, str | bytes | bytearray) else list(on_device)
         except TypeError:
             problem = f"on_device must be an output's name or a list of names, not {type(on_device).__name__}"
             raise InputError(problem) from None

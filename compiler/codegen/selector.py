@@ -16,6 +16,7 @@ from vkplan.compiler.codegen.kernels import (
 )
 from vkplan.compiler.codegen.kernels.matrix import choice as matrix
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
+from vkplan.compiler.codegen.traversal import texel_axis
 from vkplan.compiler.ir import deconvolution
 from vkplan.compiler.ir.indexing import capacity, extents, size_of
 from vkplan.compiler.ir.nodes import Attention, Contract, Map, Prefix, Primitive, Reduce, Scatter
@@ -23,6 +24,7 @@ from vkplan.compiler.passes.options import Options
 
 CONTRACTION_KERNELS = {"halo": "halo", "matrix": "matrix", "tiled": "tiled", "serial": "reduce"}  # by option
 ALGORITHMS = (*deconvolution.ALGORITHMS, *CONTRACTION_KERNELS)
+_TILING = {"halo": halo.candidates, "matrix": matrix.candidates, "tiled": tiled.candidates}
 MIN_TILED = 4  # rows and columns; with fewer there is little for a tile to reuse
 
 
@@ -58,12 +60,25 @@ def _unordered(node: Primitive, options: Options, sizes: Sizes) -> Iterable[Cand
 def _contraction(name: str, node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
     if name == "serial":
         yield from reduce.candidates(node, options, sizes)
-    elif capacity(*extents(node.k)) == 0:
-        return
-    elif name == "tiled" and tiled.is_legal(node):
-        yield from tiled.candidates(node, options, sizes)
-    elif name != "tiled" and tensor_cores.is_legal(node, options.target):
-        yield from (halo if name == "halo" else matrix).candidates(node, options, sizes)
+    elif not obstacle(name, node, options):
+        yield from _TILING[name](node, options, sizes)
+
+
+def obstacle(name: str, node: Contract, options: Options) -> str | None:
+    """Why a tiling kernel cannot do this contraction with any schedule, if it cannot."""
+    if capacity(*extents(node.k)) == 0:
+        return "the sum is empty"
+    if texel_axis(node) not in (None, *node.n[-1:]):
+        return "its output is an image whose texels do not run along the product's columns"
+    if name == "tiled":
+        return None if tiled.is_legal(node) else f"it does not multiply {node.left.dtype}"
+    if not tensor_cores.has_tensor_cores(options.target):
+        return "the target has no tensor cores"
+    if not tensor_cores.is_legal(node, options.target):
+        return "the operands are not fp16"
+    if name == "halo" and halo.find_window(node, options.target) is None:
+        return halo.NEEDS
+    return None
 
 
 def usual_sizes(node: Primitive, options: Options) -> Sizes:

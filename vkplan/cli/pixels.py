@@ -1,6 +1,6 @@
 """From an image file to its pixels, as they look.
 
-Pillow's conversions are right for 8-bit samples. Deeper ones they clip, and a transparent colour they compare at 8 bits.
+Pillow's conversions are right for 8-bit samples. They clip deeper ones, and compare a transparent colour at 8 bits.
 """
 
 from pathlib import Path
@@ -61,10 +61,8 @@ def _deep_grey(stored: Image.Image, image: Image.Image, channels: int) -> Array:
     samples = np.asarray(image)
     if isinstance(stored, Tiff):
         samples, white = stored.levels(samples)
-    elif stored.format == "PPM" and image.mode == "I":  # Pillow has scaled it to 16 bits
-        white = 0xFFFF
-    elif image.mode.startswith("I;16") and stored.format != "FITS":  # whose integers are signed
-        white = 0xFFFF
+    elif (stored.format, image.mode) == ("PPM", "I") or (image.mode.startswith("I;16") and stored.format != "FITS"):
+        white = 0xFFFF  # Pillow scales a deep PGM to this, and takes FITS's signed integers for unsigned ones
     else:
         kind = "floats" if image.mode == "F" else "signed integers"
         raise ValueError(f"it holds {kind}, whose range is unknown; save it as .npy")

@@ -18,16 +18,21 @@ from vkplan.compiler.codegen.kernels.fragments import Fragments, arrangements
 from vkplan.compiler.codegen.kernels.packed_weights import add_weights
 from vkplan.compiler.codegen.kernels.tensor_cores import depth_of, fragment_of, pitch_of
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
-from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
+from vkplan.compiler.codegen.traversal import MIN_PADDED, Coordinate, Traversal, lanes_of
 from vkplan.compiler.ir.expr import Dim, Expr, Var
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extent
 from vkplan.compiler.ir.nodes import Contract, Primitive
-from vkplan.compiler.ir.rewriting import substitution
+from vkplan.compiler.ir.rewriting import find, substitution
+from vkplan.compiler.ir.values import Load
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import Target
 
 MAX_TAPS = 7
 MAX_UNROLLED = 576  # multiplications of fragments
+NEEDS = (
+    f"it needs a 1-D or 2-D window of up to {MAX_TAPS} taps a side with no stride or dilation, "
+    f"at least {MIN_PADDED} channels, and constant float weights"
+)
 
 
 class Slide(NamedTuple):
@@ -48,15 +53,29 @@ class Window(NamedTuple):
     x: Slide
     pixel: Expr  # the left factor, in terms of the slides' sources
 
+    @property
+    def moves(self) -> bool:
+        """Whether every tap slides. Otherwise neighbours share little, and the kernel is used only on request."""
+        return all(slide.axes or slide.taps == 1 for slide in (self.y, self.x))
+
 
 def find_window(node: Contract, target: Target) -> Window | None:
     """Taps slide along an axis if the left factor depends only on their sum with it."""
     taps = node.k[:-1]
-    if not node.packed or not 1 <= len(taps) <= 2 or not node.m or depth_of(node, target).multiple == 1:
+    if not node.packed or not 1 <= len(taps) <= 2 or depth_of(node, target).multiple == 1:
         return None
-    pixel, slides, waiting = node.left, [], list(taps)
-    for name, axis in zip("xy", reversed(node.m), strict=False):
+    pixel, slides, waiting, images = node.left, [], list(taps), list(node.m)
+    for name in "xy":
         size = int(extent(waiting[-1])) if waiting else 1
+        if waiting and size <= MAX_TAPS and _stands_still(waiting[-1], node):
+            source = Var(f"source_{name}", size)
+            pixel = substitution({waiting.pop(): source})(pixel)
+            slides.append(Slide((), size, (source,)))
+            continue
+        if not images:
+            slides.append(Slide((), 1, ()))
+            continue
+        axis = images.pop()
         source = Var(f"source_{name}", extent(axis) + size - 1)
         slid = substitution({axis: source - waiting[-1]})(pixel) if waiting else pixel
         if waiting and waiting[-1] not in slid.variables and size <= MAX_TAPS:
@@ -66,10 +85,14 @@ def find_window(node: Contract, target: Target) -> Window | None:
             slid = substitution({axis: source})(pixel)
         pixel = slid
         slides.append(Slide((axis,), size, (source,)))
-    if waiting:
-        return None
-    x, y = (*slides, Slide((), 1, ()))[:2]
-    return Window(node.m[:-2], y, x, pixel)
+    x, y = slides
+    return None if waiting else Window(tuple(images), y, x, pixel)
+
+
+def _stands_still(tap: Expr, node: Contract) -> bool:
+    """Whether the output has one position along the tap's axis, and so no axis there for it to slide along."""
+    indices = (at.variables for load in find(Load, [node.left]) for at in load.args)
+    return not any(tap in variables and not variables.isdisjoint(node.m) for variables in indices)
 
 
 @dataclass(frozen=True)
@@ -120,7 +143,7 @@ class Halo(Fragments):
 
 def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
     target = options.target
-    if (window := find_window(node, target)) is None:
+    if (window := find_window(node, target)) is None or not (window.moves or "halo" in options.algorithms):
         return
     width, fragment_n, fragment_k = fragment_of(target)
     columns, channels = int(columns_of(node).elements), int(depth_of(node, target).shape[-1])

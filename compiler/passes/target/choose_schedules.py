@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from vkplan.compiler.codegen.schedule import Schedule, Schedules, Sizes, Variant
-from vkplan.compiler.codegen.selector import CONTRACTION_KERNELS, candidates, scaled_sizes, usual_sizes
+from vkplan.compiler.codegen.selector import candidates, scaled_sizes, usual_sizes
 from vkplan.compiler.codegen.signature import signature_of
 from vkplan.compiler.ir.expr import TRUE, Expr, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import extents, size_of
 from vkplan.compiler.ir.nodes import Contract, Primitive, Reduce
 from vkplan.compiler.passes.options import Options
+from vkplan.compiler.passes.target.forced_algorithms import explained, warn_of_unmet
 
 WORTH_A_VARIANT = 1.5  # times slower than the best at some other size
 
@@ -21,8 +22,10 @@ def choose_schedules(graph: Graph, options: Options, tuned: Mapping[str, Variant
     schedules = {}
     for node in graph.primitives():
         if (key := signature_of(node, exact=False)) not in by_signature:
-            by_signature[key] = _variants(node, options, tuned.get(key))
+            variants = _variants(node, options, tuned.get(key))
+            by_signature[key] = tuple(explained(variant, node, options) for variant in variants)
         schedules[node] = by_signature[key]
+    warn_of_unmet(schedules, options)
     return schedules
 
 
@@ -50,12 +53,8 @@ def _variants(node: Primitive, options: Options, tuned: Variant | None) -> tuple
 
 def _best_guess(node: Primitive, options: Options, sizes: Sizes) -> Variant:
     ranked = candidates(node, options, sizes)
-    schedule = ranked[0][1]
-    forced = isinstance(node, Contract) and any(
-        CONTRACTION_KERNELS.get(name) == schedule.kernel for name in options.algorithms
-    )
     reason = "the only legal schedule" if len(ranked) == 1 else f"best guess of {len(ranked)} legal schedules"
-    return Variant(schedule, f"kernel by request; {reason}" if forced else reason)
+    return Variant(ranked[0][1], reason)
 
 
 def _much_better(node: Primitive, options: Options, sizes: Sizes, schedule: Schedule) -> Schedule | None:

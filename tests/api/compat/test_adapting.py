@@ -120,7 +120,8 @@ def test_a_window_that_runs_off_the_end_shortens(compiled, body):
 def test_a_window_within_a_function_over_a_range(compiled):
     model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "local": 1]>
         g (float[n] x, int64[1] i) => (y) {{ y = local.Window(x, i) }}
-        <domain: "local", opset_import: ["": 21]> Window (x, i) => (w) {{ {WINDOW} v = Slice(x, i, end) w = Neg(v) }}""")
+        <domain: "local", opset_import: ["": 21]> Window (x, i) => (w)
+        {{ {WINDOW} v = Slice(x, i, end) w = Neg(v) }}""")
     agree(model, *({"x": normal(n), "i": np.int64([i])} for n, i in [(9, 1), (10, 2), (10, 8), (5, 4), (300, 299)]))
     assert len(compiled) == 4
 
