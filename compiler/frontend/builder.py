@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.ir.dtypes import DType
 from vkplan.compiler.ir.expr import Dim, Expr
+from vkplan.compiler.ir.faults import Assumption
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Map, Node
 from vkplan.compiler.ir.values import Value
@@ -47,6 +48,7 @@ class Builder:
         self.inputs: list[Value] = []  # the model's
         self.iterations: tuple[Value, ...] = ()  # the counters of the loops around the current region
         self.facts = Facts()
+        self.assumptions: list[Assumption] = []
         self._names: Counter[str] = Counter()
 
     @contextmanager

@@ -1,9 +1,11 @@
 """From an ONNX model to a graph of primitives."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import onnx
 
+from vkplan.compiler.frontend.assumptions import ranges_for_unchecked
 from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.builder import Builder
 from vkplan.compiler.frontend.description import item_name
@@ -40,6 +42,8 @@ def import_model(model: Model, bindings: Bindings) -> Graph:
     for output, name in zip(builder.graph.outputs, outputs, strict=True):
         output.name = name
     builder.graph.prune()
+    if ranges := ranges_for_unchecked(builder.assumptions, builder.graph):
+        return import_model(model, replace(bindings, dims={**bindings.dims, **ranges}))
     return builder.graph
 
 

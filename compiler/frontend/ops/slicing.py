@@ -97,6 +97,7 @@ def _slice(x: Tensor, axis: int, start: Expr, end: Expr, step: int) -> Tensor:
         option = shlex.quote(f"{builder().stem}=0:{capacity(window)}")
         message = f"a slice of length {window} runs past an end of axis {axis}; let it shorten with --dim {option}"
         fault = Assumption(failure(message), builder().stem, capacity(window))
+        builder().assumptions.append(fault)
         return slice_axis(x, axis, checked(equal(length, window), first, fault), window, step)
     return slice_axis(x, axis, first, bind(filled([], length.cast(I32)), ceil_div(size, abs(step))), step)
 

@@ -117,6 +117,11 @@ def test_a_window_that_runs_off_the_end_shortens(compiled, body):
         assert len(compiled) == compilations
 
 
+def test_a_window_whose_shape_alone_is_read():
+    model = parse("(float[10] x, int64[1] i) => (y)", WINDOW + "w = Slice(x, i, end)  y = Shape(w)")
+    agree(model, *({"x": normal(10), "i": np.int64([i])} for i in (2, 8)))
+
+
 def test_a_window_within_a_function_over_a_range(compiled):
     model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "local": 1]>
         g (float[n] x, int64[1] i) => (y) {{ y = local.Window(x, i) }}
