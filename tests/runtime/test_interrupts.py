@@ -99,17 +99,20 @@ calls = [lambda: session.to_device(x), lambda: session.run({"x": x}, out={"y": o
 calls.append(lambda: Session(plan))
 
 def interrupt(_, frame):
-    if frame.f_globals is not globals():
+    if armed and frame.f_globals is not globals():  # a signal can arrive after its timer is stopped
         raise KeyboardInterrupt
 
+armed = False
 signal.signal(signal.SIGALRM, interrupt)
 random.seed(0)
 for attempt in range(120):
     signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 8e-3), random.choice([0, 1e-4, 5e-4]))
     try:
+        armed = True
         calls[attempt % 4]()
     except KeyboardInterrupt:
         pass
+    armed = False
     signal.setitimer(signal.ITIMER_REAL, 0)
     if attempt % 4 == 1:
         out[:] = 0

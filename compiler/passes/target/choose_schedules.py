@@ -22,8 +22,7 @@ def choose_schedules(graph: Graph, options: Options, tuned: Mapping[str, Variant
     schedules = {}
     for node in graph.primitives():
         if (key := signature_of(node, exact=False)) not in by_signature:
-            variants = _variants(node, options, tuned.get(key))
-            by_signature[key] = tuple(explained(variant, node, options) for variant in variants)
+            by_signature[key] = _variants(node, options, tuned.get(key))
         schedules[node] = by_signature[key]
     warn_of_unmet(schedules, options)
     return schedules
@@ -31,7 +30,7 @@ def choose_schedules(graph: Graph, options: Options, tuned: Mapping[str, Variant
 
 def _variants(node: Primitive, options: Options, tuned: Variant | None) -> tuple[Variant, ...]:
     usual = usual_sizes(node, options)
-    main = tuned or _best_guess(node, options, usual)
+    main = tuned or explained(_best_guess(node, options, usual), node, options)
     if not node.symbols or not isinstance(node, Contract | Reduce):
         return (main,)
     # A range may be too wide for one schedule. The amount of work decides between them at the run.
@@ -43,7 +42,7 @@ def _variants(node: Primitive, options: Options, tuned: Variant | None) -> tuple
             if sizes(work) != usual(work) and (better := _much_better(node, options, sizes, main.schedule)):
                 border = scaled_sizes(node, usual, step - 0.25 * step / abs(step))(work)
                 when: Expr = work <= min(border, usual(work) - 1) if step < 0 else work > max(border, usual(work))
-                others.append(Variant(better, f"best guess for {dict(sizes.values)}", when))
+                others.append(explained(Variant(better, f"best guess for {dict(sizes.values)}", when), node, options))
                 break
     rest: Expr = TRUE
     for other in others:
