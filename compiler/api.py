@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from vkplan.compiler.codegen.selector import ALGORITHMS
 from vkplan.compiler.frontend.analysis.static_values import need_behind
+from vkplan.compiler.frontend.assumptions import assumptions_in, without_unchecked
 from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.description import Declaration, Description, item_name
 from vkplan.compiler.frontend.importer import import_model
@@ -53,6 +54,7 @@ class ImportedModel:
     """A model as a graph of the IR. Compiling rewrites the graph, so it can be done once."""
 
     def __init__(self, model: Model, bindings: Bindings) -> None:
+        self._model, self._bindings = model, bindings
         self.graph = import_model(model, bindings)
 
     def __str__(self) -> str:
@@ -83,9 +85,14 @@ class ImportedModel:
         progress: Progress | None = None,
     ) -> Plan:
         """`probes` name tensors to copy out as extra outputs. `observe` and `dump` are shown each pass's result."""
-        return compile_graph(
-            self.graph, options, tuner=tuner, probes=probes, observe=observe, dump=dump, progress=progress
-        )
+        while True:
+            assumptions = assumptions_in(self.graph)
+            plan = compile_graph(
+                self.graph, options, tuner=tuner, probes=probes, observe=observe, dump=dump, progress=progress
+            )
+            if (safer := without_unchecked(assumptions, self.graph, self._bindings)) is None:
+                return plan
+            self._bindings, self.graph = safer, import_model(self._model, safer)
 
 
 def _symbol_of(size: Dim) -> Symbol | None:

@@ -15,6 +15,7 @@ from vkplan.compiler.passes.fold_constants import fold_constants
 from vkplan.compiler.passes.fold_padding import fold_padding
 from vkplan.compiler.passes.inline_prologues import inline_prologues
 from vkplan.compiler.passes.inline_views import inline_views
+from vkplan.compiler.passes.join_cases import join_cases
 from vkplan.compiler.passes.merge_siblings import merge_siblings
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.passes.order_by_depth import order_by_depth
@@ -36,6 +37,7 @@ Pass = Callable[[Graph, Options], None]
 Observer = Callable[[Snapshot], None]
 
 PASSES: tuple[Pass, ...] = (
+    join_cases,
     fold_constants,
     fold_batch_norm,
     fold_padding,

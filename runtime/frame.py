@@ -107,6 +107,8 @@ class Frame:
         shapes = self._signature.output_shapes(self.program.run(sizes))
         transfers: list[Transfer] = []
         for (shape, nbytes), (name, dtype, buffer, offset, flat) in zip(shapes, self._outputs, strict=True):
+            if shape is None:
+                continue
             given = _checked(out[name], name, shape, dtype) if out and name in out else None
             self._results[name], start = given, 0
             if name in on_device:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -76,9 +76,11 @@ class Signature:
         self.input_dtypes = {port.name: _dtype(port) for port in plan.inputs}
         self.output_dtypes = {port.name: _dtype(port) for port in plan.outputs}
         self._conditions = Formulas(check.condition for check in checks)
-        self._output_axes = Formulas(axis for port in plan.outputs for axis in port.shape)
+        self._output_axes = Formulas(
+            each for port in plan.outputs for each in (*port.shape, len(port.shape) if port.rank is None else port.rank)
+        )
         self._known: dict[tuple[Shape, ...], Sizes] = {}
-        self._last_outputs: tuple[Sizes | None, list[tuple[Shape, int]]] = (None, [])
+        self._last_outputs: tuple[Sizes | None, list[tuple[Shape | None, int]]] = (None, [])
 
     def accept(self, inputs: Mapping[str, Any]) -> tuple[list[Tensor], Sizes]:
         """Return the inputs in the plan's order, dense and of its types, and the sizes that their shapes give."""
@@ -101,12 +103,11 @@ class Signature:
             sizes = self._known[shapes] = self._bind(shapes)
         return tensors, sizes
 
-    def output_shapes(self, sizes: Sizes) -> list[tuple[Shape, int]]:
-        """The shape and the bytes of each output."""
+    def output_shapes(self, sizes: Sizes) -> list[tuple[Shape | None, int]]:
+        """The shape and the bytes of each output. One that this run does not give has no shape."""
         if sizes is not self._last_outputs[0]:
-            axes = iter(self._output_axes(sizes))
-            shapes = [tuple(islice(axes, len(port.shape))) for port in self._outputs]
-            self._last_outputs = (sizes, [(s, _nbytes(port, s)) for port, s in zip(self._outputs, shapes, strict=True)])
+            numbers = iter(self._output_axes(sizes))
+            self._last_outputs = (sizes, [_output_shape(port, numbers) for port in self._outputs])
         return self._last_outputs[1]
 
     def _wrong_names(self, inputs: object) -> InputError:
@@ -144,6 +145,12 @@ class Signature:
             if not holds:
                 raise InputError(check.message)
         return sizes
+
+
+def _output_shape(port: Port, numbers: Iterator[int]) -> tuple[Shape | None, int]:
+    axes, rank = tuple(islice(numbers, len(port.shape))), next(numbers)
+    shape = axes[max(len(axes) - rank, 0) :]
+    return (None, 0) if rank < 0 else (shape, _nbytes(port, shape))
 
 
 def _nbytes(port: Port, shape: Shape) -> int:

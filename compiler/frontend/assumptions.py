@@ -1,16 +1,25 @@
 """Assumptions that nothing is left to check."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
+from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.ir.expr import Checked
 from vkplan.compiler.ir.faults import Assumption
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.rewriting import find
 
 
-def ranges_for_unchecked(assumptions: Collection[Assumption], graph: Graph) -> dict[str, tuple[int, int]]:
-    """The ranges that would replace them. A check goes with a tensor's elements, but its shape may still be read."""
-    nodes = graph.primitives() if assumptions else ()
-    kept = {check.message for node in nodes for check in find(Checked, node.expressions())}
-    lost = {each.dimension for each in assumptions if each not in kept}
-    return {name: (0, max(each.high for each in assumptions if each.dimension == name)) for name in lost}
+def assumptions_in(graph: Graph) -> set[Assumption]:
+    checks = (check for node in graph.primitives() for check in find(Checked, node.expressions()))
+    return {check.message for check in checks if isinstance(check.message, Assumption)}
+
+
+def without_unchecked(assumptions: Collection[Assumption], graph: Graph, bindings: Bindings) -> Bindings | None:
+    """Bindings under which those that the graph no longer checks would not be made; None if it checks them all.
+
+    A check goes with a tensor's elements, but its shape may still count.
+    """
+    lost = {each.dimension for each in set(assumptions) - assumptions_in(graph)} if assumptions else set()
+    ranges = {name: (0, max(each.high for each in assumptions if each.dimension == name)) for name in lost}
+    return replace(bindings, dims={**bindings.dims, **ranges}) if ranges else None

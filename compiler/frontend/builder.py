@@ -7,8 +7,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from vkplan.compiler.frontend.bindings import Bindings
+from vkplan.compiler.ir.control import When
 from vkplan.compiler.ir.dtypes import DType
 from vkplan.compiler.ir.expr import Dim, Expr
 from vkplan.compiler.ir.faults import Assumption
@@ -24,6 +26,26 @@ def builder() -> Builder:
     return _active.get()
 
 
+Stretch: TypeAlias = tuple[Dim, Dim]  # a size that is 1, and the size that it is broadcast to
+
+
+@dataclass(frozen=True)
+class Hindsight:
+    """What an earlier import of the same model has shown."""
+
+    idle_stretches: frozenset[Stretch] = frozenset()  # that no valid run makes
+    must_unroll: bool = False  # something after a long loop needs its exact sizes
+
+
+@dataclass
+class Unrolling:
+    """A loop that is being unrolled."""
+
+    most: int | None  # iterations, if it is unrolled by choice
+    total: int = 1  # iterations, as far as is known
+    done: int = 0
+
+
 @dataclass
 class Facts:
     """What has been worked out about tensors so far, so that no question is answered twice."""
@@ -31,15 +53,19 @@ class Facts:
     dependence: dict[Value, int] = field(default_factory=dict)
     elements: dict[Expr, Expr] = field(default_factory=dict)  # by the load of each
     bound: dict[Expr, Dim] = field(default_factory=dict)  # the elements that have become sizes, in this region
+    required: set[Expr] = field(default_factory=set)  # the facts about sizes that a run checks, in this region
+    stretches: set[Stretch] = field(default_factory=set)  # that have been allowed for
     firsts: dict[Value, Value] = field(default_factory=dict)  # the earliest tensor that equals each
     recipes: dict[Hashable, Value] = field(default_factory=dict)
     symbols: set[str] = field(default_factory=set)  # the names taken
     folded_bytes: int = 0
+    gave_up_exact_sizes: bool = False  # to keep a loop a loop
+    pin_instead: Exception | None = None  # says what would settle a branch whose sides differ in form
 
 
 class Builder:
-    def __init__(self, bindings: Bindings) -> None:
-        self.bindings = bindings
+    def __init__(self, bindings: Bindings, hindsight: Hindsight) -> None:
+        self.bindings, self.hindsight = bindings, hindsight
         self.graph = Graph()
         self.producers: dict[Value, Node] = {}  # across all regions
         self.origin: tuple[str, ...] = ()  # the ONNX node being lowered
@@ -47,6 +73,8 @@ class Builder:
         self.stems: dict[Value, str] = {}  # the ONNX tensor on the way to which each value was made
         self.inputs: list[Value] = []  # the model's
         self.iterations: tuple[Value, ...] = ()  # the counters of the loops around the current region
+        self.unrollings: list[Unrolling] = []  # around the current node, outermost first
+        self.nodes = 0  # of ONNX that have been lowered
         self.facts = Facts()
         self.assumptions: list[Assumption] = []
         self._names: Counter[str] = Counter()
@@ -66,24 +94,33 @@ class Builder:
     @contextmanager
     def within(self, region: Graph) -> Iterator[Graph]:
         outer, self.graph = self.graph, region
-        bound, self.facts.bound = self.facts.bound, dict(self.facts.bound)
+        bound, required = self.facts.bound, self.facts.required
+        self.facts.bound, self.facts.required = dict(bound), set(required)
         iterations = self.iterations
         if region.inputs and region.inputs[0] not in (*self.inputs, *iterations):  # only a loop's body has its own
             self.iterations += (region.inputs[0],)
         try:
             yield region
         finally:
-            self.graph, self.facts.bound, self.iterations = outer, bound, iterations
+            self.graph, self.facts.bound, self.facts.required, self.iterations = outer, bound, required, iterations
 
     @contextmanager
     def tentative(self) -> Iterator[None]:
         """Keep the nodes added meanwhile only if nothing is raised."""
         with self.region(self.graph.inputs) as draft:
             yield
-            bound = self.facts.bound
-        self.facts.bound = bound
-        for node in draft:
+            learnt = self.facts.bound, self.facts.required
+        self.facts.bound, self.facts.required = learnt
+        self.adopt(draft)
+
+    def adopt(self, region: Graph) -> None:
+        """Move a region's nodes to the current graph."""
+        for node in region:
             self.graph.append(node)
+
+    def add_when(self, condition: Expr, region: Graph) -> None:
+        """Run a region only if a fact about sizes holds. Its tensors keep their own producers, for the analyses."""
+        self.graph.append(When.around(condition, region, self.origin))
 
     def fresh_name(self) -> str:
         self._names[self.stem] += 1

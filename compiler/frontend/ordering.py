@@ -38,7 +38,7 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> lis
     pending = [writers[name] for name in outputs if name in writers]
     while pending:
         if (number := pending.pop()) not in sources:
-            sources[number] = [writers[name] for name in _names_read(nodes[number]) if name in writers]
+            sources[number] = [writers[name] for name in names_read(nodes[number]) if name in writers]
             pending += sources[number]
     if all(source < number for number, found in sources.items() for source in found):
         return [nodes[number] for number in sorted(sources)]
@@ -51,10 +51,11 @@ def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> lis
         raise ModelError(f"node '{title_of(nodes[nx.find_cycle(dag)[0][0]])}' depends on its own result") from None
 
 
-def _names_read(node: onnx.NodeProto) -> set[str]:
+def names_read(node: onnx.NodeProto) -> set[str]:
+    """By the node, or from outside by its subgraphs."""
     names = set(node.input)
     for graph in subgraphs_of(node):
-        read = {info.name for info in graph.output}.union(*map(_names_read, graph.node))
+        read = {info.name for info in graph.output}.union(*map(names_read, graph.node))
         own = {each.name for each in (*graph.input, *graph.initializer)}.union(*(inner.output for inner in graph.node))
         names |= read - own
     return names

@@ -10,8 +10,6 @@ class TooLarge(ModelError):
     """The model as a whole is past a limit, so there is no point in trying another way to lower a part of it."""
 
 
-def is_misfit(error: BaseException) -> bool:
-    """Whether a node makes no sense for its shapes, as against being beyond the compiler."""
-    while isinstance(error, ModelError) and not isinstance(error, TooLarge) and error.__cause__ is not None:
-        error = error.__cause__
-    return isinstance(error, ValueError) and not isinstance(error, ModelError)
+def cause_of(error: Exception) -> BaseException:
+    """What a lowering raised, before the importer named its node."""
+    return error.__cause__ if isinstance(error, ModelError) and error.__cause__ is not None else error

@@ -11,25 +11,20 @@ from typing import Any
 import onnx
 
 from vkplan.compiler.frontend.builder import builder
+from vkplan.compiler.frontend.cases import in_each_case
 from vkplan.compiler.frontend.description import opsets_of, plain_domain
 from vkplan.compiler.frontend.limits import MAX_NESTING, MAX_NODES, check_shape
 from vkplan.compiler.frontend.model import Model
-from vkplan.compiler.frontend.ordering import needed_nodes, title_of
+from vkplan.compiler.frontend.ordering import names_read, needed_nodes, title_of
+from vkplan.compiler.frontend.refusals import REFUSALS, TooLarge
 from vkplan.compiler.frontend.registry import find_lowering
 from vkplan.compiler.frontend.schemas import check_form, has_body, schema_of, standard_body
 from vkplan.compiler.frontend.structures import Item, tensors_in, with_each_tensor
 from vkplan.compiler.frontend.tensor import Tensor, with_short_sizes
 from vkplan.compiler.ir.values import Value
-from vkplan.runtime.format.errors import InputError, ModelError
-
-# How a lowering refuses a node, or trips over one that is malformed.
-REFUSALS = (ValueError, TypeError, LookupError, ArithmeticError, NotImplementedError, InputError)
+from vkplan.runtime.format.errors import ModelError
 
 Stored = onnx.TensorProto | onnx.SparseTensorProto
-
-
-class TooLarge(ModelError):
-    """The model as a whole is past a limit, so there is no point in trying another way to lower a part of it."""
 
 
 @dataclass
@@ -38,7 +33,6 @@ class Context:
 
     model: Model
     named: set[Value] = field(default_factory=set)  # the values that carry an ONNX name
-    nodes: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +77,27 @@ class Subgraph:
             raise ValueError(f"its graph takes {len(names)} inputs, but is given {len(arguments)}")
         return self.lower(dict(zip(names, arguments, strict=False)))
 
-    def lower(self, inputs: Mapping[str, Item]) -> list[Item]:
+    def lower(self, inputs: Mapping[str, Item], places: Sequence[int] | None = None) -> list[Item]:
+        """Give all its outputs, or only those at these places."""
+        names = [self.proto.output[place].name for place in places or range(len(self.proto.output))]
         scope = replace(self.outer, parent=self._constants, items=dict(inputs), stored={}, depth=self.outer.depth + 1)
-        scope.lower(self._nodes)
-        return [scope.output(output.name) for output in self.proto.output]
+        for name, item in inputs.items():
+            if (
+                isinstance(item, Tensor) and item.value in builder().graph.inputs
+            ):  # a loop's state, which --dim can bound
+                scope.name(item.value, name)
+        scope.lower(self._nodes if places is None else needed_nodes(self._nodes, names))
+        return [scope.output(name) for name in names]
+
+    def find(self, name: str) -> Item | None:
+        """One of its initializers, or something from outside."""
+        return self._constants.find(name)
+
+    def sources_of(self, place: int) -> set[str]:
+        """The inputs, initializers and outer names that the output at this place is computed from."""
+        name = self.proto.output[place].name
+        nodes = needed_nodes(self._nodes, [name])
+        return {name}.union(*map(names_read, nodes)).difference([""], *(node.output for node in nodes))
 
 
 @dataclass(eq=False)
@@ -119,10 +130,10 @@ class Scope:
         return item
 
     def lower(self, nodes: Iterable[onnx.NodeProto]) -> None:
-        self.context.nodes += 1  # so that unrolling an empty body is not free
+        current = builder()
+        current.nodes += 1  # so that unrolling an empty body is not free
         if self.depth > MAX_NESTING + 1:
             raise TooLarge(f"the model's subgraphs and functions nest past the limit of {MAX_NESTING}")
-        current = builder()
         outer = current.origin, current.stem
         try:
             for node in nodes:
@@ -140,8 +151,8 @@ class Scope:
             current.origin, current.stem = outer
 
     def _lower(self, node: onnx.NodeProto) -> None:
-        self.context.nodes += 1
-        if self.context.nodes > MAX_NODES:
+        builder().nodes += 1
+        if builder().nodes > MAX_NODES:
             raise TooLarge(f"with its loops unrolled, the model passes the limit of {MAX_NODES:,} nodes")
         inputs = [self.find(name) if name else None for name in node.input]
         while inputs and inputs[-1] is None:
@@ -149,7 +160,8 @@ class Scope:
         names = list(node.output)
         while not names[-1]:
             names.pop()
-        results = self._results(node, inputs, self._attributes(node), len(names))
+        attributes = self._attributes(node)
+        results = in_each_case(inputs, lambda items: self._results(node, items, attributes, len(names)))
         for position, name in enumerate(names):
             if name:
                 if position >= len(results) or (result := results[position]) is None:
@@ -160,9 +172,14 @@ class Scope:
         self.items[name] = item = with_each_tensor(item, with_short_sizes)
         for tensor in tensors_in(item):
             check_shape(tensor.shape, "a result" if self.anonymous else f"'{name}'")
-        if isinstance(item, Tensor) and not self.anonymous and item.value not in self.context.named:
-            self.context.named.add(item.value)
-            item.value.name = builder().stems[item.value] = self.prefix + name
+        if isinstance(item, Tensor):
+            self.name(item.value, name)
+
+    def name(self, value: Value, name: str) -> None:
+        """A tensor keeps the first ONNX name that it is given."""
+        if not self.anonymous and value not in self.context.named:
+            self.context.named.add(value)
+            value.name = builder().stems[value] = self.prefix + name
 
     def _attributes(self, node: onnx.NodeProto) -> dict[str, Attribute]:
         attributes = {}

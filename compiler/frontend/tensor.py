@@ -10,9 +10,11 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vkplan.compiler.frontend.analysis.stretching import joint_size, may_stretch
 from vkplan.compiler.frontend.builder import builder
+from vkplan.compiler.ir.conditionals import minimum
 from vkplan.compiler.ir.dtypes import BOOL, Array, DType
-from vkplan.compiler.ir.expr import FALSE, TRUE, Dim, Expr, Operand, Result, Var, all_of, apply, dim, equal, lift
+from vkplan.compiler.ir.expr import FALSE, TRUE, Dim, Expr, Operand, Result, Var, all_of, apply, equal, lift
 from vkplan.compiler.ir.indexing import Index, Shape, axes_for, flatten, size_of, unflatten, variables_in
 from vkplan.compiler.ir.named_sizes import shortened
 from vkplan.compiler.ir.nodes import Contract, Map, Prefix, Reduce, Require, Scatter, Stage, Store
@@ -56,7 +58,7 @@ class Tensor:
     def broadcast_at(self, index: Sequence[Dim]) -> Expr:
         """The element that NumPy's broadcasting pairs with coordinates of this rank or more."""
         trailing = index[len(index) - self.rank :]
-        return self[[0 if _may_stretch(size) else at for at, size in zip(trailing, self.shape, strict=True)]]
+        return self[[_stretched(lift(at), size) for at, size in zip(trailing, self.shape, strict=True)]]
 
     def item(self) -> Load:
         """The only element."""
@@ -126,33 +128,41 @@ def require(condition: Expr | bool, message: str) -> None:
     fact = lift(condition, BOOL)
     if fact is FALSE:
         raise ValueError(message)
-    if fact is not TRUE:
+    if not is_known(fact):
         origin = builder().origin
+        builder().facts.required.add(fact)
         builder().add(Require(condition=fact, message=": ".join([*origin[:1], message]), origin=origin))
 
 
-def _may_stretch(size: Dim) -> bool:
-    """Besides 1, a size that is 1 unless it is 0, such as that of `x[:1]`."""
-    return lift(size).high == 1
+def is_known(fact: Expr) -> bool:
+    """Whether it is proved, or every run that gets here checks it."""
+    return fact is TRUE or fact in builder().facts.required
+
+
+def _stretched(at: Expr, size: Dim) -> Dim:
+    """The coordinate along an axis of this size, which stays 0 in a run where that is 1."""
+    if lift(size).high == 1:
+        return 0
+    if isinstance(size, int) or not (may_stretch(size, at.extent) if isinstance(at, Var) else size.low <= 1):
+        return at
+    return minimum(at, size - 1)
 
 
 def broadcast_shape(*shapes: Sequence[Dim]) -> Shape:
-    """NumPy's rule. A size that can exceed 1 is not taken for 1: it has to equal the other, which the run checks."""
+    """NumPy's rule, also for a size that is 1 in some runs only."""
     joint: list[Dim] = [1] * max(map(len, shapes))
     for shape in shapes:
-        for axis, size in enumerate(shape, len(joint) - len(shape)):
-            if size == 1:
+        for axis, b in enumerate(shape, len(joint) - len(shape)):
+            if (a := joint[axis]) == 1 or b == 1 or a == b:
+                joint[axis] = b if a == 1 else a
                 continue
-            if joint[axis] == 1:
-                joint[axis] = size
-                continue
-            # The result takes a size that cannot stretch, and of those a fixed one.
-            kept, other = sorted(
-                (joint[axis], size), key=lambda each: (_may_stretch(each), not isinstance(dim(each), int))
-            )
-            fits = equal(other, kept) | (equal(other, 1) & _may_stretch(other))
+            a_stretches, b_stretches = may_stretch(a, b), may_stretch(b, a)
+            fits = equal(a, b) | (equal(a, 1) & a_stretches) | (equal(b, 1) & b_stretches)
             require(fits, f"cannot broadcast {' with '.join(str(list(s)) for s in shapes)}")
-            joint[axis] = kept
+            if a_stretches and b_stretches:
+                joint[axis] = joint_size(a, b)
+            elif a_stretches or (isinstance(b, int) and not b_stretches):
+                joint[axis] = b
     return tuple(joint)
 
 

@@ -1,10 +1,13 @@
 """Control flow: the nodes that run regions."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from __future__ import annotations
 
-from vkplan.compiler.ir.expr import Dim, Expr, lift
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from vkplan.compiler.ir.expr import Dim, Expr, SymbolRef, lift
 from vkplan.compiler.ir.graph import Graph, RegionNode
 from vkplan.compiler.ir.values import Value
 
@@ -34,6 +37,48 @@ class If(RegionNode):
     def expressions(self) -> Iterator[Expr]:
         if isinstance(self.condition, Expr):
             yield self.condition
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class When(RegionNode):
+    """Run a region only if a fact about sizes holds.
+
+    Unlike an If, it shares the region's own tensors and symbols with the graph around it. Where the fact does not
+    hold, the tensors are garbage, and the symbols have some value within their ranges.
+    """
+
+    condition: Expr
+    body: Graph
+    results: tuple[Value, ...]
+
+    @staticmethod
+    def around(condition: Expr, body: Graph, origin: tuple[str, ...]) -> When:
+        body.outputs = [value for node in body for value in node.outputs]
+        return When(condition=condition, body=body, results=tuple(body.outputs), origin=origin)
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return (self.body,)
+
+    @cached_property
+    def inputs(self) -> tuple[Value, ...]:
+        return tuple(self.body.captures())
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return self.results
+
+    @cached_property
+    def binds(self) -> tuple[SymbolRef, ...]:
+        return tuple(symbol for node in self.body for symbol in node.binds)
+
+    def expressions(self) -> Iterator[Expr]:
+        yield self.condition
+
+    def renewed(self, is_needed: Callable[[Value], bool]) -> Self:
+        self.body.outputs = [value for value in self.results if is_needed(value) and value.data is None]
+        self.body.prune()
+        return replace(self, results=tuple(self.body.outputs))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

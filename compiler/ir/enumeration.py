@@ -8,6 +8,7 @@ from vkplan.compiler.ir.dtypes import Array
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import FALSE, Expr, SymbolRef, Var
 from vkplan.compiler.ir.named_sizes import NamedSize
+from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import rewriting, walk
 
 MOST_TRIED = 2**20  # combinations of sizes
@@ -20,12 +21,15 @@ def at_every_size(expressions: Sequence[Expr]) -> list[Array] | None:
     if not all(each.is_size for each in expressions) or math.prod(counts) > MOST_TRIED:
         return None
     axes = tuple(Var(f"s{number}", count) for number, count in enumerate(counts))
-    place = rewriting({atom: axis + atom.low for atom, axis in zip(atoms, axes, strict=True)}.get)
+    coordinates: dict[Expr, Expr] = {atom: axis + atom.low for atom, axis in zip(atoms, axes, strict=True)}
+    place = rewriting(coordinates.get)
     return [Evaluator().tabulate(place(each), axes) for each in expressions]
 
 
 @lru_cache(maxsize=4096)
 def may_hold(fact: Expr) -> bool:
     """False only if no sizes within the ranges make it true."""
-    tables = None if fact is FALSE else at_every_size([fact])
-    return fact is not FALSE and (tables is None or bool(tables[0].any()))
+    if fact is FALSE or (fact.op is Op.AND and any(~part in fact.args for part in fact.args)):
+        return False
+    tables = at_every_size([fact])
+    return tables is None or bool(tables[0].any())

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from vkplan.compiler.ir import scalar
-from vkplan.compiler.ir.control import If, Loop
+from vkplan.compiler.ir.control import If, Loop, When
 from vkplan.compiler.ir.convolution import define
 from vkplan.compiler.ir.dtypes import INDEX, Array, DType
 from vkplan.compiler.ir.expr import TRUE, Apply, Checked, Const, Dim, Expr, Result, RunNumber, Sum, SymbolRef, lift
@@ -108,6 +108,13 @@ class Evaluator:
                 taken = self[node.condition].item() if isinstance(node.condition, Value) else self.size(node.condition)
                 self.arrays.update(
                     zip(node.results, self.run_graph(node.then if taken else node.otherwise), strict=True)
+                )
+            case When() if self.size(node.condition):
+                self.run_graph(node.body)
+            case When():
+                self.sizes = {atom.symbol.name: atom.symbol.low for atom in node.binds} | self.sizes
+                self.arrays.update(
+                    {value: np.zeros((0,) * len(value.shape), value.dtype.numpy) for value in node.results}
                 )
             case Loop():
                 self._run_loop(node)

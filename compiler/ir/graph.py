@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import networkx as nx
 
@@ -22,6 +23,10 @@ class RegionNode(Node):
     @property
     def regions(self) -> tuple[Graph, ...]:
         raise NotImplementedError
+
+    def renewed(self, is_needed: Callable[[Value], bool]) -> Self:
+        """A copy that reads its regions' captures anew, and may drop the results that are not needed."""
+        return replace(self)
 
     def _inner_symbols(self) -> Iterator[SymbolRef]:
         return (symbol for region in self.regions for node in region for symbol in node.symbols)
@@ -140,8 +145,8 @@ class Graph:
         """Drop the nodes and stores that nothing needs, and read the regions' captures anew."""
         for node in reversed(list(self)):
             if isinstance(node, RegionNode):
-                self.replace([node], [node := replace(node)])
-            if isinstance(node, Bind | Require):
+                self.replace([node], [node := node.renewed(self.is_needed)])
+            if isinstance(node, Bind | Require) or any(symbol in self._readers for symbol in node.binds):
                 continue
             dead = [value for value in node.outputs if not self.is_needed(value)]
             if len(dead) == len(node.outputs):
@@ -172,8 +177,8 @@ class Graph:
 
 
 def _needs(node: Node) -> tuple[Value | Expr, ...]:
-    return node.inputs + node.symbols
+    return node.inputs + tuple(symbol for symbol in node.symbols if symbol not in node.binds)
 
 
 def _gives(node: Node) -> tuple[Value | Expr, ...]:
-    return (node.symbol,) if isinstance(node, Bind) else node.outputs
+    return node.outputs + node.binds

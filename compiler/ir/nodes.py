@@ -33,6 +33,11 @@ class Node:
     def outputs(self) -> tuple[Value, ...]:
         raise NotImplementedError
 
+    @property
+    def binds(self) -> tuple[SymbolRef, ...]:
+        """The symbols that it gives values to, for the nodes after it."""
+        return ()
+
     def expressions(self) -> Iterator[Expr]:
         yield from ()
 
@@ -276,6 +281,10 @@ class Bind(Node):
     @property
     def inputs(self) -> tuple[Value, ...]:
         return (self.source,)
+
+    @property
+    def binds(self) -> tuple[SymbolRef, ...]:
+        return (self.symbol,)
 
     @property
     def outputs(self) -> tuple[Value, ...]:

@@ -54,6 +54,7 @@ class Value:
     data: Array | None = None
     fp32_reason: str = ""  # why it must not be stored as fp16
     layout: Layout | None = None  # chosen after fusion, for the tensors that reach memory
+    shown_rank: Dim | None = None  # of a model's output, if it varies: how many of its last axes a run has, or -1
 
     def __post_init__(self) -> None:
         self.shape = tuple(dim(size) for size in self.shape)

@@ -89,7 +89,8 @@ class _Assembler:
 
     def port(self, value: Value) -> Port:
         shape = tuple(map(self.formula, value.shape))
-        return Port(value.name, value.dtype.name, value.dtype.numpy.itemsize, shape, self.span(value))
+        rank = None if value.shown_rank is None else self.formula(value.shown_rank)
+        return Port(value.name, value.dtype.name, value.dtype.numpy.itemsize, shape, self.span(value), rank)
 
     def tensor_info(self, value: Value) -> TensorInfo:
         layout, place = value.stored, self.memory.places[value]

@@ -11,7 +11,7 @@ from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.schedule import Schedules, Variant
 from vkplan.compiler.codegen.selector import candidates, usual_sizes
 from vkplan.compiler.codegen.signature import signature_of
-from vkplan.compiler.ir.control import If, Loop
+from vkplan.compiler.ir.control import If, Loop, When
 from vkplan.compiler.ir.dtypes import I32, INDEX
 from vkplan.compiler.ir.expr import TRUE, Expr, const, lift
 from vkplan.compiler.ir.graph import Graph
@@ -127,6 +127,8 @@ class _Lineariser:
                     yield Control("bind", flag, bind=node)
                 case If():
                     yield from self.branch(node)
+                case When():
+                    yield Control("branch", node.condition, (list(self.items(node.body)), []))
                 case Loop():
                     yield from self.loop(node)
 

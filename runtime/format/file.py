@@ -91,8 +91,6 @@ def _unpack(archive: zipfile.ZipFile, size: int, kind: type[PlanType], what: str
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise PlanError(f"{what} is a ZIP file but not a plan: its {MANIFEST} is in another format")
     if (version := manifest.get("version")) not in READABLE_VERSIONS:
-        raise PlanError(
-            f"{what} has format version {version!r}, and this release reads 1 to {VERSION}; upgrade vkplan"
-        )
+        raise PlanError(f"{what} has format version {version!r}, and this release reads 1 to {VERSION}; upgrade vkplan")
     plan: PlanType = decode(kind, manifest.get("plan"), fetch, "'plan'")
     return plan

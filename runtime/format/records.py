@@ -84,6 +84,7 @@ class Port:
     itemsize: int
     shape: tuple[Formula, ...]
     span: Span
+    rank: Formula | None = None  # of an output, if it varies: how many of the last axes a run has, or -1 for no tensor
 
     def holds(self, shape: Sequence[int]) -> bool:
         # NumPy refuses even an empty array if its other axes multiply to more than it can address.

@@ -106,7 +106,7 @@ class _Validator:
         _require(len({port.name for port in ports}) == len(ports), "two inputs or two outputs share a name")
         for port in ports:
             self.check_span(port.span, role)
-            self.check_formulas(port.shape)
+            self.check_formulas([*port.shape, port.rank or 0])
             _require(_DTYPE.fullmatch(port.dtype) and port.itemsize > 0, f"'{port.name}' has an unknown type")
             _require(len(port.shape) <= MAX_RANK, f"'{port.name}' has too many axes")
             if not any(map(symbols_in, port.shape)):

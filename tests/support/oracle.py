@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 
 import vkplan
 from vkplan.compiler.frontend.bindings import Bindings
+from vkplan.compiler.frontend.description import item_name
 from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.frontend.loading import load_model
 from vkplan.compiler.ir.evaluate import Evaluator
@@ -93,7 +94,12 @@ class EvaluatorSession:
             if evaluator.shape(value.shape) != array.shape:
                 raise InputError(f"input {value} cannot have shape {array.shape}")
         results = evaluator.run_graph(self.graph, arrays)
-        return {value.name: array for value, array in zip(self.graph.outputs, results, strict=True)}
+        ranks = [len(value.shape) if value.shown_rank is None else value.shown_rank for value in self.graph.outputs]
+        return {
+            value.name: array.reshape(array.shape[array.ndim - rank :])
+            for value, array, rank in zip(self.graph.outputs, results, evaluator.shape(ranks), strict=True)
+            if rank >= 0
+        }
 
     def close(self):
         pass
@@ -124,7 +130,13 @@ def reference(model, inputs):
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
     opened = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
     results = opened.run(None, {name: np.asarray(value) for name, value in _present(inputs).items()})
-    return {output.name: result for output, result in zip(opened.get_outputs(), results, strict=True)}
+    ports = {}
+    for output, result in zip(opened.get_outputs(), results, strict=True):
+        if isinstance(result, list):
+            ports |= {item_name(output.name, position): item for position, item in enumerate(result)}
+        elif result is not None:
+            ports[output.name] = result
+    return ports
 
 
 def assert_same(actual, expected, rtol=1e-4, atol=1e-5):

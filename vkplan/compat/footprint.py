@@ -18,13 +18,13 @@ class Footprint:
         self._reserved = sum(block.nbytes for block in plan.blocks if block.role != "weights") + sum(
             image.width * image.height * _TEXEL_BYTES[image.format] for image in plan.images if image.data is None
         )
-        self._largest, self._highs = {port.name: largest[port.name] for port in plan.inputs}, plan.largest_sizes
+        self._plan, self._largest = plan, {port.name: largest[port.name] for port in plan.inputs}
         self._symbols = {
             (port.name, at): axis for port in plan.inputs for at, axis in enumerate(port.shape) if isinstance(axis, str)
         }
         self._tensors = [tensor for tensor in plan.tensors if tensor.role != "weights"]
         self._axes = Formulas(axis for tensor in self._tensors for axis in tensor.shape)
-        self._room = self._elements(self._highs)
+        self._room = self._elements(plan.largest_sizes)
 
     def __call__(self, shapes: Shapes) -> float:
         """Bytes, without the weights."""
@@ -34,7 +34,7 @@ class Footprint:
         }
         # A size that the data decides is often bounded by the size of the data.
         scale = self._volume(within) / self._volume(self._largest)
-        sizes = {name: math.ceil(high * scale) for name, high in self._highs.items()}
+        sizes = {symbol.name: math.ceil(symbol.high * scale) for symbol in self._plan.symbols}
         sizes |= {symbol: max(shapes[name][at], 1) for (name, at), symbol in self._symbols.items()}
         shares = (elements / room for elements, room in zip(self._elements(sizes), self._room, strict=True))
         nbytes = [tensor.nbytes + 1 for tensor in self._tensors]
@@ -42,7 +42,7 @@ class Footprint:
         return self._reserved * growth * self._volume(shapes) / self._volume(within)
 
     def _elements(self, sizes: Sizes) -> list[int]:
-        axes = (max(size, 1) for size in self._axes(sizes))
+        axes = (max(size, 1) for size in self._axes(self._plan.completed(sizes)))
         return [math.prod(islice(axes, len(tensor.shape))) for tensor in self._tensors]
 
     def _volume(self, shapes: Shapes) -> int:

@@ -156,4 +156,4 @@ def _reduced(top: Expr, bottom: Expr, proved: bool) -> _Ratio:
 def _agree(expr: Expr, formula: Expr) -> bool:
     """Whether the two are equal at every size. Rounding often, but not always, leaves floor(n * 0.3) as 3n // 10."""
     tables = at_every_size([expr, formula])
-    return tables is not None and np.array_equal(*tables)
+    return tables is not None and np.array_equal(tables[0], tables[1])

@@ -18,10 +18,11 @@ from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.limits import MAX_FOLDED_STEPS, MAX_SEQUENCE
 from vkplan.compiler.frontend.tensor import Tensor, compute, constant
 from vkplan.compiler.ir.conditionals import where
-from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX, Array
+from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX, Array, DType
 from vkplan.compiler.ir.expr import Const, Dim, Expr, SymbolRef, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index, flatten, symbolic
 from vkplan.compiler.ir.nodes import Bind
+from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import walk
 from vkplan.compiler.ir.values import Load, Value
 from vkplan.runtime.format.records import Symbol
@@ -103,16 +104,16 @@ def as_size(number: Tensor) -> Expr | None:
     return as_formula(element(number.item()), builder().facts.bound)
 
 
-def from_dims(sizes: Sequence[Dim], shape: Sequence[int] | None = None) -> Tensor:
-    """An int64 tensor of these sizes: a vector, unless `shape` says otherwise."""
+def from_dims(sizes: Sequence[Dim], shape: Sequence[int] | None = None, dtype: DType = I64) -> Tensor:
+    """A tensor of these sizes: a vector, unless `shape` says otherwise."""
     plain, form = [dim(size) for size in sizes], (len(sizes),) if shape is None else tuple(shape)
     if all(isinstance(size, int) for size in plain):
-        return constant(np.array(plain, np.int64).reshape(form))
+        return constant(np.array(plain, dtype.numpy).reshape(form))
 
     def choose(index: Index) -> Expr:
-        chosen = lift(plain[-1]).cast(I64)
+        chosen = lift(plain[-1]).cast(dtype)
         for position, size in enumerate(plain[:-1]):
-            chosen = where(equal(flatten(index, form), position), lift(size).cast(I64), chosen)
+            chosen = where(equal(flatten(index, form), position), lift(size).cast(dtype), chosen)
         return chosen
 
     return compute(form, choose)
@@ -153,6 +154,8 @@ def _size(load: Load) -> Dim:
     sources = [part for part in walk([found]) if isinstance(part, Load) and part is not found and part not in bound]
     if any(source.dtype.kind not in ("int", "uint") or not is_small(source.tensor) for source in sources):
         sources = []
+    if any(part.op is Op.WHERE and part.args[0].is_size for part in walk([found])):
+        sources = []  # the side that is not chosen may be garbage
     # Binding the sources, rather than the sum or product, lets sizes such as n and n + 1 share a symbol.
     unbounded = _derived(found) is None
     for source in sources:

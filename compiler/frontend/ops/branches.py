@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vkplan.compiler.frontend.analysis.static_values import NeedsValue, add_bind, fact
 from vkplan.compiler.frontend.builder import builder
+from vkplan.compiler.frontend.cases import merged
 from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.ops.movement import crop_to, pad_to
+from vkplan.compiler.frontend.ops.packing import AsItIs, AsStack, Packing, packing_for
+from vkplan.compiler.frontend.refusals import TooLarge
 from vkplan.compiler.frontend.registry import lowers
-from vkplan.compiler.frontend.scope import Subgraph, TooLarge
-from vkplan.compiler.frontend.structures import Item, TensorList, tensors_in
+from vkplan.compiler.frontend.scope import Subgraph
+from vkplan.compiler.frontend.structures import Case, Item, tensors_in
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.control import If
 from vkplan.compiler.ir.dtypes import BOOL, I32
-from vkplan.compiler.ir.expr import Const, Dim, Expr, dim, lift
+from vkplan.compiler.ir.expr import Const, Dim, Expr, dim, equal, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.values import Value
 from vkplan.runtime.format.errors import ModelError
@@ -44,13 +47,31 @@ def branch(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -
     if isinstance(otherwise, ModelError):
         _rule_out(condition, test, False, otherwise)
         return tuple(then_branch())
-    if (first := _forms(then)) != (second := _forms(otherwise)):
-        problem = f"one branch gives {first} and the other {second}, so the condition must be known at compile time"
-        if test is None:
-            raise NeedsValue(problem, condition.value)
-        raise NotImplementedError(f"{problem}; give ranges with --dim or --shape that settle whether {test}")
-    merged = iter(_merge(condition, test, then, otherwise))
-    return tuple(_refill(item, merged) for item in then.items)
+    hidden = then.region.bound_symbols() | otherwise.region.bound_symbols()
+    if len(then.items) != len(otherwise.items):
+        raise ValueError(f"one branch has {len(then.items)} outputs and the other {len(otherwise.items)}")
+    packings = [packing_for(pair, hidden) for pair in zip(then.items, otherwise.items, strict=True)]
+    alike = [packing for packing in packings if isinstance(packing, AsItIs | AsStack)]
+    if len(alike) < len(packings):
+        return _as_cases(condition, test, then, otherwise)
+    tensors = iter(_merge(condition, test, _packed(then, alike), _packed(otherwise, alike)))
+    return tuple(packing.unpack(tensors) for packing in alike)
+
+
+def _packed(side: _Side, packings: Sequence[Packing]) -> _Side:
+    with builder().within(side.region):
+        return _Side(side.region, [x for each, item in zip(packings, side.items, strict=True) for x in each.pack(item)])
+
+
+def _as_cases(condition: Tensor, test: Expr | None, then: _Side, otherwise: _Side) -> tuple[Item, ...]:
+    """Results that differ in form cannot be joined, so the nodes after them are lowered for each."""
+    if test is None:
+        problem = f"the branches of node '{builder().origin[0]}' differ in rank"
+        builder().facts.pin_instead = NeedsValue(problem, condition.value)
+        test = equal(add_bind(condition.cast(BOOL).item(), Range(0, 1).symbol(builder().stem), problem), 1)
+    builder().add_when(test, then.region)
+    builder().add_when(~test, otherwise.region)
+    return tuple(merged([Case(test, a), Case(~test, b)]) for a, b in zip(then.items, otherwise.items, strict=True))
 
 
 def _lower(graph: Subgraph) -> _Side | ModelError:
@@ -71,22 +92,6 @@ def _rule_out(condition: Tensor, test: Expr | None, side: bool, error: ModelErro
     else:
         allowed = Range(int(not side), int(not side)).symbol(builder().stem)
         add_bind(condition.cast(BOOL).item(), allowed, f"{builder().origin[0]}: {message}")
-
-
-def _forms(side: _Side) -> str:
-    """What two branches must have in common."""
-
-    def form(item: Item) -> str:
-        text = ", ".join(f"{tensor.dtype} of rank {tensor.rank}" for tensor in tensors_in(item))
-        return f"[{text}]" if isinstance(item, TensorList) else text or "nothing"
-
-    return f"({', '.join(map(form, side.items))})"
-
-
-def _refill(item: Item, tensors: Iterator[Tensor]) -> Item:
-    if isinstance(item, TensorList):
-        return TensorList(tuple(next(tensors) for _ in item.items))
-    return next(tensors) if isinstance(item, Tensor) else item
 
 
 def _merge(condition: Tensor, test: Expr | None, then: _Side, otherwise: _Side) -> list[Tensor]:

@@ -17,8 +17,8 @@ LONGEST = 1 << 26  # so that an angle's numerator fits an index
 
 
 def _product_modulo(a: Expr, b: Expr, modulus: Dim) -> Expr:
-    """For `a` below the modulus. It takes `b` a digit at a time, so that nothing exceeds 32 bits."""
-    radix = INDEX_LIMIT // max(capacity(modulus), 1)
+    """It takes `b` a digit at a time, so that nothing exceeds 32 bits."""
+    radix = INDEX_LIMIT // max(capacity(modulus), a.high, 1)
     if a.high * b.high < INDEX_LIMIT:
         return a * b % modulus
     return (_product_modulo(a, b // radix, modulus) * radix + a * (b % radix)) % modulus

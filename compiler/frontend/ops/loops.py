@@ -6,17 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from vkplan.compiler.frontend.builder import builder
-from vkplan.compiler.frontend.limits import MAX_SEQUENCE
-from vkplan.compiler.frontend.scope import TooLarge
-from vkplan.compiler.frontend.tensor import Tensor, require
+from vkplan.compiler.frontend.tensor import Tensor, is_known, require
 from vkplan.compiler.ir.conditionals import clamp
 from vkplan.compiler.ir.control import Loop
 from vkplan.compiler.ir.dtypes import I32, INDEX
-from vkplan.compiler.ir.expr import Const, Dim, Expr, all_of, dim, equal, lift
+from vkplan.compiler.ir.expr import FALSE, Dim, Expr, dim, equal, lift
 from vkplan.compiler.ir.nodes import Map
 from vkplan.compiler.ir.values import Value
-
-SHORT = 8  # iterations; up to here, unrolling lets work fuse across them and costs little to compile
 
 Results: TypeAlias = tuple[list[Tensor], list[Tensor]]
 Step: TypeAlias = Callable[[Expr, Sequence[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
@@ -59,14 +55,6 @@ def loop(count: Dim | None, initial: Sequence[Tensor], step: Step, conditional: 
     return list(map(Tensor, final)), list(map(Tensor, stacks))
 
 
-def check_unrolled(iterations: int) -> None:
-    if iterations > MAX_SEQUENCE:
-        raise TooLarge(
-            f"node '{builder().origin[0]}': its iterations differ in shape, so it has to be unrolled, "
-            f"and the limit for that is {MAX_SEQUENCE:,} iterations"
-        )
-
-
 def _like(new: Tensor, old: Value) -> Value:
     """The new state in the shape of the old, which it must equal."""
     if new.dtype is not old.dtype:
@@ -74,12 +62,13 @@ def _like(new: Tensor, old: Value) -> Value:
     if new.shape == old.shape:
         return new.value
     problem = f"a loop's state changes its shape from {list(old.shape)} to {list(new.shape)}"
-    same = all_of(map(equal, new.shape, old.shape))
-    # Two inputs' sizes may well be equal at the run, but a size that is computed from the old one is not.
-    derived = any(a != b and lift(a).variables & lift(b).variables for a, b in zip(new.shape, old.shape, strict=False))
-    if new.rank != len(old.shape) or isinstance(same, Const) or derived:
+    if new.rank != len(old.shape):
         raise ShapeChanges(problem)
-    require(same, problem)
+    for a, b in zip(new.shape, old.shape, strict=True):
+        # Two inputs' sizes may well be equal at the run, but a size that is computed from the old one is not.
+        if not is_known(same := equal(a, b)) and (same is FALSE or lift(a).variables & lift(b).variables):
+            raise ShapeChanges(problem)
+        require(same, problem)
     value = builder().value(old.shape, old.dtype)
     builder().add(Map.filling(value, new.__getitem__, builder().origin))
     return value

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 
-from vkplan.compiler.frontend.builder import builder
-from vkplan.compiler.frontend.ops.loops import SHORT, Results, ShapeChanges, check_unrolled, loop
+from vkplan.compiler.frontend.builder import Unrolling, builder
+from vkplan.compiler.frontend.ops.loops import Results, ShapeChanges, loop
 from vkplan.compiler.frontend.ops.movement import flip, move_axis
-from vkplan.compiler.frontend.ops.sequences import only_tensors, stack, take
+from vkplan.compiler.frontend.ops.sequences import only_tensors
 from vkplan.compiler.frontend.ops.shapes import filled
+from vkplan.compiler.frontend.ops.stacks import stack, take
+from vkplan.compiler.frontend.ops.unrolling import SHORT, however_long, iterations, unless_too_long
+from vkplan.compiler.frontend.refusals import TooLarge
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.scope import Subgraph
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
@@ -32,19 +36,24 @@ def _scan(body: Subgraph, initial: Sequence[Tensor], sources: Sequence[Tensor], 
         kept = [_either(iteration < live, new, old) for new, old in zip(after, state, strict=True)]
         return kept, [_either(iteration < live, each, filled(each.shape, const(0, each.dtype))) for each in slices]
 
-    if not isinstance(steps, int) or not 0 < steps <= SHORT:
-        try:
-            with builder().tentative():
-                return loop(steps, initial, step)
-        except (ShapeChanges, ModelError):
-            if not isinstance(steps, int) or steps == 0:
-                raise
-    check_unrolled(steps)
-    state, rows = list(initial), []
-    for iteration in range(steps):
-        state, slices = step(lift(iteration), state)
-        rows.append(slices)
-    return state, list(map(stack, zip(*rows, strict=True)))
+    def unrolled(unrolling: Unrolling) -> Results:
+        state, rows = list(initial), []
+        for iteration in islice(iterations(unrolling, certain=int(steps)), int(steps)):
+            state, slices = step(lift(iteration), state)
+            rows.append(slices)
+        return state, list(map(stack, zip(*rows, strict=True)))
+
+    if isinstance(steps, int) and 0 < steps <= SHORT:
+        with unless_too_long(SHORT) as unrolling:
+            return unrolled(unrolling)
+    try:
+        with builder().tentative():
+            return loop(steps, initial, step)
+    except (ShapeChanges, ModelError) as error:
+        if not isinstance(steps, int) or steps == 0 or isinstance(error, TooLarge):
+            raise
+    with however_long() as unrolling:
+        return unrolled(unrolling)
 
 
 def _either(test: Expr, chosen: Tensor, otherwise: Tensor) -> Tensor:

@@ -1,19 +1,26 @@
 """Operators that read a shape, change it without moving an element, or make a tensor from it."""
 
 from collections.abc import Sequence
+from functools import partial
+from itertools import product
 from typing import TypeVar
 
 import onnx
 
 from vkplan.compiler.frontend.analysis.static_values import dims, from_dims, integers
+from vkplan.compiler.frontend.cases import Way, in_each_way
 from vkplan.compiler.frontend.registry import lowers
+from vkplan.compiler.frontend.structures import Item
 from vkplan.compiler.frontend.tensor import Tensor, broadcast_shape, compute, require
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import F32, INDEX, Array, from_numpy
-from vkplan.compiler.ir.expr import FALSE, Dim, Expr, const, dim, equal
+from vkplan.compiler.ir.enumeration import may_hold
+from vkplan.compiler.ir.expr import FALSE, TRUE, Dim, Expr, all_of, const, dim, equal
 from vkplan.compiler.ir.indexing import Index, size_of
 
 T = TypeVar("T")
+
+_MOST_DOUBTS = 6  # sizes that may or may not be 1, for a Squeeze without axes; each doubles its cases
 
 
 def replaced(items: Sequence[T], axis: int, *new: T) -> tuple[T, ...]:
@@ -111,17 +118,28 @@ def flatten_to_matrix(x: Tensor, *, axis: int = 1) -> Tensor:
 
 
 @lowers("Squeeze")
-def squeeze_1(x: Tensor, *, axes: tuple[int, ...] = ()) -> Tensor:
+def squeeze_1(x: Tensor, *, axes: tuple[int, ...] = ()) -> Item:
     if axes:
         return squeeze(x, *axes)
-    for size in x.shape:
-        if size != 1:
-            require(~equal(size, 1), f"the result's rank depends on whether {size} is 1; give the node its axes")
-    return squeeze(x, *(axis for axis, size in enumerate(x.shape) if size == 1))
+    ones = [equal(size, 1) for size in x.shape]
+    doubts = list(dict.fromkeys(one for one in ones if one is not TRUE and may_hold(one)))
+    for doubt in doubts[_MOST_DOUBTS:]:
+        require(~doubt, f"the result's rank depends on too many sizes, such as whether {doubt}; give the node its axes")
+    ways = []
+    for answers in product((True, False), repeat=min(len(doubts), _MOST_DOUBTS)):
+        holds = {TRUE: True, **dict(zip(doubts, answers, strict=False))}
+        if may_hold(condition := all_of(one if answer else ~one for one, answer in holds.items())):
+            gone = [axis for axis, one in enumerate(ones) if holds.get(one)]
+            ways.append(
+                Way(condition, partial(lambda *axes: [squeeze(x, *axes)], *gone), is_essential=not any(answers))
+            )
+    (result,) = in_each_way(ways)
+    assert result is not None
+    return result
 
 
 @lowers("Squeeze", since=13)
-def squeeze_13(x: Tensor, axes: Tensor | None = None) -> Tensor:
+def squeeze_13(x: Tensor, axes: Tensor | None = None) -> Item:
     return squeeze_1(x, axes=() if axes is None else integers(axes))
 
 

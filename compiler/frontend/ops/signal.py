@@ -12,11 +12,12 @@ from vkplan.compiler.frontend.ops.fourier import fourier, on_circle
 from vkplan.compiler.frontend.ops.movement import crop_to
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
-from vkplan.compiler.ir.conditionals import maximum, minimum, where
+from vkplan.compiler.ir.conditionals import clamp, maximum, minimum, where
 from vkplan.compiler.ir.dtypes import F32, F64, I32, INDEX, from_numpy
 from vkplan.compiler.ir.expr import Dim, Expr, apply, const, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index
 from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.scalar import INDEX_LIMIT
 
 
 def _size(scalar: Tensor) -> Dim:
@@ -155,7 +156,7 @@ def mel_weight_matrix(
     corners = compute([bands + 2], corner)
 
     def weight(i: Index) -> Expr:
-        left, peak, right = (corners[i[1] + n].cast(INDEX) for n in range(3))
+        left, peak, right = (clamp(corners[i[1] + n].cast(INDEX), 0, INDEX_LIMIT) for n in range(3))
         foot = where(i[0] < peak, left, right)
         slope = where((left < i[0]) & (i[0] < right), (i[0] - foot).cast(wide) / (peak - foot).cast(wide), 0)
         return where(equal(i[0], peak), 1, slope).cast(dtype)

@@ -77,7 +77,7 @@ def _progression(start: Expr, end: Expr, step: int, size: Dim) -> tuple[Expr, Ex
     if step > 0:
         first = maximum(start, 0)
         # With both ends clamped alike, the lengths of the pieces of an axis add up to its own.
-        span = clamp(end, 0, size) - minimum(first, size) if first.is_size else minimum(end, size) - first
+        span = clamp(end, 0, size) - (minimum(first, size) if first.is_size else first)
     else:
         first = minimum(maximum(start, 0), size - 1)
         span = first - maximum(end, -1)

@@ -39,9 +39,13 @@ def _variants(node: Primitive, options: Options, tuned: Variant | None) -> tuple
     for steps in ((-0.5, -1.0), (1.0,)):
         for step in steps:
             sizes = scaled_sizes(node, usual, step)
-            if sizes(work) != usual(work) and (better := _much_better(node, options, sizes, main.schedule)):
-                border = scaled_sizes(node, usual, step - 0.25 * step / abs(step))(work)
-                when: Expr = work <= min(border, usual(work) - 1) if step < 0 else work > max(border, usual(work))
+            amount, border = sizes(work), scaled_sizes(node, usual, step - 0.25 * step / abs(step))(work)
+            if (amount - usual(work)) * step > 0 and (better := _much_better(node, options, sizes, main.schedule)):
+                # The guard holds at the sizes that the variant is for, and not at the usual ones, so both can run.
+                if step < 0:
+                    when: Expr = work <= min(max(border, amount), usual(work) - 1)
+                else:
+                    when = work > max(min(border, amount - 1), usual(work))
                 others.append(explained(Variant(better, f"best guess for {dict(sizes.values)}", when), node, options))
                 break
     rest: Expr = TRUE
