@@ -5,10 +5,11 @@ from collections.abc import Callable
 from vkplan.compiler.codegen.kernel_expressions import HalfOf, JoinedWords, MultiplyAdd, PackedHalves, Total, WordOf
 from vkplan.compiler.codegen.special_values import Temptations
 from vkplan.compiler.codegen.vocabulary import Vocabulary, share_a_type
-from vkplan.compiler.codegen.wide_indices import is_wide, without_wrapping
+from vkplan.compiler.codegen.wide_indices import without_wrapping
 from vkplan.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, INDEX, U32, U64, DType
 from vkplan.compiler.ir.expr import Const, Expr, IndexConst, Sum, Var
 from vkplan.compiler.ir.indexing import ceil_div
+from vkplan.compiler.ir.magnitudes import is_wide
 from vkplan.compiler.ir.number_formats import round_to
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.scalar import INDEX_LIMIT

@@ -9,16 +9,13 @@ from functools import reduce
 from vkplan.compiler.ir.conditionals import checked, where
 from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX
 from vkplan.compiler.ir.expr import Checked, Const, Expr, Sum, apply, const
+from vkplan.compiler.ir.magnitudes import is_wide
 from vkplan.compiler.ir.named_sizes import NamedSize, named
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import find
 from vkplan.compiler.ir.spans import terms_of
 
 _NEED_WHOLE_OPERANDS = {Op.FLOORDIV, Op.MOD, Op.MIN, Op.MAX, Op.LT, Op.EQ, Op.CAST}
-
-
-def is_wide(x: Expr) -> bool:
-    return x.low < -(1 << 31) or x.high >= 1 << 31
 
 
 def without_wrapping(x: Expr) -> Expr | None:

@@ -74,6 +74,7 @@ class Builder:
         self.inputs: list[Value] = []  # the model's
         self.iterations: tuple[Value, ...] = ()  # the counters of the loops around the current region
         self.unrollings: list[Unrolling] = []  # around the current node, outermost first
+        self.skips_loops = False  # while an outer loop's body is only looked over
         self.nodes = 0  # of ONNX that have been lowered
         self.facts = Facts()
         self.assumptions: list[Assumption] = []

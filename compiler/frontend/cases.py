@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial, reduce
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeGuard
 
+from vkplan.compiler.frontend.analysis.elements import element, is_small, loads_of
+from vkplan.compiler.frontend.analysis.folding import Dependence, dependence
 from vkplan.compiler.frontend.analysis.static_values import need_behind
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.refusals import REFUSALS, TooLarge, cause_of
@@ -107,11 +109,24 @@ def in_each_way(ways: Sequence[Way]) -> list[Item | None]:
     return list(map(merged_result, *(results for _, _, results in lowered)))
 
 
-def merged(cases: Iterable[Case]) -> Item:
+def is_like_a_shape(item: Item) -> TypeGuard[Tensor]:
+    """A few integers that need no data. Their count, or their values, may yet decide a rank or an axis."""
+    if not isinstance(item, Tensor) or item.dtype.is_float or not is_small(item.value):
+        return False
+    return dependence(item.value) is not Dependence.DATA
+
+
+def _form_or_value(item: Item) -> Hashable:
+    if is_like_a_shape(item):
+        return item.shape, item.dtype, tuple(map(element, loads_of(item.value)))
+    return form_of(item)
+
+
+def merged(cases: Iterable[Case], kind_of: Callable[[Item], Hashable] = _form_or_value) -> Item:
     """One item for all the cases, with as few alternatives as there are forms."""
     by_form: dict[Hashable, Case] = {}
     for case in (each for outer in cases for each in flattened(outer)):
-        form = form_of(case.item)
+        form = kind_of(case.item)
         by_form[form] = _united(case, by_form[form]) if form in by_form else case
     distinct = tuple(by_form.values())
     return Alternatives(distinct) if len(distinct) > 1 else distinct[0].item
@@ -151,7 +166,7 @@ def either(condition: Expr, chosen: Tensor, otherwise: Tensor) -> Tensor:
 
 def usual(item: Item) -> Item:
     """For what ONNX allows only one form, such as a scan output. A run that takes another case fails."""
-    if not isinstance(item, Alternatives):
+    if not isinstance(item := merged([Case(TRUE, item)], form_of), Alternatives):
         return item
     case = max(item.cases, key=lambda case: case.is_essential)
     require(case.condition, f"a tensor's rank is needed at compile time, but depends on whether {case.condition}")

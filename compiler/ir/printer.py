@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from typing import TypeAlias
 
-from vkplan.compiler.ir.expr import TRUE, Expr, Names, Var
+from vkplan.compiler.ir.expr import TRUE, Expr, Names, Var, lift
 from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.named_sizes import NamedSize, unsettled_names
 from vkplan.compiler.ir.nodes import Node, Primitive, Stage, Store
 from vkplan.compiler.ir.opcodes import Op
-from vkplan.compiler.ir.rewriting import walk
+from vkplan.compiler.ir.rewriting import find, walk
 from vkplan.compiler.ir.values import Value, format_name
 
 Notes: TypeAlias = Mapping[Node, str]  # a further line for a node, about what the graph does not hold
@@ -25,11 +26,21 @@ def format_value(value: Value) -> str:
 
 def format_graph(graph: Graph, notes: Notes | None = None) -> str:
     constants = [f"constant {format_value(value)}" for value in graph.captures() if value.data is not None]
-    return "\n".join([*constants, *_graph_lines(graph, notes or {})]) + "\n"
+    return "\n".join([*constants, *_named_sizes(graph), *_graph_lines(graph, notes or {})]) + "\n"
 
 
 def format_node(node: Node, notes: Notes | None = None) -> str:
     return "\n".join(_node_lines(node, notes or {}))
+
+
+def _named_sizes(graph: Graph) -> Iterator[str]:
+    nodes = [node for region in graph.nested() for node in region if node.symbols]
+    roots = [lift(size) for node in nodes for value in node.outputs for size in value.shape]
+    shown: set[NamedSize] = set()
+    for used in find(NamedSize, [*roots, *(part for node in nodes for part in node.expressions())]):
+        for size in unsettled_names(used, shown.__contains__):
+            shown.add(size)
+            yield f"let {size} = {size.definition}"
 
 
 def _graph_lines(graph: Graph, notes: Notes) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The range of a weighted sum."""
 
+import math
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -43,7 +44,11 @@ def _highest(terms: tuple[tuple[Expr, int], ...], steps: int) -> int:
     open_terms = [term for term in terms if _can_open(term[0]) and _is_entangled(term[0], terms)]
     if not open_terms or not steps:
         return plain
-    atom, weight = max(open_terms, key=lambda term: (term[0].depth, not _takes_least(*term), term[0].rank))
+    if (common := math.gcd(*(weight for _, weight in terms))) > 1:  # so that all lanes of a vector get one guard
+        return common * _highest(tuple((atom, weight // common) for atom, weight in terms), steps)
+    # An atom waits for those that hold it, since opening them brings more of it.
+    held = frozenset[Expr]().union(*(_parts_of(atom) for atom, _ in open_terms))
+    atom, weight = max(open_terms, key=lambda term: (term[0] not in held, not _takes_least(*term), term[0].rank))
 
     def with_operand(operand: Expr, scale: int = 1) -> int:
         inner, constant = terms_of(operand)
@@ -57,6 +62,11 @@ def _highest(terms: tuple[tuple[Expr, int], ...], steps: int) -> int:
         return min(plain, (with_operand(dividend, divisor) + max(-weight, 0) * (divisor - 1)) // divisor)
     cases = [with_operand(side) for side in atom.args[-2:]]
     return min(plain, min(cases) if _takes_least(atom, weight) else max(cases))
+
+
+@lru_cache(maxsize=1 << 12)
+def _parts_of(x: Expr) -> frozenset[Expr]:
+    return frozenset(x.args).union(*map(_parts_of, x.args))
 
 
 def _can_open(atom: Expr) -> bool:

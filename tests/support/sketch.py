@@ -52,14 +52,20 @@ class Sketch:
     def model(self):
         outputs = [onnx.ValueInfoProto(name=name) for name in self.results]
         graph = helper.make_graph(self.nodes, "sketch", self.inputs, outputs, self.constants)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        opsets = {node.domain: 1 for node in self.nodes} | {"": self.opset}
+        return helper.make_model(
+            graph, opset_imports=[*map(helper.make_opsetid, opsets, opsets.values())], ir_version=10
+        )
 
     def feed(self, **sizes):
         return {name: make(sizes) for name, make in self.makers.items()}
 
-    def check(self, sizes=None, **options):
-        """`sizes` gives each named dimension its value in each run; the plan is for the range of them."""
-        sizes = sizes or {}
-        ranges = {name: (min(values), max(values)) for name, values in sizes.items()}
+    def feeds(self, sizes):
+        """`sizes` gives each named dimension its value in each run."""
         runs = [dict(zip(sizes, run, strict=True)) for run in zip(*sizes.values(), strict=True)] or [{}]
-        return check(self.model(), [self.feed(**run) for run in runs], dims=ranges | options.pop("dims", {}), **options)
+        return [self.feed(**run) for run in runs]
+
+    def check(self, sizes=None, **options):
+        """The plan is for the range of the sizes."""
+        ranges = {name: (min(values), max(values)) for name, values in (sizes or {}).items()}
+        return check(self.model(), self.feeds(sizes or {}), dims=ranges | options.pop("dims", {}), **options)

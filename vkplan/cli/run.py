@@ -59,9 +59,12 @@ def command(
     with api.load(plan, device) as session:
         results = session.run(inputs)
     for names, path in destinations:
+        if path.suffix.lower() != ".npz" and names[0] not in results:
+            raise Error(f"with these inputs the model gives no '{names[0]}', so there is nothing to write to '{path}'")
+    for names, path in destinations:
         match path.suffix.lower():
             case ".npz":
-                write_npz(path, {name: results[name] for name in names})
+                write_npz(path, {name: results[name] for name in names if name in results})
             case ".npy":
                 write_npy(path, results[names[0]])
             case _:

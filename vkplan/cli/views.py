@@ -36,6 +36,11 @@ def say_plan(report: dict[str, Any]) -> None:
         _say_ports(report)
         for symbol in report["symbols"]:
             say("range: {name}={low}:{high}:{multiple}".format_map(symbol).removesuffix(":1"))
+        for name, formula in report["derived"].items():
+            say(f"size: {name} = {formula}")
+        for port in report["outputs"]:
+            if "rank" in port:
+                say(f"rank of {port['name']}: {port['rank']}")
         _say_tensors(report["tensors"])
     shown: dict[int, int] = {}
     for dispatch in report["dispatches"]:

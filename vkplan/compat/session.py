@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -71,7 +71,7 @@ class InferenceSession:
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: object = None
     ) -> list[Any]:
         """The named outputs, or with None all of them."""
-        if isinstance(output_names, str | Mapping):
+        if isinstance(output_names, str | Mapping) or not isinstance(output_names, Iterable | None):
             raise InputError("run takes a list of output names, or None, and then the inputs: run(None, inputs)")
         names = output_names or self._outputs
         if unknown := [name for name in names if name not in self._outputs]:

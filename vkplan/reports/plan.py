@@ -18,6 +18,7 @@ def summary(plan: Plan) -> dict[str, Any]:
         "inputs": [_port(port) for port in plan.inputs],
         "outputs": [_port(port) for port in plan.outputs],
         "symbols": [asdict(symbol) for symbol in plan.symbols],
+        "derived": {size.name: show(size.formula) for size in plan.derived},
         "dispatch_count": len(plan.dispatches),
         "barrier_count": sum(isinstance(step, Barrier) for step in walk(plan.steps)),
         "shader_count": len(plan.shaders),
@@ -36,7 +37,8 @@ def _sizes(formulas: Iterable[Formula]) -> list[int | str]:
 
 
 def _port(port: Port) -> dict[str, Any]:
-    return {"name": port.name, "dtype": port.dtype, "shape": _sizes(port.shape)}
+    rank = {} if port.rank is None else {"rank": show(port.rank)}
+    return {"name": port.name, "dtype": port.dtype, "shape": _sizes(port.shape), **rank}
 
 
 def _dispatch(index: int, dispatch: Dispatch, largest: Sizes) -> dict[str, Any]:

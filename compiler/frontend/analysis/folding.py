@@ -67,11 +67,11 @@ def fold(value: Value) -> Array | None:
     """Evaluate a tensor, if it needs only constants. It keeps the result as its `data`, and so do its sources."""
     if dependence(value) is not Dependence.CONSTANTS:
         return None
-    facts = builder().facts
-    for current in ancestry(value, lambda each: each.data is not None):
-        facts.folded_bytes += current.capacity * current.dtype.numpy.itemsize
-        if facts.folded_bytes > MAX_FOLDED_BYTES:
-            raise ValueError(f"the constants to be evaluated at import pass the limit of {MAX_FOLDED_BYTES:,} bytes")
+    facts, pending = builder().facts, list(ancestry(value, lambda each: each.data is not None))
+    facts.folded_bytes += sum(each.capacity * each.dtype.numpy.itemsize for each in pending)
+    if facts.folded_bytes > MAX_FOLDED_BYTES:
+        raise ValueError(f"the constants to be evaluated at import pass the limit of {MAX_FOLDED_BYTES:,} bytes")
+    for current in pending:
         evaluator = Evaluator()
         evaluator.run(builder().producers[current])
         current.data = evaluator.arrays[current]

@@ -38,7 +38,7 @@ class NeedsValue(NotImplementedError):
 
     def __init__(self, problem: str, value: Value, other_way: str = "", unbounded: str | None = None) -> None:
         self.unbounded = unbounded
-        sources = [
+        self.sources = sources = [
             each for each in ancestry(value, lambda each: each.data is not None) if each not in builder().producers
         ]
         pinnable = all(is_small(source) and source in builder().inputs for source in sources)

@@ -16,7 +16,7 @@ from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, contraction, elementwise, reduction, require
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import BOOL, F64, INDEX
-from vkplan.compiler.ir.expr import TRUE, Dim, Expr, any_of, apply, equal, lift
+from vkplan.compiler.ir.expr import TRUE, Dim, Expr, any_of, apply, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index, Shape, axes_for
 from vkplan.compiler.ir.opcodes import Op
 
@@ -229,7 +229,7 @@ def rotary_embedding(
     heads = x if x.rank == 4 else split_heads(x, num_heads)
     batch, _, length, width = heads.shape
     if positions is None:
-        require_shape("cos_cache", cos, (1 if cos.shape[0] == 1 else batch, length, cos.shape[-1]))
+        require_shape("cos_cache", cos, (dim(where(equal(cos.shape[0], 1), 1, batch)), length, cos.shape[-1]))
         read = None
     else:
         require(cos.rank == 2, "with position_ids, cos_cache must have rank 2")
@@ -237,7 +237,7 @@ def rotary_embedding(
 
     def row(b: Expr, s: Expr) -> Index:
         if read is None:
-            return (lift(0) if cos.shape[0] == 1 else b, s)
+            return (b if cos.shape[0] == batch else where(equal(cos.shape[0], 1), 0, b), s)
         return (checked_index(read((b, s)).cast(INDEX), cos.shape[0], "a position"),)
 
     y = rotate(heads, cos, sin, row, rotary_embedding_dim or width, interleaved)

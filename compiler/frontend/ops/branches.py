@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vkplan.compiler.frontend.analysis.static_values import NeedsValue, add_bind, fact
 from vkplan.compiler.frontend.builder import builder
-from vkplan.compiler.frontend.cases import merged
+from vkplan.compiler.frontend.cases import is_like_a_shape, merged
 from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.ops.movement import crop_to, pad_to
 from vkplan.compiler.frontend.ops.packing import AsItIs, AsStack, Packing, packing_for
@@ -50,9 +50,12 @@ def branch(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -
     hidden = then.region.bound_symbols() | otherwise.region.bound_symbols()
     if len(then.items) != len(otherwise.items):
         raise ValueError(f"one branch has {len(then.items)} outputs and the other {len(otherwise.items)}")
-    packings = [packing_for(pair, hidden) for pair in zip(then.items, otherwise.items, strict=True)]
+    pairs = list(zip(then.items, otherwise.items, strict=True))
+    packings = [packing_for(pair, hidden) for pair in pairs]
     alike = [packing for packing in packings if isinstance(packing, AsItIs | AsStack)]
-    if len(alike) < len(packings):
+    if len(alike) < len(pairs) or any(
+        is_like_a_shape(a) and is_like_a_shape(b) and a.shape != b.shape for a, b in pairs
+    ):
         return _as_cases(condition, test, then, otherwise)
     tensors = iter(_merge(condition, test, _packed(then, alike), _packed(otherwise, alike)))
     return tuple(packing.unpack(tensors) for packing in alike)

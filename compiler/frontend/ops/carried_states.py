@@ -106,7 +106,10 @@ class Carrier:
                 return True
             given = users_range(label := f"{self._name}.{axis}")
             room = given.high if given else max(capacity(start), capacity(end))
-            self._axes[number, axis] = _ChangingAxis(label, start, room)
+            self._axes[number, axis] = changing = _ChangingAxis(label, start, room)
+            # From a fixed size, only another try can tell growing from being replaced. Nested loops multiply tries.
+            if not given and isinstance(start, Expr) and isinstance(growth := dim(end - start), int) and growth > 0:
+                self._grow(changing, growth)
             return False
         step = dim(end - changing.inside)
         changing.step = step if self._is_read and inner.isdisjoint(lift(step).variables) else None
@@ -115,11 +118,15 @@ class Carrier:
         if changing.pace or excess <= 0:
             self.accelerates |= excess > changing.pace
             return True
-        needed = changing.room + max(self._horizon.iterations - 1, 0) * excess
-        if needed > MAX_ELEMENTS:
-            raise unbounded_size(changing.label, self._horizon.decider)
-        changing.room, changing.pace = math.ceil(needed), excess
+        self._grow(changing, excess)
         return False
+
+    def _grow(self, axis: _ChangingAxis, pace: int) -> None:
+        """It has room for one iteration. Make room for the others."""
+        needed = axis.room + max(self._horizon.iterations - 1, 0) * pace
+        if needed > MAX_ELEMENTS:
+            raise unbounded_size(axis.label, self._horizon.decider)
+        axis.room, axis.pace = math.ceil(needed), pace
 
     def _padded(self, tensors: list[Tensor]) -> list[Tensor]:
         """A state that has outgrown its room is cut, but its size is not, so binding that fails the run."""

@@ -6,15 +6,16 @@ from vkplan.compiler.frontend.analysis.static_values import NeedsValue, need_beh
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.ops.counters import with_counters_known
 from vkplan.compiler.frontend.ops.loop_nodes import LoopNode
-from vkplan.compiler.frontend.ops.loops import ShapeChanges
 from vkplan.compiler.frontend.ops.planned_loops import Unbounded
 from vkplan.compiler.frontend.ops.rolled_loops import RolledLoop
 from vkplan.compiler.frontend.ops.unrolling import MODEST, SHORT, however_long, unless_too_long
+from vkplan.compiler.frontend.ordering import nested_nodes
 from vkplan.compiler.frontend.refusals import TooLarge
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.scope import Subgraph
 from vkplan.compiler.frontend.structures import Item
 from vkplan.compiler.frontend.tensor import Tensor
+from vkplan.compiler.ir.dtypes import I64
 from vkplan.runtime.format.errors import ModelError
 
 
@@ -22,6 +23,8 @@ from vkplan.runtime.format.errors import ModelError
 def general_loop(
     trips: Tensor | None = None, condition: Tensor | None = None, *states: Item, body: Subgraph
 ) -> list[Item]:
+    if builder().skips_loops:
+        return list(states)
     node = LoopNode.of(trips, condition, states, body)
     return node.with_fixed(_lowered(node))
 
@@ -34,9 +37,10 @@ def _lowered(node: LoopNode) -> list[Item]:
         return _rolled_if_it_pays(node)
     except TooLarge:
         raise
-    except (ShapeChanges, Unbounded, NeedsValue, ModelError) as obstacle:
+    except (NotImplementedError, ModelError) as obstacle:
         if not node.runs_to_its_count and (counted := with_counters_known(node)):
-            if counted.tables and (counted.count or 0) > MODEST and not builder().hindsight.must_unroll:
+            is_news = counted.tables or counted.count != node.count
+            if is_news and (counted.count or 0) > MODEST and not builder().hindsight.must_unroll:
                 builder().facts.gave_up_exact_sizes = True
                 return _lowered(counted)
             node = counted  # with its count known, it is refused at once if it is too large
@@ -48,6 +52,8 @@ def _lowered(node: LoopNode) -> list[Item]:
 
 
 def _rolled_if_it_pays(node: LoopNode) -> list[Item]:
+    if any(inner.op_type == "Loop" for inner in nested_nodes(node.body.proto.node)):
+        _refuse_if_it_needs_its_number(node)
     rolled = RolledLoop(node)
     if (results := rolled.as_it_is()) is not None:
         return results
@@ -58,6 +64,20 @@ def _rolled_if_it_pays(node: LoopNode) -> list[Item]:
             return node.unrolled(unrolling)
         could_unroll = builder().facts.gave_up_exact_sizes = True
     return rolled.with_room(could_unroll)
+
+
+def _refuse_if_it_needs_its_number(node: LoopNode) -> None:
+    """Find that out with the loops within it skipped. Otherwise each level would lower all those below in vain."""
+    current = builder()
+    number, current.skips_loops = current.value((), I64), True
+    try:
+        with current.region():
+            node.iterate(Tensor(number), list(node.initial.values()))
+    except (ModelError, ValueError) as error:
+        if (need := need_behind(error)) and need.unbounded is None and number in need.sources:
+            raise
+    finally:
+        current.skips_loops = False
 
 
 def _explained(need: NeedsValue, obstacle: Exception) -> NeedsValue:

@@ -15,6 +15,7 @@ from vkplan.compiler.ir.dtypes import BOOL, I32, INDEX, Array
 from vkplan.compiler.ir.expr import Dim, Expr, apply, const, equal, lift
 from vkplan.compiler.ir.indexing import Index, inside
 from vkplan.compiler.ir.opcodes import Combiner, Op
+from vkplan.compiler.ir.scalar import INDEX_LIMIT
 
 Place: TypeAlias = Callable[[Index], Index]
 
@@ -34,7 +35,10 @@ def checked_index(index: Expr, size: Dim, what: str = "an index") -> Expr:
 
 def wrap_index(index: Expr, size: Dim) -> Expr:
     """The coordinate for an integer from the data, which may count from the end."""
-    return checked_index(_wrapped(index.cast(INDEX), size), size, f"an index into an axis of size {size}")
+    at = index.cast(INDEX)
+    if lift(size).high >= INDEX_LIMIT:  # a larger index has saturated, and would still seem to be in range
+        at = checked(abs(at) < INDEX_LIMIT, at, failure(f"an index passes the limit of {INDEX_LIMIT - 1:,}"))
+    return checked_index(_wrapped(at, size), size, f"an index into an axis of size {size}")
 
 
 def _wrapped(index: Expr, size: Dim) -> Expr:

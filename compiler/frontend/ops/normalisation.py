@@ -43,7 +43,7 @@ def _standardise(
 
     for parameter in (scale, bias or scale):
         sizes = zip(reversed(parameter.shape), reversed(x.shape), strict=False)
-        fits = parameter.rank <= x.rank and all_of(size == 1 or equal(size, full) for size, full in sizes)
+        fits = parameter.rank <= x.rank and all_of(equal(size, 1) | equal(size, full) for size, full in sizes)
         require(fits, f"a scale or bias of shape {list(parameter.shape)} does not broadcast to {list(x.shape)}")
     return compute(x.shape, element), mean, inverse
 

@@ -34,8 +34,6 @@ def as_stack(*parts: Item) -> TensorStack:
     stacks = [each for part in parts for each in _stacks_in(part)]
     if len({(each.rows.dtype, each.rows.rank) for each in stacks}) != 1:
         raise NotImplementedError("the tensors of a sequence differ in rank, so their places must be known")
-    if len(stacks) == 1:
-        return stacks[0]
     sizes = list(zip(*(each.room for each in stacks), strict=True))
     ragged = {axis for axis, along in enumerate(sizes) if len(set(along)) > 1}.union(*(each.ragged for each in stacks))
     room = [dim(reduce(maximum, dict.fromkeys(along))) for along in sizes]

@@ -71,8 +71,10 @@ def test_a_second_size_widens_the_axes_that_changed_and_keeps_earlier_sizes(comp
 
 
 def test_a_refused_range_gives_way_to_a_plan_for_each_shape(compiled):
-    """The size decides how many outputs there are."""
-    model = single("SplitToSequence", {"x": normal(2, 3)}, shapes={"x": ["n", 3]})
+    """The size decides the rank."""
+    nodes = [helper.make_node("Shape", ["x"], ["n"], end=1), helper.make_node("Expand", ["one", "n"], ["ones"])]
+    nodes += [helper.make_node("Expand", ["x", "ones"], ["y"])]
+    model = model_of(nodes, {"x": (np.float32, ["n", 3])}, {"one": np.int64(1)})
     session = vkplan.InferenceSession(model)
     for rows in (2, 4, 3, 2):
         agree(session, model, x=normal(rows, 3))

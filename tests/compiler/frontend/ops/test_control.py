@@ -66,14 +66,6 @@ def test_a_branch_that_does_not_fit_fails_only_when_taken(misfit):
             opened.run({"x": ramp(3), "c": taken})
 
 
-def test_branches_of_different_rank_say_what_would_settle_them():
-    sides = "a = Unsqueeze (x, at0)", "b = Identity (x)"
-    with pytest.raises(ModelError, match=r"rank 2.*rank 1.*--const c="):
-        graph_of(choice(*sides), dims={"n": 3})
-    with pytest.raises(ModelError, match="give ranges with --dim"):
-        graph_of(choice(*sides, "float[n] x", LONG), dims={"n": (1, 9)})
-
-
 def summing(trips, inputs="float[n] x", before="", stop="go = Identity (on)", scans=True):
     """Each iteration adds its number to the state."""
     results = "go, next" + ", seen" * scans
@@ -160,7 +152,7 @@ def growing(inputs, before=""):
 def test_a_state_that_grows_is_unrolled():
     check(growing("float[n] x", constants(m=12)), [{"x": ramp(n)} for n in (0, 1, 3)], dims={"n": (0, 3)})
     with pytest.raises(ModelError, match="4,096 iterations"):
-        graph_of(growing("float[2] x", constants(m=10**9)))
+        graph_of(growing("float[2] x", constants(m=10**10)))
 
 
 @pytest.mark.parametrize("bound", [{"m": (0, 5)}, {"y": (0, 5)}, {"state.0": (0, 18)}])

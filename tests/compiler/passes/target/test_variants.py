@@ -80,3 +80,12 @@ def test_a_dispatch_counts_its_work_at_every_size(n):
     (dispatch,) = chosen(compiled(product(64).model(), dims={"n": (1, 4096)}).plan, n=n)
     assert evaluate(dispatch.flops, {"n": n}) == 2 * n * 64 * 64
     assert evaluate(dispatch.nbytes, {"n": n}) == 4 * (2 * n * 64 + 64 * 64 + 64)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("sizes", [(0, 1), (0, 4), (1, 2), (1, 3), (1, 4), (3, 4), (2, 9), (0, 64, 32)])
+@pytest.mark.parametrize("build", [product, convolution, softmax])
+def test_some_size_takes_each_variant(build, sizes, precision):
+    plan = compiled(build().model(), dims={"n": sizes}, precision=precision).plan
+    every = range(sizes[0], sizes[1] + 1, *sizes[2:])
+    assert {each.schedule for n in every for each in chosen(plan, n=n)} == {each.schedule for each in plan.dispatches}
