@@ -64,8 +64,8 @@ class Facts:
 
 
 class Builder:
-    def __init__(self, bindings: Bindings, hindsight: Hindsight) -> None:
-        self.bindings, self.hindsight = bindings, hindsight
+    def __init__(self, bindings: Bindings, hindsight: Hindsight | None = None) -> None:
+        self.bindings, self.hindsight = bindings, hindsight or Hindsight()
         self.graph = Graph()
         self.producers: dict[Value, Node] = {}  # across all regions
         self.origin: tuple[str, ...] = ()  # the ONNX node being lowered

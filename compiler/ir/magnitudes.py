@@ -26,7 +26,7 @@ def is_wide(x: Expr) -> bool:
 
 
 def _fits(span: Span) -> bool:
-    return -(1 << 31) <= span[0] and span[1] < 1 << 31
+    return span[0] >= -(1 << 31) and span[1] < 1 << 31
 
 
 @lru_cache(maxsize=4096)

@@ -19,6 +19,15 @@ from vkplan.runtime.teamwork import share
 pytestmark = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX signals")
 
 
+@pytest.fixture
+def ctrl_c_raises():
+    """A shell starts a background job with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c_raises")
 @pytest.mark.parametrize("interrupts", [1, 2, 5])
 def test_interrupts_wait_for_a_helper_that_has_started(interrupts):
     started, left, finished = threading.Event(), threading.Event(), []

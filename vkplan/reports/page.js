@@ -84,6 +84,7 @@ function showPlan({ plan, profile }) {
     section("Inputs", ports(plan.inputs)),
     section("Outputs", ports(plan.outputs)),
     section("Ranges", plan.symbols.map(range)),
+    section("Derived sizes", Object.entries(plan.derived).map(([name, formula]) => html("div", {}, `${name} = ${formula}`))),
     section("Time", times.map(([name, ms]) => html("div", {}, `${name.slice(0, -3).replace("_", " ")}: ${ms.toFixed(3)} ms`))),
   );
 }

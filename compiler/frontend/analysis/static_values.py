@@ -24,6 +24,7 @@ from vkplan.compiler.ir.indexing import Index, flatten, symbolic
 from vkplan.compiler.ir.nodes import Bind
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import walk
+from vkplan.compiler.ir.scalar import INDEX_LIMIT
 from vkplan.compiler.ir.values import Load, Value
 from vkplan.runtime.format.records import Symbol
 
@@ -183,7 +184,9 @@ def _derived(found: Expr) -> Range | None:
 def _bind(load: Load, label: str, allowed: Range) -> Dim:
     bound, twin = builder().facts.bound, first_of_kind(load.tensor)[load.args]
     if twin not in bound:
-        symbol = allowed.symbol(label)
+        # A number that has saturated must not pass for a size.
+        low, high = max(allowed.low, 1 - INDEX_LIMIT), min(allowed.high, INDEX_LIMIT - 1)
+        symbol = Range.of((low, high, allowed.multiple), f"'{label}'", low).symbol(label)
         message = (
             f"the size that the data gives '{label}' is not {symbol.range_text}; "
             f"compile with a wider --dim {shlex.quote(f'{label}=LOW:HIGH')}"

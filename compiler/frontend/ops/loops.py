@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from vkplan.compiler.frontend.builder import builder
-from vkplan.compiler.frontend.tensor import Tensor, is_known, require
+from vkplan.compiler.frontend.tensor import Tensor, require
 from vkplan.compiler.ir.conditionals import clamp
 from vkplan.compiler.ir.control import Loop
 from vkplan.compiler.ir.dtypes import I32, INDEX
-from vkplan.compiler.ir.expr import FALSE, Dim, Expr, dim, equal, lift
+from vkplan.compiler.ir.expr import FALSE, Dim, Expr, all_of, dim, equal, lift
 from vkplan.compiler.ir.nodes import Map
 from vkplan.compiler.ir.values import Value
 
@@ -62,13 +62,10 @@ def _like(new: Tensor, old: Value) -> Value:
     if new.shape == old.shape:
         return new.value
     problem = f"a loop's state changes its shape from {list(old.shape)} to {list(new.shape)}"
-    if new.rank != len(old.shape):
+    same = new.rank == len(old.shape) and all_of(map(equal, new.shape, old.shape))
+    if same is False or same is FALSE:
         raise ShapeChanges(problem)
-    for a, b in zip(new.shape, old.shape, strict=True):
-        # Two inputs' sizes may well be equal at the run, but a size that is computed from the old one is not.
-        if not is_known(same := equal(a, b)) and (same is FALSE or lift(a).variables & lift(b).variables):
-            raise ShapeChanges(problem)
-        require(same, problem)
+    require(same, problem)
     value = builder().value(old.shape, old.dtype)
     builder().add(Map.filling(value, new.__getitem__, builder().origin))
     return value

@@ -13,6 +13,7 @@ import pytest
 import vkplan
 from support.oracle import reference, single
 from support.small_models import convolutions, doubling, normal, perceptron
+from support.text_models import constants, parse
 from vkplan.cli.terminal import shell_word
 
 
@@ -34,6 +35,19 @@ def test_compile_then_run_with_ranges(cli):
     assert report["outputs"][0]["max"] == pytest.approx(expected.max(), rel=1e-4)
     np.save("odd.npy", normal(1, 3, 7, 5))
     assert "from 4 to 16 and a multiple of 4" in cli("run", "网 络.vkplan", "-i", "odd.npy", code=1).err
+
+
+def test_the_commands_take_outputs_that_vary_in_rank_and_in_number(cli):
+    body = """n = Shape(x) p = Mul(n, big) end = Div(p, big2) cut = Slice(x, zero, end) s = Squeeze(cut) y = Neg(s)
+        items = SplitToSequence(cut)"""
+    onnx.save(parse("(float[n] x) => (y, items)", constants(zero=[0], big=[2**33 + 1], big2=[2**33]) + body), "m.onnx")
+    cli("compile", "m.onnx", "--dim", "n=1:3", "--tune", "--tune-seconds", "0.1")
+    assert all(word in cli("inspect", "m.vkplan").out for word in ("size: size_", "rank of y: ", "rank of items[2]: "))
+    np.save("x.npy", np.float32([5]))
+    cli("run", "m.vkplan", "-i", "x.npy", "-o", "all.npz")
+    assert {name: array.tolist() for name, array in np.load("all.npz").items()} == {"y": -5, "items[0]": [5]}
+    assert "gives no 'items[2]'" in cli("run", "m.vkplan", "-i", "x.npy", "-o", "items[2]=last.npy", code=1).err
+    cli("verify", "m.onnx", "--dim", "n=1:3", "-i", "x.npy")
 
 
 def test_each_flag_reaches_compile(cli, monkeypatch, plan):

@@ -13,7 +13,7 @@ import pytest
 
 from support.plans import Builder, doubling, every_step
 from vkplan.runtime.format.errors import Error, PlanError
-from vkplan.runtime.format.records import Binding, Constant, Copy, Fill, Image, Repeat, Span, Symbol, While
+from vkplan.runtime.format.records import Binding, Constant, Copy, Derived, Fill, Image, Repeat, Span, Symbol, While
 from vkplan.runtime.plan import Plan, read_plan
 from vkplan.runtime.session import Session
 
@@ -66,7 +66,7 @@ def test_zip64(monkeypatch):
         (b"\n<!DOCTYPE html>", "web page"),
         (zipped({"x.npy": ""}), "not a plan"),
         (zipped({"plan.json": "[]"}), "not a plan"),
-        (zipped({"plan.json": '{"format": "vkplan", "version": 2}'}), "version 2.*upgrade"),
+        (zipped({"plan.json": '{"format": "vkplan", "version": 3}'}), "version 3.*upgrade"),
         (zipped({"plan.json": "[" * 100_000}), "damaged"),
         (zipped({"plan.json": " " * 100_000}, zipfile.ZIP_DEFLATED), "uncompressed"),
     ],
@@ -156,6 +156,10 @@ def test_ranges_and_indices_are_checked_before_the_driver_sees_them(driver):
         ({"steps": (Fill(x.span, 1 << 32),)}, "32 bits"),
         ({"steps": (While(x.span, ()),)}, "role control"),
         ({"symbols": (Symbol("n", 1, 2),)}, "nothing gives a value"),
+        ({"derived": (Derived("a", "b"), Derived("b", 1))}, "no symbol 'b'"),
+        ({"derived": (Derived("a", 1), Derived("a", 2))}, "sizes repeat"),
+        ({"derived": (Derived("a", 8),), "inputs": (replace(x, shape=("a",)),)}, "is a derived size"),
+        ({"outputs": (replace(plan.outputs[0], rank="r"),)}, "no symbol 'r'"),
         ({"inputs": (x, x)}, "share a name"),
         ({"inputs": (replace(x, shape=(9,)),)}, "does not fit"),
         ({"inputs": (replace(x, dtype="object"),)}, "unknown type"),

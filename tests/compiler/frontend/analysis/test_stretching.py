@@ -62,7 +62,7 @@ def test_sizes_that_differ_and_are_not_one_are_still_refused():
 def test_sizes_that_are_equal_by_different_routes_still_fuse():
     body = f"""{constants(start=[0], end=[2**40], axis=[0], two=[2], back=[-2], last=[-1], first=[-(2**40)])}
         a = Slice (x, start, end, axis, two) b = Slice (x, last, first, axis, back) p = MatMul (a, w) y = Add (p, b)"""
-    assert len(compiled(parse("(float[n, 16] x, float[16, 16] w) => (y)", body), dims={"n": (1, 64)}).kernels) == 1
+    assert len(compiled(parse("(float[n, 16] x, float[16, 16] w) => (y)", body), dims={"n": (1, 64)}).graph) == 1
 
 
 def test_scores_that_could_never_stretch_to_their_mask_are_still_fused():
@@ -75,3 +75,16 @@ def test_scores_that_could_never_stretch_to_their_mask_are_still_fused():
     sizes = [(1, 0, 1), (2, 3, 5), (2, 3, 1)]
     feeds = [{"q": ramp(2, a, 64) / 999, "past": ramp(2, b, 64) / 999, "mask": ramp(c)} for a, b, c in sizes]
     check(model, feeds, dims={"new": (1, 4), "old": (0, 4), "total": (1, 8)})
+
+
+@pytest.mark.parametrize("operator", ["Scan", "Loop"])
+def test_a_state_may_meet_a_size_of_another_name(operator):
+    call = {
+        "Scan": """Scan (s, x) <num_scan_inputs = 1, body = b (float[] old, float[] row) => (new)
+            { new = Add (old, row) }>""",
+        "Loop": """Loop (m, "", s) <body = b (int64 i, bool on, float[] old) => (go, new)
+            { go = Identity (on) row = Gather (x, i) new = Add (old, row) }>""",
+    }[operator]
+    model = parse("(float[a] s, float[n, b] x) => (y)", f"m = Shape <end = 1> (x) y = {call}")
+    sizes = [(3, 3), (3, 1), *[(1, 3)] * (operator == "Loop")]
+    check(model, [{"s": ramp(a), "x": ramp(4, b)} for a, b in sizes], dims={"a": (1, 3), "b": (1, 4), "n": (1, 9)})
