@@ -38,7 +38,7 @@ def _fits_piece_by_piece(x: Expr) -> bool:
         spans = pending.pop()
         if _fits(_span(x, spans)):
             continue
-        piece = {size: span for size, span in spans.items() if isinstance(size, SymbolRef | NamedSize)}
+        piece: dict[Expr, Span] = {size: spans[size] for size in spans if isinstance(size, SymbolRef | NamedSize)}
         widest = max(piece, key=lambda size: (_ratio(piece[size]), size.rank), default=None)
         if widest is None or _ratio(piece[widest]) <= _NARROW:
             return False
