@@ -92,6 +92,10 @@ PAST_LIMITS: dict[str, Callable[[], onnx.ModelProto]] = {
     "elements": lambda: of_x(f"s = {ints(2**16, 2**15)} y = ConstantOfShape(s)"),
     "iterations that are unrolled": lambda: of_x(loops([5000], "float[]", "x", BY_ITERATION)),
     "tensors in an output sequence": lambda: of_x("e = SequenceEmpty() " + loops([5000], "seq(float[])", "e", APPEND)),
+    "tensors inserted one by one": lambda: of_x(
+        " ".join(["s0 = SequenceEmpty()", *(f"s{n + 1} = SequenceInsert(s{n}, x)" for n in range(5000))])
+        + " y = Identity(s5000)"
+    ),
     "tensors from six loops of 8": lambda: of_x("e = SequenceEmpty() " + loops([8] * 6, "seq(float[])", "e", APPEND)),
     "work at compile time": lambda: of_x(f"s = {ints(2**30)} {SUMMED} y = ReduceSum(x, a)"),
     "bytes at compile time": lambda: of_x(

@@ -4,14 +4,17 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from vkplan.compiler.frontend.bindings import Bindings
-from vkplan.compiler.ir.expr import Checked
+from vkplan.compiler.ir.expr import Checked, lift
 from vkplan.compiler.ir.faults import Assumption
 from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.indexing import extents
 from vkplan.compiler.ir.rewriting import find
 
 
 def assumptions_in(graph: Graph) -> set[Assumption]:
-    checks = (check for node in graph.primitives() for check in find(Checked, node.expressions()))
+    """Those that are sure to be checked. A node checks nothing in a run where it has no elements."""
+    nodes = (node for node in graph.primitives() if all(lift(n).low > 0 for n in extents(node.axes + node.inner_axes)))
+    checks = (check for node in nodes for check in find(Checked, node.expressions()))
     return {check.message for check in checks if isinstance(check.message, Assumption)}
 
 

@@ -33,6 +33,7 @@ class Context:
 
     model: Model
     named: set[Value] = field(default_factory=set)  # the values that carry an ONNX name
+    defined: set[Tensor] = field(default_factory=set)  # whose shapes have been checked
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,9 +170,12 @@ class Scope:
                 self._define(name, result)
 
     def _define(self, name: str, item: Item) -> None:
-        self.items[name] = item = with_each_tensor(item, with_short_sizes)
-        for tensor in tensors_in(item):
-            check_shape(tensor.shape, "a result" if self.anonymous else f"'{name}'")
+        if not self.context.defined.issuperset(tensors_in(item)):  # a sequence brings its old tensors along
+            item = with_each_tensor(item, with_short_sizes)
+            for tensor in tensors_in(item):
+                check_shape(tensor.shape, "a result" if self.anonymous else f"'{name}'")
+                self.context.defined.add(tensor)
+        self.items[name] = item
         if isinstance(item, Tensor):
             self.name(item.value, name)
 

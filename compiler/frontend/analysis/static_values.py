@@ -16,6 +16,7 @@ from vkplan.compiler.frontend.analysis.value_numbering import first_of_kind
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.limits import MAX_FOLDED_STEPS, MAX_SEQUENCE
+from vkplan.compiler.frontend.refusals import TooLarge
 from vkplan.compiler.frontend.tensor import Tensor, compute, constant
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX, Array, DType
@@ -27,6 +28,7 @@ from vkplan.compiler.ir.rewriting import walk
 from vkplan.compiler.ir.scalar import INDEX_LIMIT
 from vkplan.compiler.ir.values import Load, Value
 from vkplan.runtime.format.records import Symbol
+from vkplan.runtime.format.validation import MAX_SYMBOLS
 
 _MOST_DERIVED = 2**24  # a looser bound than this says nothing useful about a size
 
@@ -192,6 +194,8 @@ def _bind(load: Load, label: str, allowed: Range) -> Dim:
             f"compile with a wider --dim {shlex.quote(f'{label}=LOW:HIGH')}"
         )
         bound[twin] = add_bind(load, symbol, message, dimension=label)
+        if len(bound) > MAX_SYMBOLS and len(set(bound.values())) > MAX_SYMBOLS:
+            raise TooLarge(f"the model has over {MAX_SYMBOLS:,} sizes that depend on the data, which is the limit")
     return bound.setdefault(element(load), bound[twin])
 
 

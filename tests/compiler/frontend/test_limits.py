@@ -6,11 +6,16 @@ import tracemalloc
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper
 from onnx.helper import make_node as node
 
+from support.compiling import compiled
 from support.oracle import graph_of, model_of, single
 from support.text_models import constants, parse
+from vkplan import ModelError
+from vkplan.compiler.frontend.analysis import static_values
+from vkplan.compiler.plan import formulas
 
 X = np.ones(2, np.float32)
 
@@ -83,6 +88,22 @@ def test_refusals_under_a_cap_on_memory_and_time(tmp_path):
     assert done.returncode == 0, done.stderr
     for line, (_, expected) in zip(done.stdout.splitlines(), cases, strict=True):
         assert expected in line
+
+
+@pytest.mark.parametrize(
+    ("module", "link"),
+    [
+        (static_values, "m# = Cast <to = 9> (IN) OUT = Compress (IN, m#)"),
+        (formulas, "a# = Slice (IN, zero, two) b# = Slice (IN, one, end) OUT = Concat <axis = 0> (b#, a#)"),
+    ],
+    ids=["from the data", "derived"],
+)
+def test_too_many_sizes_that_vary(module, link, monkeypatch):
+    monkeypatch.setattr(module, "MAX_SYMBOLS", 3)
+    links = (link.replace("#", str(n)).replace("IN", f"t{n}").replace("OUT", f"t{n + 1}") for n in range(12))
+    model = parse("(float[n] t0) => (t12)", constants(zero=[0], one=[1], two=[2], end=[99]) + " ".join(links))
+    with pytest.raises(ModelError, match="over 3 sizes"):
+        compiled(model, dims={"n": (0, 9)})
 
 
 def calls_to_import(length):

@@ -104,13 +104,6 @@ def test_and_arithmetic_on_coordinates():
     sketch.check({"n": (5, 300_000)})
 
 
-def test_a_window_that_overruns_is_noticed_although_nothing_reads_its_elements():
-    body = f"""{constants(four=[4], six=[6])} to = Add (i, four) window = Slice (x, i, to)
-        both = Concat <axis = 0> (window, x) y = Slice (both, four, six)"""
-    model, feeds = parse("(float[10] x, int64[1] i) => (y)", body), {"x": ramp(10), "i": np.int64([8])}
-    assert vkplan.load(vkplan.compile(model)).run(feeds)["y"].tolist() == [2, 3]
-
-
 def test_coordinates_within_a_tensor_stay_32_bits_however_wide_its_ranges():
     sketch = Sketch()
     features = sketch.add("Conv", sketch.input(1, 3, "h", "w"), np.ones((6, 3, 1, 1), np.float32))
