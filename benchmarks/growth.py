@@ -4,6 +4,7 @@ It needs no device: plans are compiled for the portable target. With --check, ea
 with onnxruntime.
 """
 
+import gc
 import math
 import time
 from collections.abc import Callable
@@ -107,6 +108,7 @@ PAST_LIMITS: dict[str, Callable[[], onnx.ModelProto]] = {
 
 
 def timed_compile(model: onnx.ModelProto, **options: Any) -> tuple[float, vkplan.Plan | vkplan.ModelError]:
+    gc.collect()  # or an earlier model's garbage is charged to this one
     start = time.perf_counter()
     try:
         outcome: vkplan.Plan | vkplan.ModelError = vkplan.compile(model, target="portable", **options)

@@ -125,7 +125,7 @@ class PlanPool:
                     return mended
             elif entry.is_exact or isinstance(error, DataFault):  # no other plan would accept bad data either
                 raise error
-            # Over a range the compiler assumes what it cannot prove, such as that an axis is not broadcast.
+            # Over a range the compiler assumes what it cannot prove, such as that a scan output has one rank.
             return self._open_exact(feeds, entry.history)
 
     def _learn(self, entry: _Entry, error: InputError) -> bool:
