@@ -33,7 +33,7 @@ def _note_fork() -> None:
         device.inherited = True
         device.destroy.detach()
     _lock.release()
-    if _alive:
+    if _listed_by_parent:
         skip_inherited_exit_handlers()
 
 

@@ -1,4 +1,4 @@
-"""What a process needs when it was forked from one that has a Vulkan device."""
+"""What a process needs when it was forked from one that has used Vulkan."""
 
 import ctypes
 
@@ -9,7 +9,7 @@ FORKED = (
 
 
 def skip_inherited_exit_handlers() -> None:
-    """A driver's handler joins the parent's threads, which crashes once new threads have taken over their stacks.
+    """A driver's handler may crash on threads that the child lacks, or close the parent's connection to the GPU.
 
     C's handlers run newest first, and after Python's. So these two flush the files and end the process, with its
     status, just before the inherited ones would run. Only glibc can pass the status on.

@@ -7,6 +7,8 @@ float vk_infinity() { return uintBitsToFloat(0x7f800000u); }
 // The same number, in a way that no compiler can see through: every grid is one workgroup deep, so z is 0.
 float vk_hidden(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ gl_WorkGroupID.z); }
 
+int vk_hidden(int x) { return x ^ int(gl_WorkGroupID.z); }
+
 // A driver may turn a comparison and a choice into a max that drops NaN, but it has to honour isnan, which costs
 // nothing on a constant.
 float vk_max(float a, float b) { return mix(mix(max(a, b), a, isnan(a)), b, isnan(b)); }

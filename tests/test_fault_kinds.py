@@ -260,6 +260,20 @@ def test_more_rows_and_batches_than_one_axis_of_the_grid(target):
     agree(nodes, {"x": normal(66001, 3, 3)}, target=target)
 
 
+@pytest.mark.parametrize("width", [2, 5, 8])
+@pytest.mark.parametrize("axis", [2, 3])
+def test_an_image_is_read_at_a_constant_less_a_coordinate(axis, width):
+    """NVIDIA's driver fetches at the negative part, with the constant as an offset."""
+    nodes = [
+        node("Conv", "x,w", "inner"),
+        node("Slice", "inner,last,first,axis,last", "flipped"),
+        node("Pad", "inner,ends,,axis", "mirrored", mode="reflect"),
+        node("Pad", "inner,ends,,axis", "bordered"),
+    ]
+    constants = {"w": normal(3, 2, 1, 1), "last": [-1], "first": [INT64.min], "axis": [axis], "ends": [1, 1]}
+    agree(nodes, {"x": normal(1, 2, width, width)}, constants, storage="image")
+
+
 @pytest.mark.parametrize("storage", ["auto", "image"])
 @pytest.mark.parametrize("size", [(3, 40003), (40003, 1)])
 def test_a_tensor_longer_than_any_image(size, storage):

@@ -21,6 +21,7 @@ from vkplan.compiler.ir.nodes import Primitive, Store
 from vkplan.compiler.ir.number_formats import encode
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import find, rewriting, substitution
+from vkplan.compiler.ir.spans import terms_of
 from vkplan.compiler.ir.values import Load, Value
 from vkplan.runtime.format.records import Symbol
 from vkplan.runtime.format.target import INT64, Target
@@ -230,8 +231,14 @@ class Function:
             self.held.append(read)
             return f"held.part{len(self.held) - 1}"
         vector, kind = _type_read(read), Access.FETCH if read.is_texel else _GETS[read.words]
-        call = f"{self._builder.access(read.tensor, kind)}({', '.join(map(self, place))})"
+        coordinates = map(self._texel_coordinate if read.is_texel else self, place)
+        call = f"{self._builder.access(read.tensor, kind)}({', '.join(coordinates)})"
         return self.emitter.define(vector, call if condition is TRUE else f"{self(condition)} ? {call} : {vector}(0)")
+
+    def _texel_coordinate(self, at: Expr) -> str:
+        """A driver may make an added constant the fetch's offset, and then give zeros where the rest is negative."""
+        constant = terms_of(at)[1]
+        return self._builder.glsl.helper("vk_hidden", self(at)) if constant > max(at.low, 0) else self(at)
 
 
 def _type_read(read: Read) -> str:
