@@ -25,7 +25,8 @@ class Temptations:
             return {1} if _looks_like_an_extreme(*operands) else set()
         if (op is not Op.MUL and op not in _CANCELLING) or not operands[0].dtype.is_float:
             return set()
-        hidden = {number for number, operand in enumerate(operands) if _shows_zero_or_infinity(operand)}
+        seen = [(n, x) for n, x in enumerate(operands) if op in (Op.MUL, Op.DIV) or isinstance(x, Const)]
+        hidden = {number for number, operand in seen if _shows_zero_or_infinity(operand)}
         if op in _CANCELLING and not self._sources_of(names[0]).isdisjoint(self._sources_of(names[1])):
             hidden.add(1)
         return hidden

@@ -25,8 +25,6 @@ def cost_of(*bodies: Expr) -> int:
     """Rough arithmetic for one element. Moving and selecting data by its coordinates is free."""
     cost = 0
     for part in walk(bodies):
-        if part.op is Op.ADD and 0 in part.args:
-            continue  # it changes only the sign of a zero, and exporters write it for a copy
         if part.op in OPERATIONS and part.args[0].dtype is not INDEX:
             cost += OPERATIONS[part.op].cost
         elif part.op is Op.CAST:

@@ -4,6 +4,7 @@ from vkplan.compiler.ir.expr import Expr
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, extents
 from vkplan.compiler.ir.nodes import Contract, Map, Primitive, Reduce
+from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.passes.fusion import cost_of, fits_one_kernel, inlined, loads_of
 from vkplan.compiler.passes.options import Options
 
@@ -28,6 +29,8 @@ def _pays(graph: Graph, source: Map, reader: Primitive) -> bool:
     (store,) = source.stores
     if source.inputs and all(value.data is not None for value in source.inputs) and cost_of(store.body) <= 3 * CHEAP:
         return True  # weights are dequantised as they are read
+    if store.body.op is Op.ADD and 0 in store.body.args and cost_of(*store.body.args) == 0:
+        return True  # it changes only the sign of a zero, and exporters write it for a copy
     readers = graph.readers(store.target)
     if graph.is_output(store.target) or len(readers) > 2 or not all(isinstance(each, Primitive) for each in readers):
         return False

@@ -4,9 +4,10 @@ from functools import cache
 
 import numpy as np
 
-from vkplan.compiler.ir.expr import Expr, const
+from vkplan.compiler.ir.expr import Expr, Result, const
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.nodes import Primitive
+from vkplan.compiler.ir.nodes import Contract, Primitive
+from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import rewriting
 from vkplan.compiler.ir.values import Load, Value
 from vkplan.compiler.passes.options import Options
@@ -28,7 +29,15 @@ def specialise_constants(graph: Graph, options: Options) -> None:
             const(numbers[0].item(), value.dtype) if numbers.tobytes() == numbers[:1].tobytes() * len(numbers) else None
         )
 
+    def is_sum(x: Expr) -> bool:
+        source = graph.producer(x.tensor) if isinstance(x, Load) else None
+        return isinstance(source, Contract) and all(isinstance(store.body, Result) for store in source.stores)
+
+    def specialised(part: Expr) -> Expr | None:
+        if part.op is Op.ADD and 0 in part.args:  # a bias of zero: a sum starts at +0, so it has no -0 to change
+            return next(filter(is_sum, part.args), None)
+        return literal_of(part.tensor) if isinstance(part, Load) else None
+
     for node in graph:
         if isinstance(node, Primitive) and any(literal_of(value) is not None for value in node.inputs):
-            rewrite = rewriting(lambda part: literal_of(part.tensor) if isinstance(part, Load) else None)
-            graph.replace([node], [node.rewritten(rewrite)])
+            graph.replace([node], [node.rewritten(rewriting(specialised))])

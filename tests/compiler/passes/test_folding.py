@@ -6,6 +6,8 @@ import pytest
 from support.compiling import checked
 from support.layers import batch_norm, conv, ints, number, weights
 from support.net import Net
+from vkplan.compiler.ir.expr import Result
+from vkplan.compiler.ir.opcodes import Op
 
 WINDOW = {"kernel_shape": [3, 3]}
 
@@ -138,3 +140,10 @@ def test_quantised_weights_stay_small(net, precision):
     result = checked(net, precision=precision)
     assert len(result.kernels) == 1
     assert sum(memoryview(each.data).nbytes for each in result.plan.constants) <= quantised.nbytes + 64 * 4
+
+
+def test_a_bias_of_zero_is_dropped_from_a_sum_and_costs_no_dispatch_elsewhere():
+    net, zeros = Net(), np.zeros(64, np.float32)
+    net.add("Add", net.add("MatMul", net.add("Add", net.input(9000, 64), zeros), net.normal(64, 64)), zeros)
+    (node,) = checked(net).graph
+    assert isinstance(node.stores[0].body, Result) and node.left.op is Op.ADD
