@@ -55,7 +55,11 @@ def names_read(node: onnx.NodeProto) -> set[str]:
     """By the node, or from outside by its subgraphs."""
     names = set(node.input)
     for graph in subgraphs_of(node):
-        read = {info.name for info in graph.output}.union(*map(names_read, graph.node))
         own = {each.name for each in (*graph.input, *graph.initializer)}.union(*(inner.output for inner in graph.node))
-        names |= read - own
+        names |= names_read_in(graph) - own
     return names
+
+
+def names_read_in(graph: onnx.GraphProto) -> set[str]:
+    """By its nodes, or as its outputs."""
+    return {info.name for info in graph.output}.union(*map(names_read, graph.node))

@@ -82,10 +82,8 @@ class Subgraph:
         """Give all its outputs, or only those at these places."""
         names = [self.proto.output[place].name for place in places or range(len(self.proto.output))]
         scope = replace(self.outer, parent=self._constants, items=dict(inputs), stored={}, depth=self.outer.depth + 1)
-        for name, item in inputs.items():
-            if (
-                isinstance(item, Tensor) and item.value in builder().graph.inputs
-            ):  # a loop's state, which --dim can bound
+        for name, item in inputs.items():  # a loop's states get their names, so that --dim can bound them
+            if isinstance(item, Tensor) and item.value in builder().graph.inputs:
                 scope.name(item.value, name)
         scope.lower(self._nodes if places is None else needed_nodes(self._nodes, names))
         return [scope.output(name) for name in names]

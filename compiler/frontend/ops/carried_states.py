@@ -46,9 +46,11 @@ class _ChangingAxis:
 
     def after(self, steps: Dim | None) -> Dim | None:
         """Its size after so many iterations, if the host can tell without asking."""
-        if steps is not None and self.step is not None:
+        if steps is None:
+            return None
+        if self.step is not None:
             return dim(self.start + steps * self.step)
-        return None if steps is None or self.end is None else dim(where(lift(steps) > 0, self.end, self.start))
+        return None if self.end is None else dim(where(lift(steps) > 0, self.end, self.start))
 
 
 class Carrier:

@@ -13,7 +13,7 @@ from vkplan.compiler.frontend.ops.movement import pad_to
 from vkplan.compiler.frontend.ops.selection import nonzero_positions
 from vkplan.compiler.frontend.ops.shapes import filled
 from vkplan.compiler.frontend.ops.stacks import as_stack, made_ragged
-from vkplan.compiler.frontend.ordering import names_read, subgraphs_of
+from vkplan.compiler.frontend.ordering import names_read, names_read_in, subgraphs_of
 from vkplan.compiler.frontend.structures import Item, TensorList, TensorStack, tensors_in, with_each_tensor
 from vkplan.compiler.frontend.tensor import Tensor, compute
 from vkplan.compiler.ir.dtypes import I32, INDEX
@@ -93,8 +93,6 @@ def _appends(node: onnx.NodeProto, name: str) -> int | None:
         return places.pop()
     if node.op_type == "Loop" and given.count(name) == 1 and len(graphs) == 1:
         state = list(node.input).index(name) - 2
-        is_captured = any(name in names_read(inner) for inner in graphs[0].node) or name in [
-            o.name for o in graphs[0].output
-        ]
+        is_captured = name in names_read_in(graphs[0])
         return state if state >= 0 and not is_captured and only_appends(graphs[0], state) else None
     return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeAlias
 
 from vkplan.compiler.frontend.analysis.static_values import bind, from_dims
@@ -73,12 +74,11 @@ class WithRank:
     def unpack(self, tensors: Iterator[Tensor]) -> Item:
         whole, rank = next(tensors), bind(next(tensors), self.ranks[-1], f"{builder().stem}.rank")
 
-        def way(count: int) -> Way:
+        def view(count: int) -> list[Tensor]:
             spare = [0] * (whole.rank - count)
-            view = lambda: [compute(whole.shape[len(spare) :], lambda i: whole[*spare, *i])]  # noqa: E731
-            return Way(equal(rank, count), view, is_essential=count == self.ranks[-1])
+            return [compute(whole.shape[len(spare) :], lambda i: whole[*spare, *i])]
 
-        (item,) = in_each_way(list(map(way, self.ranks)))
+        (item,) = in_each_way([Way(equal(rank, n), partial(view, n), n == self.ranks[-1]) for n in self.ranks])
         assert item is not None
         return item
 

@@ -14,7 +14,7 @@ from vkplan.compiler.frontend.ops.loop_nodes import LoopNode
 from vkplan.compiler.frontend.ops.loops import ShapeChanges
 from vkplan.compiler.frontend.ops.planned_loops import PlannedLoop
 from vkplan.compiler.frontend.ops.stacks import as_stack, even_rows
-from vkplan.compiler.frontend.ordering import names_read
+from vkplan.compiler.frontend.ordering import names_read_in
 from vkplan.compiler.frontend.structures import Item, TensorList, TensorStack, tensors_in
 from vkplan.compiler.frontend.tensor import Tensor
 
@@ -28,7 +28,7 @@ class _Misfit(Exception):
 class RolledLoop:
     def __init__(self, node: LoopNode) -> None:
         self._node, body = node, node.body.proto
-        read = {output.name for output in body.output}.union(*map(names_read, body.node))
+        read = names_read_in(body)
         horizon = Horizon(_most_iterations(node), (node.condition if node.trips is None else node.trips).value)
         self._carriers = {
             place: Carrier(node.name_of(place), item, node.name_of(place) in read, horizon)
