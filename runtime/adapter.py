@@ -3,13 +3,9 @@
 from typing import Any
 
 from vkplan.runtime import vk
-from vkplan.runtime.format import target
+from vkplan.runtime.format import families, target
 from vkplan.runtime.format.target import Target
 
-_VENDOR_AMD = 0x1002
-_VENDOR_INTEL = 0x8086
-_VENDOR_MESA = 0x10005
-_VENDOR_NVIDIA = 0x10DE
 _KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}  # by VkPhysicalDeviceType
 _NEVER = (99, 0)
 
@@ -24,6 +20,7 @@ _FEATURES = {
     "SubgroupSizeControl": ("VK_EXT_subgroup_size_control", (1, 3), ["subgroupSizeControl", "computeFullSubgroups"]),
     "Maintenance4": ("VK_KHR_maintenance4", (1, 3), ["maintenance4"]),
     "PipelineRobustness": ("VK_EXT_pipeline_robustness", _NEVER, ["pipelineRobustness"]),
+    "PipelineExecutableProperties": ("VK_KHR_pipeline_executable_properties", _NEVER, ["pipelineExecutableInfo"]),
     "CooperativeMatrix": ("VK_KHR_cooperative_matrix", _NEVER, [target.COOPERATIVE_MATRIX]),
 }
 _CORE_FEATURES = (target.FLOAT64, target.INT64, "shaderInt16")
@@ -57,7 +54,7 @@ class Adapter:
         self._choose_queue()
         self._choose_features()
         self._find_subgroup_sizes()
-        self.target = self._describe(instance)
+        self.target = families.with_family_facts(self._describe(instance))
 
     def _has(self, extension: str, core_since: tuple[int, int] = _NEVER) -> bool:
         return extension in self._offered or self.version >= core_since
@@ -109,12 +106,13 @@ class Adapter:
                 sizes = (1 << power for power in range(8))
                 self.subgroup_sizes = [n for n in sizes if control.minSubgroupSize <= n <= control.maxSubgroupSize]
                 self.max_pinned_subgroups = control.maxComputeWorkgroupSubgroups
-        elif self.properties.vendorID == _VENDOR_INTEL:  # picks a width for each shader, whatever it reports
+        elif not families.keeps_its_subgroup_size(self.properties.vendorID):
             self.subgroup_sizes = []
 
     def _describe(self, instance: vk.Handle) -> Target:
         limits = self.properties.limits
-        subgroup_size = next((n for n in (32, self._subgroups.subgroupSize) if n in self.subgroup_sizes), 0)
+        wanted = (families.usual_subgroup_size(self.properties.vendorID), self._subgroups.subgroupSize)
+        subgroup_size = next((size for size in wanted if size in self.subgroup_sizes), 0)
         fragments = self._fragments(instance) if subgroup_size else ()
         features = self.enabled & {
             target.FLOAT16,
@@ -126,8 +124,6 @@ class Adapter:
         }
         if fragments:
             features.add(target.COOPERATIVE_MATRIX)
-            if self.properties.vendorID in (_VENDOR_NVIDIA, _VENDOR_MESA):
-                features.add(target.UNSHARED_FRAGMENTS)
         operations = vk.VK_SUBGROUP_FEATURE_BASIC_BIT | vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
         in_compute = self._subgroups.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
         if in_compute and self._subgroups.supportedOperations & operations == operations:
@@ -164,13 +160,14 @@ class Adapter:
         if self._has("VK_NV_shader_sm_builtins"):
             return int(self._query(vk.VkPhysicalDeviceShaderSMBuiltinsPropertiesNV()).shaderSMCount)
         if self._has("VK_AMD_shader_core_properties"):
-            amd = self._query(vk.VkPhysicalDeviceShaderCorePropertiesAMD())
-            return int(amd.shaderEngineCount * amd.shaderArraysPerEngineCount * amd.computeUnitsPerShaderArray)
+            core = self._query(vk.VkPhysicalDeviceShaderCorePropertiesAMD())
+            arrays = core.shaderEngineCount * core.shaderArraysPerEngineCount
+            return int(arrays * core.computeUnitsPerShaderArray) or Target.cores  # a device that only compiles has none
         return Target.cores
 
     def _fragments(self, instance: vk.Handle) -> tuple[tuple[int, int, int], ...]:
         needed = {target.COOPERATIVE_MATRIX, target.FLOAT16, "vulkanMemoryModel"}
-        if not needed <= self.enabled or not self._has_sound_matrices():
+        if not needed <= self.enabled or not families.has_sound_matrices(self.properties.vendorID, self._generation()):
             return ()
         name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
         function = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(instance, name.encode()))
@@ -183,12 +180,9 @@ class Adapter:
         }
         return tuple(sorted(shapes, reverse=True))
 
-    def _has_sound_matrices(self) -> bool:
-        """Adreno, Intel before Xe2 and AMD before RDNA3 advertise matrices that are slow or wrong."""
-        vendor = self.properties.vendorID
-        if vendor == _VENDOR_INTEL:
-            return min(self.subgroup_sizes) >= 16  # Xe2 dropped subgroups of 8
-        if vendor == _VENDOR_AMD and self._has("VK_KHR_shader_integer_dot_product", (1, 3)):
+    def _generation(self) -> families.Generation:
+        mixed = False
+        if self._has("VK_KHR_shader_integer_dot_product", (1, 3)):
             dot = self._query(vk.VkPhysicalDeviceShaderIntegerDotProductProperties())
-            return bool(dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated)  # new in RDNA3
-        return vendor not in (_VENDOR_AMD, target.VENDOR_QUALCOMM)
+            mixed = bool(dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated)
+        return families.Generation(min(self.subgroup_sizes), mixed)

@@ -43,8 +43,13 @@ if hasattr(os, "register_at_fork"):  # the lock is held so that no thread is cau
 
 def devices() -> list[Target]:
     """Describe this machine's devices, best first."""
+    return [adapter.target for adapter in adapters()]
+
+
+def adapters() -> list[Adapter]:
+    """In the order of `devices()`."""
     with _lock:
-        return [adapter.target for adapter in _adapters()]
+        return list(_adapters())
 
 
 def describe_device(choice: int | str | None = None) -> Target:
@@ -70,16 +75,16 @@ def open_device(choice: int | str | None = None) -> "Device":
 
 
 def _choose(choice: int | str | None) -> Adapter:
-    adapters, choice = _adapters(), os.environ.get("VKPLAN_DEVICE", "") if choice is None else choice
-    for index, adapter in enumerate(adapters):
+    found, choice = _adapters(), os.environ.get("VKPLAN_DEVICE", "") if choice is None else choice
+    for index, adapter in enumerate(found):
         if str(choice) == str(index):
             return adapter
     # One digit is an index that is out of range, but "4090" is part of a name.
     if isinstance(choice, str) and not (len(choice) == 1 and choice.isdigit()):
-        for adapter in adapters:
+        for adapter in found:
             if choice.casefold() in adapter.target.name.casefold():
                 return adapter
-    listing = ", ".join(f"{index} ({adapter.target.name})" for index, adapter in enumerate(adapters))
+    listing = ", ".join(f"{index} ({adapter.target.name})" for index, adapter in enumerate(found))
     raise DeviceError(f"there is no Vulkan device {choice!r}; choose from {listing}")
 
 

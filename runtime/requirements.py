@@ -1,12 +1,14 @@
 """Refusing a plan that needs more than a device has."""
 
 from collections.abc import Iterator
+from dataclasses import fields
 
 from vkplan.runtime.adapter import Adapter
 from vkplan.runtime.format.errors import DeviceError
+from vkplan.runtime.format.families import PRESETS
 from vkplan.runtime.format.formulas import evaluate, symbols_in
 from vkplan.runtime.format.records import Shader, Span
-from vkplan.runtime.format.target import COOPERATIVE_MATRIX
+from vkplan.runtime.format.target import COOPERATIVE_MATRIX, Target
 from vkplan.runtime.plan import Plan
 
 _NEWEST_SPIRV = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}  # by Vulkan version
@@ -19,6 +21,25 @@ def check_requirements(plan: Plan, adapter: Adapter) -> None:
             f"the plan needs what {adapter.target.name} lacks: {'; '.join(lacks)}. "
             "Compile the model for this device, or with --target portable"
         )
+
+
+def loadable_presets(adapter: Adapter) -> list[str]:
+    """The presets of which the device can load any plan, its own family's first."""
+    fitting = [preset for preset in PRESETS.values() if _offers_all_of(preset, adapter)]
+    fitting.sort(key=lambda preset: (preset.vendor_id != adapter.target.vendor_id, not preset.fragments))
+    return [preset.name for preset in fitting]
+
+
+def _offers_all_of(preset: Target, adapter: Adapter) -> bool:
+    device, limits = adapter.target, [field.name for field in fields(Target) if field.name.startswith("max_")]
+    has_subgroups = preset.subgroup_size in adapter.subgroup_sizes and not (
+        0 < adapter.max_pinned_subgroups * preset.subgroup_size < preset.max_invocations
+    )
+    return (
+        (has_subgroups or not preset.subgroup_size)
+        and {*preset.features, *preset.fragments} <= {*device.features, *device.fragments}
+        and all(getattr(preset, limit) <= getattr(device, limit) for limit in limits)
+    )
 
 
 def _missing_abilities(plan: Plan, adapter: Adapter) -> Iterator[str]:

@@ -9,6 +9,8 @@ float vk_hidden(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ gl_WorkGr
 
 int vk_hidden(int x) { return x ^ int(gl_WorkGroupID.z); }
 
+uint vk_pack_halves(float a, float b) { return packHalf2x16(vec2(a, b)); }
+
 // A driver may turn a comparison and a choice into a max that drops NaN, but it has to honour isnan, which costs
 // nothing on a constant.
 float vk_max(float a, float b) { return mix(mix(max(a, b), a, isnan(a)), b, isnan(b)); }

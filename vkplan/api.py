@@ -44,7 +44,8 @@ def compile(
         constants: inputs to pin to a value. They are not inputs of the plan.
         precision: "fp16" stores tensors as halves and uses tensor cores. Sums stay fp32.
         keep_fp32: ONNX nodes that "fp16" must leave alone; `verify` finds them.
-        target: "auto" (the best device here), "portable", a Target, or a file that `vkplan devices --json` printed.
+        target: "auto" (the best device here), a preset such as "portable" or "amd-rdna3", a Target, or a file
+            that `vkplan devices --json` printed.
         storage, elempack, algorithm: force a choice wherever it is legal.
         tune: time the candidate kernels on the device, and keep the records in the user's cache.
         tune_for: the usual value of each ranged dimension, by name.

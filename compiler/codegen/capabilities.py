@@ -15,6 +15,7 @@ class Capability(Enum):
     INT64_ATOMICS = vulkan.INT64_ATOMICS, ("GL_EXT_shader_atomic_int64",)
     MATRICES = vulkan.COOPERATIVE_MATRIX, ("GL_KHR_cooperative_matrix", "GL_KHR_memory_scope_semantics")
     UNSHARED_FRAGMENTS = vulkan.UNSHARED_FRAGMENTS, ()
+    WORKGROUP_FENCES = vulkan.WORKGROUP_FENCES, ()
     FLOAT16 = vulkan.FLOAT16, ("GL_EXT_shader_explicit_arithmetic_types_float16",)
     TEXTURES = None, ("GL_EXT_samplerless_texture_functions",)
     SUBGROUPS = None, ("GL_KHR_shader_subgroup_basic",)

@@ -113,7 +113,7 @@ class Emitter:
             case HalfOf():
                 return f"unpackHalf2x16({args[0]}).{'xy'[expr.number]}"
             case PackedHalves():
-                return f"packHalf2x16(vec2({args[0]}, {args[1]}))"
+                return glsl.helper("vk_pack_halves", *args)
             case JoinedWords() if expr.dtype is F64:
                 return f"packDouble2x32(uvec2({args[0]}, {args[1]}))"
             case JoinedWords():

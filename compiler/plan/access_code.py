@@ -65,7 +65,7 @@ ACCESS_CODE = {
     Access.SWAP64: _swap("uint64_t", 8).needing(Capability.INT64, Capability.INT64_ATOMICS),
     Access.SEND: _put("uvec4", 16, use=Use.EXCHANGE),
     Access.RECEIVE: _get("uvec4", 16, Use.EXCHANGE),
-    Access.COUNT: AccessCode("uint", 4, Use.EXCHANGE, "uint", ", uint amount", _COUNT),
+    Access.COUNT: AccessCode("uint", 4, Use.EXCHANGE, "uint", ", uint amount", _COUNT, (Capability.WORKGROUP_FENCES,)),
     Access.FRAGMENT: _fragment(Use.READ),
     Access.SHARE: _get("uvec4", 16).needing(Capability.UNSHARED_FRAGMENTS),
     Access.UNSWIZZLED: _fragment(Use.EXCHANGE),

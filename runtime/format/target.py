@@ -11,11 +11,10 @@ STORAGE_16BIT = "storageBuffer16BitAccess"
 STORAGE_8BIT = "storageBuffer8BitAccess"
 COOPERATIVE_MATRIX = "cooperativeMatrix"  # implies vulkanMemoryModel
 SUBGROUP_SHUFFLE = "subgroupShuffle"  # basic and shuffle operations in compute shaders
-# Not Vulkan's: each element of a cooperative matrix belongs to one invocation. On AMD, two hold each factor's.
+# Not Vulkan's: each element of a cooperative matrix belongs to one invocation.
 UNSHARED_FRAGMENTS = "unsharedCooperativeMatrix"
-
-VENDOR_ARM = 0x13B5
-VENDOR_QUALCOMM = 0x5143
+# Not Vulkan's, which promises it: a fence orders what one workgroup writes before what another reads.
+WORKGROUP_FENCES = "fencesBetweenWorkgroups"
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,15 @@ class Target:
     max_storage_images: int = 4
     max_sampled_images: int = 16
     max_image_extent: int = 4096
+    registers: int = 64  # of 32 bits, that an invocation can use before it spills
+    core_registers: int = 1 << 15  # that all the invocations on a core share
+    factor_copies: int = 1  # invocations that hold each element of a cooperative matrix's factor
+    prefers_images: bool = False  # to buffers, for tensors between kernels
+    shared_is_cache: bool = False  # shared memory is no faster than any other that is cached
+
+    def registers_each(self, threads: int) -> int:
+        """What an invocation can use in a workgroup of so many, which must fit on one core."""
+        return min(self.registers, self.core_registers // threads)
 
 
 PORTABLE = Target()

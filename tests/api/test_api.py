@@ -51,7 +51,7 @@ def test_a_saved_plan_loads_by_path(tmp_path):
         ({"tune": True, "tune_seconds": float("nan")}, "above 0"),
         ({"tune_for": {"m": 2}}, "no ranged dimension 'm'.*'n'"),
         ({"tune_for": {"n": 99}}, "from 1 to 8"),
-        ({"target": "nvidia"}, "vkplan devices --json"),
+        ({"target": "voodoo"}, "vkplan devices --json"),
         ({"target": replace(vkplan.Target(), max_invocations=0)}, "impossible 'max_invocations'"),
         ({"records": "absent.json"}, "absent.json"),
         ({"export_records": "absent/records.json"}, "no folder 'absent'"),

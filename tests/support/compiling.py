@@ -25,6 +25,7 @@ LARGE_GPU = Target(
         vulkan.STORAGE_8BIT,
         vulkan.STORAGE_16BIT,
         vulkan.SUBGROUP_SHUFFLE,
+        vulkan.WORKGROUP_FENCES,
     ),
     subgroup_size=32,
     fragments=((16, 16, 16),),
@@ -37,6 +38,8 @@ LARGE_GPU = Target(
     max_storage_images=1 << 20,
     max_sampled_images=1 << 20,
     max_image_extent=1 << 15,
+    registers=255,
+    core_registers=1 << 16,
 )
 
 

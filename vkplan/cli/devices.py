@@ -4,7 +4,8 @@ import click
 
 from vkplan.cli.terminal import bytes_text, say, say_json
 from vkplan.request import targets
-from vkplan.runtime.device import devices
+from vkplan.runtime.device import adapters, devices
+from vkplan.runtime.requirements import loadable_presets
 
 
 @click.command("devices")
@@ -14,11 +15,14 @@ def command(as_json: bool) -> None:
     if as_json:
         say_json(targets.describe(devices()))
         return
-    for index, device in enumerate(devices()):
+    for index, adapter in enumerate(adapters()):
+        device = adapter.target
         fragments = ", ".join("×".join(map(str, fragment)) for fragment in device.fragments)
         say(f"{index}: {device.name} ({device.kind})")
         say(f"   driver        {device.driver}")
         say(f"   tensor cores  {fragments or 'none'}")
         say(f"   subgroup      {device.subgroup_size or 'varies'}")
         say(f"   workgroup     {device.max_invocations} invocations, {bytes_text(device.max_shared_bytes)} shared")
+        say(f"   registers     {device.registers} an invocation")
+        say(f"   presets       {', '.join(loadable_presets(adapter))}")
         say(f"   features      {', '.join(device.features) or 'none'}")

@@ -12,6 +12,7 @@ from vkplan.cli import parsing
 from vkplan.cli.arrays import read_array
 from vkplan.cli.images import ImageOptions
 from vkplan.cli.parsing import Parsed, named
+from vkplan.request.targets import PRESET_NAMES
 
 Command = Callable[..., Any]
 
@@ -70,7 +71,10 @@ _COMPILE = {
     "precision": _choice("--precision", "fp32", "fp16", help="fp16 stores halves and uses tensor cores."),
     "keep_fp32": click.option("--keep-fp32", multiple=True, metavar="NODE", help="A node that fp16 must leave alone."),
     "target": click.option(
-        "--target", default="auto", show_default=True, help="auto, portable, or a file from 'vkplan devices --json'."
+        "--target",
+        default="auto",
+        show_default=True,
+        help=f"auto, a preset ({PRESET_NAMES}), or a file from 'vkplan devices --json'.",
     ),
     "storage": _choice("--storage", "auto", "buffer", "image", help="Force where tensors are held."),
     "elempack": _choice("--elempack", "auto", "1", "4", "8", help="Force how many elements are packed together."),

@@ -4,15 +4,19 @@ import json
 import logging
 import os
 from dataclasses import asdict, fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from vkplan.runtime.device import describe_device, devices, open_device
 from vkplan.runtime.format.errors import DeviceError, Error
+from vkplan.runtime.format.families import PRESETS, with_family_facts
 from vkplan.runtime.format.target import PORTABLE, Target
 
 _MAX_DESCRIPTION_BYTES = 1 << 20
+_COUNTS = ("cores", "registers", "core_registers", "factor_copies")
 _HOW_TO_SAVE = "save one with: vkplan devices --json > device.json"
+PRESET_NAMES = ", ".join(PRESETS)
 
 
 def describe(targets: list[Target]) -> list[dict[str, Any]]:
@@ -23,10 +27,13 @@ def resolve(target: object) -> Target:
     if isinstance(target, Target):
         return _checked(asdict(target), "the target")
     if not isinstance(target, str | os.PathLike):
-        raise Error(f"target must be 'auto', 'portable', a path or a Target, not {type(target).__name__}")
-    if target == "portable":
-        return PORTABLE
-    return _local() if target == "auto" else _read(Path(target))
+        raise Error(f"target must be 'auto', a preset's name, a path or a Target, not {type(target).__name__}")
+    if target == "auto":
+        return _local()
+    # A description may have been saved under a name that has since become a preset's.
+    if isinstance(target, str) and target in PRESETS and (target == PORTABLE.name or not Path(target).is_file()):
+        return PRESETS[target]
+    return _read(Path(target))
 
 
 def of_device(device: int | str | None) -> Target | str:
@@ -40,7 +47,20 @@ def _local() -> Target:
     except DeviceError:
         logging.getLogger("vkplan").warning("there is no Vulkan device here, so compiling for the portable target")
         return PORTABLE
+    if best.kind == "software":
+        _warn_of_software(best.name)
     return describe_device() if os.environ.get("VKPLAN_DEVICE") else best
+
+
+@cache
+def _warn_of_software(name: str) -> None:
+    """Once in a process, since a session may compile many times."""
+    logging.getLogger("vkplan").warning(
+        "compiling for %s, a software driver: the plan will be slow on a GPU, or not load there. "
+        "To compile for a GPU, name one of these targets: %s",
+        name,
+        PRESET_NAMES,
+    )
 
 
 def _read(path: Path) -> Target:
@@ -49,7 +69,9 @@ def _read(path: Path) -> Target:
         with path.open("rb") as file:
             text = file.read(_MAX_DESCRIPTION_BYTES)
     except (OSError, ValueError) as error:
-        raise Error(f"target '{path}' is not 'auto', 'portable' or a readable description; {_HOW_TO_SAVE}") from error
+        raise Error(
+            f"target '{path}' is not 'auto', a preset ({PRESET_NAMES}) or a readable description; {_HOW_TO_SAVE}"
+        ) from error
     try:
         saved = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -66,7 +88,7 @@ def _checked(description: dict[str, Any], what: str) -> Target:
     for name, value in values.items():
         if not _is_valid(name, value):
             raise Error(f"{what} has an impossible '{name}': {value!r:.60}")
-    return Target(**values)
+    return with_family_facts(Target(**values))
 
 
 def _frozen(value: Any) -> Any:
@@ -85,7 +107,7 @@ def _is_valid(name: str, value: Any) -> bool:
         return all(isinstance(shape, tuple) and len(shape) == 3 and all(map(_is_width, shape)) for shape in value)
     if name == "subgroup_size":
         return value == 0 or _is_width(value)
-    least = 1 if name == "cores" or name.startswith("max_") else 0
+    least = 1 if name in _COUNTS or name.startswith("max_") else 0
     return isinstance(value, str) or least <= value < 1 << 63
 
 

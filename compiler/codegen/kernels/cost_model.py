@@ -7,15 +7,13 @@ from typing import NamedTuple
 
 from vkplan.compiler.codegen.kernels.contraction import Tile
 from vkplan.compiler.codegen.schedule import Candidate, Schedule
-from vkplan.runtime.format.target import Target
+from vkplan.runtime.format.target import WORKGROUP_FENCES, Target
 from vkplan.runtime.rounding import ceil_div
 
-REGISTERS_PER_CORE = 1 << 16
 THREADS_PER_CORE = 2048
 SHARED_PER_CORE = 4.5  # times a workgroup's limit
 LANES_PER_CORE = 128  # threads that issue together, on all its schedulers
 EASY_VECTORS = 8  # that a thread can stage in a step before its registers run short
-MAX_REGISTERS = 250
 MAX_PARTIAL_BYTES = 1 << 26
 SPLITS = (2, 3, 4, 6, 8, 12, 16)
 
@@ -63,10 +61,11 @@ _COLUMNS = dict(zip(KERNELS, zip(*WEIGHTS.values(), strict=True), strict=True))
 def with_splits(schedule: Schedule, work: Work, tiles: int, most_tiles: int, target: Target) -> Iterator[Candidate]:
     """The schedule with K cut between each number of workgroups, for outputs with too few tiles to fill the device."""
     tile = work.tile
-    if work.registers > _most_registers(tile):
+    if work.registers > target.registers_each(tile.threads):
         return
     room = min(MAX_PARTIAL_BYTES, target.max_binding_bytes) // (4 * tile.m * tile.n * max(most_tiles, 1))
-    most = min(work.steps, 4 * target.cores // tiles, room) if target.max_storage_buffers >= 16 else 1
+    can_split = WORKGROUP_FENCES in target.features and target.max_storage_buffers >= 16
+    most = min(work.steps, 4 * target.cores // tiles, room) if can_split else 1
     yield estimate(schedule.kernel, work, tiles, 1, target), schedule
     for splits in SPLITS:
         if splits <= most:
@@ -74,15 +73,11 @@ def with_splits(schedule: Schedule, work: Work, tiles: int, most_tiles: int, tar
             yield cost, type(schedule)(**vars(schedule) | {"splits": splits})
 
 
-def _most_registers(tile: Tile) -> float:
-    return min(MAX_REGISTERS, REGISTERS_PER_CORE / tile.threads)
-
-
 def features(work: Work, tiles: int, splits: int, target: Target) -> dict[str, float]:
     """A core runs its workgroups in rounds. Each round pays one workgroup's latency, and each workgroup its load."""
     tile, steps = work.tile, ceil_div(work.steps, splits)
     per_core = ceil_div(tiles * splits, target.cores)
-    by_registers = REGISTERS_PER_CORE / (tile.threads * work.registers)
+    by_registers = target.core_registers / (tile.threads * work.registers)
     by_shared = SHARED_PER_CORE * target.max_shared_bytes / tile.shared_bytes
     resident = max(math.floor(min(THREADS_PER_CORE / tile.threads, by_registers, by_shared)), 1)
     rounds = 1 if per_core <= resident else per_core / resident + 0.3
@@ -104,7 +99,7 @@ def features(work: Work, tiles: int, splits: int, target: Target) -> dict[str, f
         "crowded staging": core_steps * max(work.staged / 8 - EASY_VECTORS * tile.threads, 0),
         "gathers": core_steps * work.gathered,
         "shared reads": core_steps * work.shared_reads,
-        "spills": core_steps * tile.threads * max(work.registers - 0.9 * _most_registers(tile), 0),
+        "spills": core_steps * tile.threads * max(work.registers - 0.9 * target.registers_each(tile.threads), 0),
         "sums": per_core * outputs * tile.groups_k,
         "stored rows": per_core * tile.m,
         "partial sums": per_core * outputs * is_split,

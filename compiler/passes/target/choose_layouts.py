@@ -13,7 +13,6 @@ from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Reduce, Sca
 from vkplan.compiler.ir.rewriting import walk
 from vkplan.compiler.ir.values import Layout, Load, Value
 from vkplan.compiler.passes.options import Options
-from vkplan.runtime.format.target import VENDOR_ARM, VENDOR_QUALCOMM
 
 
 def choose_layouts(graph: Graph, options: Options) -> None:
@@ -118,7 +117,7 @@ def _layout(
     buffer = Layout(number_format, bits, inner, elempack, reason=reason)
 
     target = options.target
-    prefers_images = options.storage == "auto" and target.vendor_id in (VENDOR_ARM, VENDOR_QUALCOMM)
+    prefers_images = options.storage == "auto" and target.prefers_images
     if not (options.storage == "image" or prefers_images) or number_format not in (F16, F32):
         return buffer
     reason += "; image by request" if options.storage == "image" else "; images suit this GPU"

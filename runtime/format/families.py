@@ -1,0 +1,178 @@
+"""The families of GPU: a preset for each, and what its drivers do not say. No other file knows a vendor."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from vkplan.runtime.format.target import (
+    COOPERATIVE_MATRIX,
+    FLOAT16,
+    FLOAT64,
+    INT64,
+    INT64_ATOMICS,
+    PORTABLE,
+    STORAGE_8BIT,
+    STORAGE_16BIT,
+    SUBGROUP_SHUFFLE,
+    UNSHARED_FRAGMENTS,
+    WORKGROUP_FENCES,
+    Target,
+)
+
+_AMD, _APPLE, _ARM, _INTEL, _MESA, _NVIDIA, _QUALCOMM = 0x1002, 0x106B, 0x13B5, 0x8086, 0x10005, 0x10DE, 0x5143
+# Before version 3.2, Metal's language has no fence between workgroups, and a translator drops ours.
+_DRIVERS_OVER_METAL = ("MoltenVK", "KosmicKrisp")
+# What a driver cannot be asked. A device takes these from its family's preset.
+_FACTS = ("registers", "core_registers", "factor_copies", "prefers_images", "shared_is_cache")
+
+_KIB, _GIB = 1 << 10, 1 << 30
+_NARROW = (FLOAT16, STORAGE_8BIT, STORAGE_16BIT, SUBGROUP_SHUFFLE)
+_WIDE = (FLOAT64, INT64, INT64_ATOMICS)
+
+
+def _having(*features: str) -> tuple[str, ...]:
+    return tuple(sorted(features))
+
+
+_DESKTOP = Target(
+    max_invocations=1024,
+    max_shared_bytes=32 * _KIB,
+    max_binding_bytes=_GIB,
+    max_allocation_bytes=_GIB,
+    max_storage_buffers=64,
+    max_storage_images=16,
+    max_sampled_images=128,
+    max_image_extent=16384,
+    core_registers=1 << 16,
+)
+_PHONE = Target(
+    kind="integrated",
+    max_invocations=256,
+    max_storage_buffers=24,
+    max_sampled_images=128,
+    max_image_extent=8192,
+    prefers_images=True,
+)
+_RADEON = replace(
+    _DESKTOP,
+    kind="discrete",
+    vendor_id=_AMD,
+    subgroup_size=32,
+    cores=40,
+    registers=256,
+    max_binding_bytes=2 * _GIB,
+    max_allocation_bytes=2 * _GIB,
+)
+
+# A preset holds what every device of its family offers. Only `cores` is a guess: it steers choices and limits nothing.
+_PRESETS = (
+    replace(
+        _DESKTOP,
+        name="nvidia",
+        kind="discrete",
+        vendor_id=_NVIDIA,
+        features=_having(*_NARROW, *_WIDE, COOPERATIVE_MATRIX, UNSHARED_FRAGMENTS, WORKGROUP_FENCES),
+        subgroup_size=32,
+        fragments=((16, 16, 16),),
+        cores=128,
+        registers=255,
+        max_shared_bytes=48 * _KIB,
+        max_binding_bytes=2 * _GIB,
+        max_allocation_bytes=2 * _GIB,
+    ),
+    replace(_RADEON, name="amd", features=_having(*_NARROW, *_WIDE, WORKGROUP_FENCES)),
+    replace(
+        _RADEON,
+        name="amd-rdna3",
+        features=_having(*_NARROW, *_WIDE, COOPERATIVE_MATRIX, WORKGROUP_FENCES),
+        fragments=((16, 16, 16),),
+        cores=60,
+        factor_copies=2,
+    ),
+    replace(
+        _DESKTOP,
+        name="intel",
+        kind="integrated",
+        vendor_id=_INTEL,
+        features=_having(*_NARROW, WORKGROUP_FENCES),
+        subgroup_size=16,
+        max_invocations=512,
+    ),
+    replace(
+        _DESKTOP,
+        name="intel-xe2",
+        kind="integrated",
+        vendor_id=_INTEL,
+        features=_having(*_NARROW, INT64, COOPERATIVE_MATRIX, WORKGROUP_FENCES),
+        subgroup_size=16,
+        fragments=((8, 16, 16),),
+        registers=128,
+        core_registers=1 << 17,
+    ),
+    replace(
+        _DESKTOP,
+        name="apple",
+        kind="integrated",
+        vendor_id=_APPLE,
+        features=_having(*_NARROW, INT64),
+        subgroup_size=32,
+        registers=128,
+        core_registers=48 * _KIB,
+        max_storage_buffers=30,  # of Metal's 31, one holds the plan's parameters
+        max_storage_images=8,
+    ),
+    replace(_PHONE, name="adreno", vendor_id=_QUALCOMM, features=_having(FLOAT16, WORKGROUP_FENCES), cores=4),
+    replace(
+        _PHONE,
+        name="mali",
+        vendor_id=_ARM,
+        features=_having(*_NARROW, WORKGROUP_FENCES),
+        subgroup_size=16,
+        cores=8,
+        shared_is_cache=True,
+    ),
+    PORTABLE,
+)
+PRESETS = {preset.name: preset for preset in _PRESETS}
+
+
+class Generation(NamedTuple):
+    """What tells a vendor's generations apart."""
+
+    narrowest_subgroup: int
+    mixed_dot_products: bool  # accelerated, of signed by unsigned bytes
+
+
+def has_sound_matrices(vendor_id: int, generation: Generation) -> bool:
+    """Adreno, Intel before Xe2 and AMD before RDNA 3 advertise matrices that are slow or wrong."""
+    verdicts = {_INTEL: generation.narrowest_subgroup >= 16, _AMD: generation.mixed_dot_products, _QUALCOMM: False}
+    return verdicts.get(vendor_id, True)
+
+
+def keeps_its_subgroup_size(vendor_id: int) -> bool:
+    """Unless a size is pinned, Intel picks one for each shader, whatever it reports."""
+    return vendor_id != _INTEL
+
+
+def usual_subgroup_size(vendor_id: int) -> int:
+    """The size that the family's registers are counted for."""
+    return next((preset.subgroup_size for preset in _PRESETS if preset.vendor_id == vendor_id), 0) or 32
+
+
+def with_family_facts(device: Target) -> Target:
+    """Complete what a driver said. A description that states any of the facts is taken at its word."""
+    if device == PORTABLE or any(getattr(device, fact) != getattr(PORTABLE, fact) for fact in _FACTS):
+        return device
+    features = set(device.features)
+    if device.vendor_id != _APPLE and not device.driver.startswith(_DRIVERS_OVER_METAL):
+        features.add(WORKGROUP_FENCES)
+    if device.fragments and device.vendor_id in (_NVIDIA, _MESA):
+        features.add(UNSHARED_FRAGMENTS)
+    family = _family_of(device)
+    return replace(device, features=_having(*features), **{fact: getattr(family, fact) for fact in _FACTS})
+
+
+def _family_of(device: Target) -> Target:
+    if kin := [preset for preset in _PRESETS if preset.vendor_id == device.vendor_id and preset is not PORTABLE]:
+        return max(kin, key=lambda preset: bool(preset.fragments) == bool(device.fragments))
+    # A CPU spills at little cost, and tensor cores come with registers to feed them.
+    return PRESETS["nvidia"] if device.kind == "software" or device.fragments else PORTABLE
