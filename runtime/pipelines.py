@@ -38,15 +38,19 @@ def descriptor_type(binding: Binding) -> int:
     return int(vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER)
 
 
-def build_pipelines(scope: Scope, plan: Plan) -> list[Pipeline]:
-    """Return the pipeline for each of the plan's dispatches, building each distinct one once."""
+def build_pipelines(scope: Scope, plan: Plan, *, capture_statistics: bool = False) -> list[Pipeline]:
+    """Return the pipeline for each of the plan's dispatches, building each distinct one once.
+
+    Those that capture statistics bypass the cache on disk, whose entries need not hold any.
+    """
     keys = [_key(dispatch) for dispatch in plan.dispatches_and_setup]
     distinct = list(dict.fromkeys(keys))
     if not distinct:
         return []
     layouts = {slots: _layouts(scope, slots) for slots in {slots for _, _, slots in distinct}}
     cache_key = _cache_key(scope.device, plan, distinct)
-    stored = PIPELINE_CACHE.read(cache_key)
+    stored = None if capture_statistics else PIPELINE_CACHE.read(cache_key)
+    flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if capture_statistics else 0
     with Scope(scope.device) as scratch:
         initial = vk.ffi.from_buffer(stored) if stored else None
         cache_info = vk.VkPipelineCacheCreateInfo(initialDataSize=len(stored or b""), pInitialData=initial)
@@ -60,13 +64,13 @@ def build_pipelines(scope: Scope, plan: Plan) -> list[Pipeline]:
                 while key := _next(waiting):
                     index, constants, slots = key
                     layout, set_layout = layouts[slots]
-                    handle = _compile(scope, cache, layout, modules[index], plan.shaders[index], constants)
+                    handle = _compile(scope, cache, layout, modules[index], plan.shaders[index], constants, flags)
                     pipelines[key] = Pipeline(handle, layout, set_layout)
             finally:
                 waiting.clear()  # after a failure or an interrupt, the other threads stop too
 
         share(build, [(_start_thread, build)] * (min(os.cpu_count() or 1, len(distinct)) - 1))
-        if stored is None and (data := _cache_data(scope.device, cache)):
+        if stored is None and not capture_statistics and (data := _cache_data(scope.device, cache)):
             PIPELINE_CACHE.write(cache_key, data)
     return [pipelines[key] for key in keys]
 
@@ -112,7 +116,13 @@ def _module(scope: Scope, shader: Shader) -> vk.Handle:
 
 
 def _compile(
-    scope: Scope, cache: vk.Handle, layout: vk.Handle, module: vk.Handle, shader: Shader, constants: tuple[int, ...]
+    scope: Scope,
+    cache: vk.Handle,
+    layout: vk.Handle,
+    module: vk.Handle,
+    shader: Shader,
+    constants: tuple[int, ...],
+    flags: int,
 ) -> vk.Handle:
     device, adapter = scope.device, scope.device.adapter
     words = vk.ffi.new("uint32_t[]", [constant & 0xFFFFFFFF for constant in constants])
@@ -136,7 +146,9 @@ def _compile(
         storageBuffers=_ROBUSTNESS_DISABLED, uniformBuffers=_ROBUSTNESS_DISABLED
     )
     can_uncheck = "pipelineRobustness" in adapter.enabled
-    info = vk.VkComputePipelineCreateInfo(pNext=unchecked if can_uncheck else None, stage=stage, layout=layout)
+    info = vk.VkComputePipelineCreateInfo(
+        pNext=unchecked if can_uncheck else None, flags=flags, stage=stage, layout=layout
+    )
     handle = vk.ffi.new("VkPipeline*")
     result = vk.lib.vkCreateComputePipelines(device.handle, cache, 1, vk.ffi.addressof(info), vk.ffi.NULL, handle)
     device.check(result, "building a pipeline")

@@ -17,6 +17,7 @@ from vkplan.reports.timing import chrome_trace, describe_profile, time_runs
 from vkplan.request.checks import destination
 from vkplan.runtime.format.atomic_write import atomic_write
 from vkplan.runtime.plan import read_plan
+from vkplan.runtime.statistics import dispatch_statistics
 
 _WARM_UP_SECONDS = 0.3  # an idle GPU takes about 0.2 s of work to reach its full clock
 _MOST_PROFILED_RUNS = 30
@@ -56,7 +57,7 @@ def command(
         report |= time_runs(session, inputs, runs, _WARM_UP_SECONDS)
         if profile or trace:
             measured = session.profile(inputs, min(report["runs"], _MOST_PROFILED_RUNS), warm_up=0)
-            report["profile"] = describe_profile(plan, measured)
+            report["profile"] = describe_profile(plan, measured, dispatch_statistics(plan, device))
     if trace:
         with atomic_write(trace) as file:
             file.write(json.dumps(chrome_trace(report["profile"])).encode())
@@ -75,6 +76,7 @@ def _say_profile(profile: dict[str, Any]) -> None:
     def rate(value: float | None, digits: int) -> str:
         return f"{value:.{digits}f}" if value else "-"
 
+    reported = [key for key in ("registers", "spills") if any(each[key] is not None for each in profile["dispatches"])]
     rows = [
         [
             each["index"],
@@ -82,13 +84,14 @@ def _say_profile(profile: dict[str, Any]) -> None:
             f"{each['share']:.1%}",
             rate(each["tflops"], 3),
             rate(each["gb_per_s"], 1),
+            *("-" if each[key] is None else each[key] for key in reported),
             each["kernel"],
             nodes_text(each["nodes"]),
         ]
         for each in profile["dispatches"]
         if each["ms"]
     ]
-    say_table([">#", ">µs", ">share", ">TFLOP/s", ">GB/s", "kernel", "nodes"], rows)
+    say_table([">#", ">µs", ">share", ">TFLOP/s", ">GB/s", *(f">{key}" for key in reported), "kernel", "nodes"], rows)
     alone = sum(each["ms"] for each in profile["dispatches"])
     say(f"\ndevice {profile['device_ms']:.3f} ms ({alone:.3f} ms with each dispatch run alone)")
     phases = (f"{name.removesuffix('_ms').replace('_', ' ')} {ms:.3f} ms" for name, ms in profile["host"].items())

@@ -15,6 +15,8 @@ function showDispatch(data, dispatch) {
       constants: dispatch.constants.join(", "),
       work: `${dispatch.flops.toLocaleString("en")} FLOP, ${bytesText(dispatch.bytes)}`,
       time: timing ? `${(timing.ms * 1e3).toFixed(1)} µs` : null,
+      registers: timing?.registers?.toString() ?? null,
+      spills: timing?.spills?.toString() ?? null,
     }),
     section("ONNX nodes", dispatch.nodes.map((name) => html("div", {}, name))),
     section("GLSL", [html("pre", {}, data.shaders[dispatch.shader])]),
@@ -43,11 +45,17 @@ function dispatchesView(data, view) {
     const value = data.profile.dispatches[dispatch.index][key];
     return value ? value * factor : null;
   };
+  const reported = (title, key, width) => {
+    const value = (dispatch) => data.profile.dispatches[dispatch.index][key];
+    return data.profile?.dispatches.some((each) => each[key] !== null) ? [{ title, value, format: String, width }] : [];
+  };
   const timings = [
     { title: "µs", value: timed("ms", 1e3), format: fixed(1), width: 5.5 },
     { title: "Share", value: timed("share", 100), format: fixed(1, "%"), width: 4.5 },
     { title: "TFLOP/s", value: timed("tflops", 1), format: fixed(3), width: 5.5 },
     { title: "GB/s", value: timed("gb_per_s", 1), format: fixed(1), width: 4.5 },
+    ...reported("Registers", "registers", 6.2),
+    ...reported("Spills", "spills", 4.5),
   ];
   const columns = [
     { title: "#", value: (d) => d.index, format: String, width: 3.8 },

@@ -1,6 +1,6 @@
 """Timings of a plan."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -11,6 +11,7 @@ from vkplan.runtime.format.records import Repeat, While, walk
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.profile import Profile
 from vkplan.runtime.session import Session
+from vkplan.runtime.statistics import Statistics
 
 HOST_PHASES = ("copy_in", "submit", "wait", "copy_out")
 _USUAL_SECONDS = 1.0
@@ -35,9 +36,9 @@ def time_runs(session: Session, inputs: Mapping[str, Any], runs: int | None, war
     return {"runs": len(times), "first_ms": first, "min_ms": least, "median_ms": median, "p90_ms": slow}
 
 
-def describe_profile(plan: Plan, profile: Profile) -> dict[str, Any]:
+def describe_profile(plan: Plan, profile: Profile, statistics: Sequence[Statistics]) -> dict[str, Any]:
     total = sum(profile.dispatches)
-    timed = zip(plan.dispatches, profile.dispatches, _runs_once(plan), strict=True)
+    timed = zip(plan.dispatches, profile.dispatches, _runs_once(plan), statistics, strict=True)
     dispatches = [
         {
             "index": index,
@@ -47,8 +48,11 @@ def describe_profile(plan: Plan, profile: Profile) -> dict[str, Any]:
             "share": seconds / total if total else 0.0,
             "tflops": evaluate(dispatch.flops, profile.sizes) / seconds / 1e12 if seconds and once else None,
             "gb_per_s": evaluate(dispatch.nbytes, profile.sizes) / seconds / 1e9 if seconds and once else None,
+            "registers": reported.registers,
+            "spills": reported.spills,
+            "statistics": dict(reported.raw),
         }
-        for index, (dispatch, seconds, once) in enumerate(timed)
+        for index, (dispatch, seconds, once, reported) in enumerate(timed)
     ]
     host = {f"{phase}_ms": getattr(profile, phase) * 1e3 for phase in HOST_PHASES}
     return {"device_ms": profile.device * 1e3, "host": host, "dispatches": dispatches}

@@ -12,6 +12,7 @@ import vkplan
 from support.environment import unavailable
 from support.oracle import model_of
 from support.small_models import convolutions, doubling, node
+from vkplan.runtime.statistics import Statistics
 
 QUIET = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
 
@@ -103,6 +104,18 @@ def test_the_page_shows_passes_dispatches_tensors_memory_and_timings(cli, page):
     page.shoot("tensors")
     page.search("skip", until=lambda: page.count("tbody tr") == 1)
     assert "buffer" in page.text("tbody tr")
+
+
+def test_the_page_shows_the_registers_and_spills_that_a_driver_reports(cli, page, monkeypatch):
+    reported = [Statistics({"VGPRs": 97, "Spilled VGPRs": 0})]
+    monkeypatch.setattr("vkplan.cli.inspect.dispatch_statistics", lambda plan, device: reported)
+    onnx.save(doubling(), "m.onnx")
+    cli("inspect", "m.onnx", "--html", "m.html", "--profile", "--target", "portable")
+    page.open("m.html")
+    page.click("nav button", "Dispatches")
+    assert [cell.text for cell in page.all("th")[7:9] + page.all("td")[7:9]] == ["Registers", "Spills", "97", "0"]
+    page.click("tbody tr", "97")
+    assert page.text("#detail dl").split()[-4:] == ["registers", "97", "spills", "0"]
 
 
 def test_names_stay_text(cli, page):
