@@ -115,7 +115,7 @@ def test_the_page_shows_the_registers_and_spills_that_a_driver_reports(cli, page
     page.click("nav button", "Dispatches")
     assert [cell.text for cell in page.all("th")[7:9] + page.all("td")[7:9]] == ["Registers", "Spills", "97", "0"]
     page.click("tbody tr", "97")
-    assert page.text("#detail dl").split()[-4:] == ["registers", "97", "spills", "0"]
+    assert page.text("#detail dl").endswith("registers97spills0")
 
 
 def test_names_stay_text(cli, page):
