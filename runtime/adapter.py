@@ -24,6 +24,14 @@ _FEATURES = {
     "CooperativeMatrix": ("VK_KHR_cooperative_matrix", _NEVER, [target.COOPERATIVE_MATRIX]),
 }
 _CORE_FEATURES = (target.FLOAT64, target.INT64, "shaderInt16")
+_FLOAT_CONTROLS = {  # with the property that says at which other widths each then holds too
+    target.ROUNDS_HALVES_EVENLY: "roundingModeIndependence",
+    target.KEEPS_TINY_HALVES: "denormBehaviorIndependence",
+    target.KEEPS_SPECIAL_HALVES: None,
+    target.KEEPS_SPECIAL_SINGLES: None,
+    target.KEEPS_SPECIAL_DOUBLES: None,
+}
+_TIED_TO_HALVES = {0: (64,), 1: (), 2: (32, 64)}  # by VkShaderFloatControlsIndependence
 
 
 def text(characters: vk.Struct) -> str:
@@ -37,6 +45,17 @@ def enumerate_all(function: Any, ctype: str, *arguments: Any, blank: dict[str, i
     items = vk.ffi.new(f"{ctype}[]", [blank] * count[0] if blank else count[0])
     function(*arguments, count, items)
     return items
+
+
+def float_controls(properties: vk.Struct, has_doubles: bool) -> set[str]:
+    """Those that a shader can ask for. A device that sets several widths as one must offer the control at each."""
+    offered = set()
+    for name, independence in _FLOAT_CONTROLS.items():
+        tied = _TIED_TO_HALVES[getattr(properties, independence)] if independence else ()
+        others = [name.replace("16", str(bits)) for bits in tied if bits < 64 or has_doubles]
+        if all(getattr(properties, each) for each in (name, *others)):
+            offered.add(name)
+    return offered
 
 
 class Adapter:
@@ -53,6 +72,7 @@ class Adapter:
         self._offered = {text(extension.extensionName) for extension in offered}
         self._choose_queue()
         self._choose_features()
+        self._choose_float_controls()
         self._find_subgroup_sizes()
         self.target = families.with_family_facts(self._describe(instance))
 
@@ -92,6 +112,14 @@ class Adapter:
             if self.version < core_since:
                 self.extensions.append(extension)
 
+    def _choose_float_controls(self) -> None:
+        extension, core_since = "VK_KHR_shader_float_controls", (1, 2)
+        if self._has(extension, core_since):
+            properties = self._query(vk.VkPhysicalDeviceFloatControlsProperties())
+            self.enabled |= float_controls(properties, target.FLOAT64 in self.enabled)
+            if self.version < core_since:
+                self.extensions.append(extension)
+
     def _find_subgroup_sizes(self) -> None:
         """Find the sizes that a shader can rely on, and how many subgroups a workgroup has room for if pinned."""
         self._subgroups = self._query(vk.VkPhysicalDeviceSubgroupProperties())
@@ -121,6 +149,7 @@ class Adapter:
             target.INT64_ATOMICS,
             target.STORAGE_16BIT,
             target.STORAGE_8BIT,
+            *_FLOAT_CONTROLS,
         }
         if fragments:
             features.add(target.COOPERATIVE_MATRIX)

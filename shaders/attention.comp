@@ -71,7 +71,7 @@ void update_softmax(int step) {
         [[unroll]] for (int pair = 0; pair < 4; ++pair) {
             vec2 grown = exp(vec2(mine[i][2 * pair], mine[i][2 * pair + 1]) - offset);
             total += grown.x + grown.y;
-            halves[pair] = packHalf2x16(grown);
+            halves[pair] = vk_pack_halves(grown.x, grown.y);
         }
         weights[row * WEIGHT_PITCH + i * SHARE + sharer] = halves;
     }

@@ -9,7 +9,30 @@ float vk_hidden(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ gl_WorkGr
 
 int vk_hidden(int x) { return x ^ int(gl_WorkGroupID.z); }
 
-uint vk_pack_halves(float a, float b) { return packHalf2x16(vec2(a, b)); }
+// To nearest even. packHalf2x16 has no stated rounding, and some devices truncate.
+uint vk_pack_halves(float a, float b) {
+#if defined(shaderRoundingModeRTEFloat16) && defined(denormPreservingFloat16Conversions)
+    return packFloat2x16(f16vec2(a, b));
+#else
+    uvec2 words = floatBitsToUint(vec2(a, b)), magnitudes = words & 0x7fffffffu;
+    uvec2 normal = min(magnitudes - 0x37fff001u + (magnitudes >> 13 & 1u) >> 13, 0x7c00u);
+    uvec2 subnormal = uvec2(roundEven(abs(vec2(a, b)) * 16777216.0));
+    uvec2 codes = mix(normal, subnormal, lessThan(magnitudes, uvec2(0x38800000u)));
+    codes = mix(codes, uvec2(0x7e00u), greaterThan(magnitudes, uvec2(0x7f800000u))) | words >> 16 & 0x8000u;
+    return codes.x | codes.y << 16;
+#endif
+}
+
+// unpackHalf2x16 may flush subnormals.
+vec2 vk_unpack_halves(uint word) {
+#ifdef denormPreservingFloat16Conversions
+    return unpackHalf2x16(word);
+#else
+    uvec2 high = uvec2(word << 16, word), codes = high & 0x7fff0000u;
+    vec2 subnormal = uintBitsToFloat(floatBitsToUint(vec2(codes) * 9.094947018e-13) | high & 0x80000000u);
+    return mix(unpackHalf2x16(word), subnormal, lessThan(codes, uvec2(0x04000000u)));
+#endif
+}
 
 // A driver may turn a comparison and a choice into a max that drops NaN, but it has to honour isnan, which costs
 // nothing on a constant.

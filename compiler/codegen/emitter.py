@@ -111,7 +111,7 @@ class Emitter:
             case MultiplyAdd():
                 return f"fma({', '.join(self._operands(Op.MUL, expr.args[:2]))}, {args[2]})"
             case HalfOf():
-                return f"unpackHalf2x16({args[0]}).{'xy'[expr.number]}"
+                return f"{glsl.helper('vk_unpack_halves', *args)}.{'xy'[expr.number]}"
             case PackedHalves():
                 return glsl.helper("vk_pack_halves", *args)
             case JoinedWords() if expr.dtype is F64:

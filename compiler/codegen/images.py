@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from vkplan.compiler.codegen.kernel_expressions import HalfOf, PackedHalves
+from vkplan.compiler.ir.dtypes import F32, U32
 from vkplan.compiler.ir.expr import Expr
 from vkplan.compiler.ir.indexing import Shape, capacity, flatten
 from vkplan.compiler.ir.values import Layout
@@ -14,6 +16,14 @@ def channels_of(layout: Layout) -> int:
 
 def format_of(layout: Layout) -> Literal["rgba32f", "rgba16f", "r32f"]:
     return "r32f" if layout.elempack == 1 else "rgba16f" if layout.bits == 16 else "rgba32f"
+
+
+def texel_of(channels: tuple[Expr, ...], layout: Layout) -> tuple[Expr, ...]:
+    """The four numbers to store. Vulkan lets a store round either way, so halves are rounded before it."""
+    if format_of(layout) != "rgba16f":
+        return channels * (4 // len(channels))
+    words = PackedHalves(channels[0], channels[1], U32), PackedHalves(channels[2], channels[3], U32)
+    return tuple(HalfOf(word, number, F32) for word in words for number in (0, 1))
 
 
 def _sizes(shape: Shape, layout: Layout) -> list[tuple[int, int]]:

@@ -1,8 +1,12 @@
 """Joins declarations, accessors, maths helpers and a template into one GLSL source."""
 
+import re
 from collections.abc import Set
+from dataclasses import replace
+from functools import cache
 
 from vkplan.compiler.codegen.capabilities import Capability
+from vkplan.compiler.codegen.float_controls import declarations_of, packs_halves_exactly, promises_for
 from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.maths_library import helpers_for
 from vkplan.compiler.codegen.templates import text_of
@@ -20,9 +24,18 @@ def _matrix_types(m: int, n: int, k: int) -> list[str]:
     ]
 
 
+@cache
+def _helpers_of(template: str) -> frozenset[str]:
+    """A template is written by hand, so what it calls from maths.glsl has to be read from it."""
+    return frozenset(re.findall(r"\bvk_\w+(?=\()", text_of(f"{template}.comp")))
+
+
 def source_of(kernel: Kernel, declarations: str, declared: Set[Capability], target: Target) -> tuple[str, list[str]]:
     """The GLSL, and the features that it needs. `declared` is what the declarations use."""
+    kernel = replace(kernel, helpers=kernel.helpers | _helpers_of(kernel.template))
     used, preamble = {*kernel.capabilities, *declared}, []
+    if "vk_pack_halves" in kernel.helpers and packs_halves_exactly(target):
+        used.add(Capability.FLOAT16)
     if kernel.fragment:
         used |= {Capability.MATRICES, Capability.FLOAT16}
         preamble = ["#pragma use_vulkan_memory_model", *_matrix_types(*kernel.fragment)]
@@ -32,14 +45,17 @@ def source_of(kernel: Kernel, declarations: str, declared: Set[Capability], targ
             used.add(Capability.SHUFFLES)
     capabilities = [each for each in Capability if each in used]
     extensions = ["GL_EXT_control_flow_attributes", *(name for each in capabilities for name in each.extensions)]
+    if promises := promises_for(kernel, used, target):
+        extensions.append("GL_EXT_spirv_intrinsics")
     parts = [
         "#version 450",
         *(f"#extension {name} : require" for name in extensions),
         *preamble,
+        *declarations_of(promises),
         declarations,
         *helpers_for(kernel),
         kernel.code,
         "",
         text_of(f"{kernel.template}.comp"),
     ]
-    return "\n".join(parts), [each.feature for each in capabilities if each.feature]
+    return "\n".join(parts), [*(each.feature for each in capabilities if each.feature), *promises]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from vkplan.compiler.codegen.images import channels_of, image_place
+from vkplan.compiler.codegen.images import channels_of, image_place, texel_of
 from vkplan.compiler.codegen.kernel import Access
 from vkplan.compiler.codegen.kernel_expressions import WordOf
 from vkplan.compiler.codegen.reads import Reads, Run, per_word, run_of
@@ -50,7 +50,7 @@ def _texel_writes(run: Run, lanes: dict[int, Store]) -> Iterator[Write]:
     for first in sorted({offset - offset % channels for offset in lanes}):
         across, row = image_place(lanes[first].index, run.value.shape, layout)
         parts = tuple(lanes[first + channel].body for channel in range(channels))
-        yield Write(run.value, Access.PAINT, run.condition, (across // channels, row), parts * (4 // channels))
+        yield Write(run.value, Access.PAINT, run.condition, (across // channels, row), texel_of(parts, layout))
 
 
 def _buffer_writes(run: Run, lanes: dict[int, Store], span: range, reads: Reads, target: Target) -> Iterator[Write]:

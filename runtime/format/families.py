@@ -4,12 +4,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from vkplan.runtime.format.target import (
+    CONVERTS_TINY_HALVES,
     COOPERATIVE_MATRIX,
     FLOAT16,
     FLOAT64,
     INT64,
     INT64_ATOMICS,
+    KEEPS_SPECIAL_DOUBLES,
+    KEEPS_SPECIAL_HALVES,
+    KEEPS_SPECIAL_SINGLES,
+    KEEPS_TINY_HALVES,
     PORTABLE,
+    ROUNDS_HALVES_EVENLY,
     STORAGE_8BIT,
     STORAGE_16BIT,
     SUBGROUP_SHUFFLE,
@@ -26,7 +32,9 @@ _FACTS = ("registers", "core_registers", "factor_copies", "prefers_images", "sha
 
 _KIB, _GIB = 1 << 10, 1 << 30
 _NARROW = (FLOAT16, STORAGE_8BIT, STORAGE_16BIT, SUBGROUP_SHUFFLE)
-_WIDE = (FLOAT64, INT64, INT64_ATOMICS)
+_WIDE = (FLOAT64, KEEPS_SPECIAL_DOUBLES, INT64, INT64_ATOMICS)
+_SPECIAL_VALUES = (KEEPS_SPECIAL_HALVES, KEEPS_SPECIAL_SINGLES)
+_IEEE = (*_SPECIAL_VALUES, ROUNDS_HALVES_EVENLY, KEEPS_TINY_HALVES, CONVERTS_TINY_HALVES)
 
 
 def _having(*features: str) -> tuple[str, ...]:
@@ -70,7 +78,7 @@ _PRESETS = (
         name="nvidia",
         kind="discrete",
         vendor_id=_NVIDIA,
-        features=_having(*_NARROW, *_WIDE, COOPERATIVE_MATRIX, UNSHARED_FRAGMENTS, WORKGROUP_FENCES),
+        features=_having(*_NARROW, *_WIDE, *_IEEE, COOPERATIVE_MATRIX, UNSHARED_FRAGMENTS, WORKGROUP_FENCES),
         subgroup_size=32,
         fragments=((16, 16, 16),),
         cores=128,
@@ -79,11 +87,11 @@ _PRESETS = (
         max_binding_bytes=2 * _GIB,
         max_allocation_bytes=2 * _GIB,
     ),
-    replace(_RADEON, name="amd", features=_having(*_NARROW, *_WIDE, WORKGROUP_FENCES)),
+    replace(_RADEON, name="amd", features=_having(*_NARROW, *_WIDE, *_IEEE, WORKGROUP_FENCES)),
     replace(
         _RADEON,
         name="amd-rdna3",
-        features=_having(*_NARROW, *_WIDE, COOPERATIVE_MATRIX, WORKGROUP_FENCES),
+        features=_having(*_NARROW, *_WIDE, *_IEEE, COOPERATIVE_MATRIX, WORKGROUP_FENCES),
         fragments=((16, 16, 16),),
         cores=60,
         factor_copies=2,
@@ -93,7 +101,7 @@ _PRESETS = (
         name="intel",
         kind="integrated",
         vendor_id=_INTEL,
-        features=_having(*_NARROW, WORKGROUP_FENCES),
+        features=_having(*_NARROW, *_IEEE, WORKGROUP_FENCES),
         subgroup_size=16,
         max_invocations=512,
     ),
@@ -102,7 +110,7 @@ _PRESETS = (
         name="intel-xe2",
         kind="integrated",
         vendor_id=_INTEL,
-        features=_having(*_NARROW, INT64, COOPERATIVE_MATRIX, WORKGROUP_FENCES),
+        features=_having(*_NARROW, *_IEEE, INT64, COOPERATIVE_MATRIX, WORKGROUP_FENCES),
         subgroup_size=16,
         fragments=((8, 16, 16),),
         registers=128,
@@ -113,7 +121,7 @@ _PRESETS = (
         name="apple",
         kind="integrated",
         vendor_id=_APPLE,
-        features=_having(*_NARROW, INT64),
+        features=_having(*_NARROW, *_SPECIAL_VALUES, CONVERTS_TINY_HALVES, INT64),
         subgroup_size=32,
         registers=128,
         core_registers=48 * _KIB,
@@ -163,8 +171,11 @@ def with_family_facts(device: Target) -> Target:
     if device == PORTABLE or any(getattr(device, fact) != getattr(PORTABLE, fact) for fact in _FACTS):
         return device
     features = set(device.features)
-    if device.vendor_id != _APPLE and not device.driver.startswith(_DRIVERS_OVER_METAL):
+    is_metal = device.vendor_id == _APPLE or device.driver.startswith(_DRIVERS_OVER_METAL)
+    if not is_metal:
         features.add(WORKGROUP_FENCES)
+    if is_metal or device.vendor_id == _MESA or KEEPS_TINY_HALVES in features:
+        features.add(CONVERTS_TINY_HALVES)
     if device.fragments and device.vendor_id in (_NVIDIA, _MESA):
         features.add(UNSHARED_FRAGMENTS)
     family = _family_of(device)

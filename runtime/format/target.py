@@ -11,6 +11,13 @@ STORAGE_16BIT = "storageBuffer16BitAccess"
 STORAGE_8BIT = "storageBuffer8BitAccess"
 COOPERATIVE_MATRIX = "cooperativeMatrix"  # implies vulkanMemoryModel
 SUBGROUP_SHUFFLE = "subgroupShuffle"  # basic and shuffle operations in compute shaders
+ROUNDS_HALVES_EVENLY = "shaderRoundingModeRTEFloat16"
+KEEPS_TINY_HALVES = "shaderDenormPreserveFloat16"
+KEEPS_SPECIAL_HALVES = "shaderSignedZeroInfNanPreserveFloat16"
+KEEPS_SPECIAL_SINGLES = "shaderSignedZeroInfNanPreserveFloat32"
+KEEPS_SPECIAL_DOUBLES = "shaderSignedZeroInfNanPreserveFloat64"
+# Not Vulkan's: conversions to and from fp16 keep subnormals, even if arithmetic may not.
+CONVERTS_TINY_HALVES = "denormPreservingFloat16Conversions"
 # Not Vulkan's: each element of a cooperative matrix belongs to one invocation.
 UNSHARED_FRAGMENTS = "unsharedCooperativeMatrix"
 # Not Vulkan's, which promises it: a fence orders what one workgroup writes before what another reads.
