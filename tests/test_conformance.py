@@ -7,9 +7,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from onnx import TensorProto
 
 from support import node_cases, oracle
+from support.element_types import element_types
 from vkplan import ModelError, backend
+from vkplan.runtime.format.target import FLOAT64
 
 NAMES = node_cases.names()
 RELEASE = ".".join(onnx.__version__.split(".")[:2])
@@ -55,9 +58,15 @@ def parameter(name):
 @pytest.mark.parametrize("name", [parameter(name) for name in NAMES])
 def test_node(name):
     model, data_sets, rtol, atol = node_cases.load(name)
-    prepared = Prepared(model)
+    prepared = Prepared(model, target=oracle.TARGET)
     for inputs, expected in data_sets:
-        assert_similar(prepared.run(inputs), expected, rtol, atol)
+        try:
+            actual = prepared.run(inputs)
+        except ModelError as error:
+            if f"needs {FLOAT64}" in str(error) and TensorProto.DOUBLE in element_types(model):
+                pytest.skip("refused: the model has an fp64 tensor, and the target has no fp64")
+            raise
+        assert_similar(actual, expected, rtol, atol)
 
 
 def test_no_fewer_cases_pass_than_the_readme_says():

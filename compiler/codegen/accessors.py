@@ -8,10 +8,11 @@ from dataclasses import replace
 from vkplan.compiler.codegen.emitter import Emitter
 from vkplan.compiler.codegen.kernel import STATUS, Access, Kernel
 from vkplan.compiler.codegen.kernel_expressions import Component, Read, Total
+from vkplan.compiler.codegen.narrowing import Narrowing
 from vkplan.compiler.codegen.reads import Reads
 from vkplan.compiler.codegen.signature import faults_of
 from vkplan.compiler.codegen.traversal import Coordinate, Lane
-from vkplan.compiler.codegen.vocabulary import Vocabulary
+from vkplan.compiler.codegen.two_words import vocabulary_for
 from vkplan.compiler.codegen.writes import writes_for
 from vkplan.compiler.ir.conditionals import checked
 from vkplan.compiler.ir.expr import TRUE, Apply, Checked, Const, Dim, Expr, Result, RunNumber, SymbolRef, Var, dim
@@ -19,12 +20,11 @@ from vkplan.compiler.ir.indexing import extent
 from vkplan.compiler.ir.named_sizes import NamedSize
 from vkplan.compiler.ir.nodes import Primitive, Store
 from vkplan.compiler.ir.number_formats import encode
-from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import find, rewriting, substitution
 from vkplan.compiler.ir.spans import terms_of
 from vkplan.compiler.ir.values import Load, Value
 from vkplan.runtime.format.records import Symbol
-from vkplan.runtime.format.target import INT64, Target
+from vkplan.runtime.format.target import Target
 
 MAX_HELD_WORDS = 24
 _VECTORS = {1: "uint", 2: "uvec2", 4: "uvec4"}
@@ -71,7 +71,7 @@ def _spare_lanes(store: Store, lane: Lane) -> int:
 class KernelBuilder:
     def __init__(self, node: Primitive, target: Target) -> None:
         self.target = target
-        self.glsl = Vocabulary()
+        self.glsl = vocabulary_for(target)
         self._operands = {value: number for number, value in enumerate(node.inputs + node.outputs)}
         self._faults = faults_of(node)
         self._scratch: list[Value] = []
@@ -189,6 +189,7 @@ class Function:
         self._room = held_words
         self._definitions = {name: value for each in coordinates for name, value in each.definitions().items()}
         self.reads = Reads(roots)
+        self._narrowing = Narrowing(self.reads)
         self.emitter = Emitter(builder.glsl, self._special)
 
     def __call__(self, expr: Expr) -> str:
@@ -201,9 +202,8 @@ class Function:
 
     def _special(self, expr: Expr) -> str | Expr | None:
         if isinstance(expr, Apply):
-            if expr.op is Op.CAST and INT64 not in self._builder.target.features:
-                return self.reads.narrow_cast(expr)
-            return self.reads.lower(expr)
+            element = self.reads.lower(expr)
+            return self._narrowing(expr) if element is None else element
         match expr:
             case Var():
                 return self._definitions.get(expr)

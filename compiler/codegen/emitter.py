@@ -6,25 +6,16 @@ from vkplan.compiler.codegen.kernel_expressions import HalfOf, JoinedWords, Mult
 from vkplan.compiler.codegen.special_values import Temptations
 from vkplan.compiler.codegen.vocabulary import Vocabulary, share_a_type
 from vkplan.compiler.codegen.wide_indices import without_wrapping
-from vkplan.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, INDEX, U32, U64, DType
-from vkplan.compiler.ir.expr import Const, Expr, IndexConst, Sum, Var
+from vkplan.compiler.ir.conditionals import clamp, where
+from vkplan.compiler.ir.dtypes import BF16, BOOL, F32, I32, I64, INDEX, U32, U64, DType
+from vkplan.compiler.ir.expr import Const, Expr, IndexConst, Sum, Var, equal
 from vkplan.compiler.ir.indexing import ceil_div
-from vkplan.compiler.ir.magnitudes import is_wide
 from vkplan.compiler.ir.number_formats import round_to
 from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.ranges import Ranges
 from vkplan.compiler.ir.scalar import INDEX_LIMIT
 
 _JOINERS = {Op.PRODUCT: " * ", Op.AND: " && ", Op.OR: " || "}
-_BITCASTS = {
-    (F32, U32): "floatBitsToUint",
-    (F32, I32): "floatBitsToInt",
-    (U32, F32): "uintBitsToFloat",
-    (I32, F32): "intBitsToFloat",
-    (F64, U64): "doubleBitsToUint64",
-    (F64, I64): "doubleBitsToInt64",
-    (U64, F64): "uint64BitsToDouble",
-    (I64, F64): "int64BitsToDouble",
-}
 
 
 class Emitter:
@@ -68,10 +59,6 @@ class Emitter:
                 return self._divide(*expr.args)
             case Op.MOD:
                 return self._remainder(*expr.args)
-            case Op.LT | Op.LE | Op.EQ if expr.args[0].dtype is I64 and all(map(_fits_32_bits, expr.args)):
-                # It is cheaper, and Mesa 22.3 gets the wide comparison wrong.
-                left, right = (self((arg.args[0] if arg.args else arg).cast(I32)) for arg in expr.args)
-                return self.define("bool", self._glsl.operation(expr.op, I32, left, right))
         return self._compute(expr, self._operation(expr.op, expr, self._operands(expr.op, expr.args)))
 
     def _compute(self, expr: Expr, text: str) -> str:
@@ -98,7 +85,7 @@ class Emitter:
             case Op.WHERE:
                 return "{} ? {} : {}".format(*args)
             case Op.BITCAST:
-                return f"{_BITCASTS.get((source, expr.dtype), self._glsl.type_of(expr.dtype))}({args[0]})"
+                return self._glsl.reinterpreted(args[0], source, expr.dtype)
         return _wrapped(self._glsl.operation(op, I32 if source is INDEX else source, *args), expr.dtype)
 
     def _combination(self, expr: Expr, *args: str) -> str:
@@ -114,25 +101,27 @@ class Emitter:
                 return f"{glsl.helper('vk_unpack_halves', *args)}.{'xy'[expr.number]}"
             case PackedHalves():
                 return glsl.helper("vk_pack_halves", *args)
-            case JoinedWords() if expr.dtype is F64:
-                return f"packDouble2x32(uvec2({args[0]}, {args[1]}))"
             case JoinedWords():
-                return f"{glsl.type_of(expr.dtype)}(packUint2x32(uvec2({args[0]}, {args[1]})))"
-            case WordOf() if expr.args[0].dtype is F64:
-                return f"unpackDouble2x32({args[0]}).{'xy'[expr.number]}"
+                return glsl.joined(args[0], args[1], expr.dtype)
             case WordOf():
-                return f"unpackUint2x32({glsl.type_of(U64)}({args[0]})).{'xy'[expr.number]}"
+                return glsl.word(args[0], expr.args[0].dtype, expr.number)
         raise AssertionError(f"{expr} has no GLSL")
 
     def _cast(self, source: Expr, dtype: DType) -> str | Expr:
+        if dtype is BF16 and not source.dtype.is_float and max(map(abs, Ranges()(source))) > 1 << 24:
+            return round_to(_rounded_to_odd(source), dtype)
         if dtype.is_float and dtype.bits < 32:
             is_exact = dtype.bits == 16 and not source.dtype.is_float and source.dtype.bits <= 8
             return source.cast(F32) if is_exact else round_to(source.cast(F32), dtype)
         x, kind, glsl = self(source), source.dtype, self._glsl
+        if kind.is_float and not dtype.is_float and source.op is Op.CAST and not source.args[0].dtype.is_float:
+            x = glsl.helper("vk_hidden", x)  # or a driver takes the way there and back for no change at all
         if dtype is BOOL:
             return self.define("bool", f"{x} != {glsl.literal(0, kind)}")
         if dtype is INDEX and kind.bits >= 32:
             low = 0 if kind.kind == "uint" else -INDEX_LIMIT
+            if kind in (I64, U64):
+                return clamp(source, low, INDEX_LIMIT).cast(I32)
             x = f"clamp({x}, {glsl.literal(low, kind)}, {glsl.literal(INDEX_LIMIT, kind)})"
             if kind.is_float:  # NaN gets through the first clamp
                 x = f"clamp(int({x}), {low}, {INDEX_LIMIT})"
@@ -140,7 +129,7 @@ class Emitter:
             return x
         elif kind.is_float and not dtype.is_float and dtype.bits < 32:
             x = f"int({x})"
-        return self.define(glsl.type_of(dtype), _wrapped(f"{glsl.type_of(dtype)}({x})", dtype))
+        return self.define(glsl.type_of(dtype), _wrapped(glsl.converted(x, kind, dtype), dtype))
 
     def _divide(self, dividend: Expr, divisor: Expr) -> str:
         x = self(dividend)
@@ -172,10 +161,12 @@ class Emitter:
         return self.define("int", f"{self(dividend)} - {self(dividend // divisor)} * {self(divisor)}")
 
 
-def _fits_32_bits(x: Expr) -> bool:
-    if isinstance(x, Const):
-        return -(1 << 31) <= x.value < 1 << 31
-    return x.op is Op.CAST and share_a_type(x.args[0].dtype, I32) and not is_wide(x.args[0])
+def _rounded_to_odd(integer: Expr) -> Expr:
+    """A float32 that can be rounded again: its last bit says whether any were lost, so it is never a false tie."""
+    x = integer if integer.dtype is not INDEX else integer.cast(I32 if Ranges().fit(integer) else I64)
+    bits, back = x.cast(F32).bitcast(U32), x.cast(F32).cast(x.dtype)
+    truncated = bits - where(x < 0, back < x, back > x).cast(U32)
+    return where(equal(back, x), bits, truncated | 1).bitcast(F32)
 
 
 def _wrapped(text: str, dtype: DType) -> str:

@@ -1,4 +1,4 @@
-"""The functions of shaders/maths.glsl, of which a kernel gets only those that it needs."""
+"""The functions of shaders/maths.glsl and words.glsl, of which a kernel gets only those that it needs."""
 
 import re
 from functools import cache
@@ -8,6 +8,7 @@ from vkplan.compiler.codegen.capabilities import Capability
 from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.templates import text_of
 
+_FILES = ("maths.glsl", "words.glsl")
 _FUNCTION = re.compile(r"\bvk_\w+(?=\()")
 _WIDE_TYPES = {Capability.INT64: r"\bu?int64_t\b", Capability.FLOAT64: r"\bdouble\b|\bdvec\d\b"}
 
@@ -21,9 +22,9 @@ class _Helper(NamedTuple):
 
 @cache
 def _library() -> list[_Helper]:
-    """The file is written by hand, so what each paragraph defines and calls has to be read from it."""
+    """The files are written by hand, so what each paragraph defines and calls has to be read from them."""
     helpers = []
-    for paragraph in text_of("maths.glsl").split("\n\n"):
+    for paragraph in "\n".join(map(text_of, _FILES)).split("\n\n"):
         text = re.sub(r"^\s*//.*\n", "", paragraph, flags=re.MULTILINE)
         name, *calls = _FUNCTION.findall(text)
         wide = {capability for capability, types in _WIDE_TYPES.items() if re.search(types, text.partition("{")[0])}

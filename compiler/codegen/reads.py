@@ -12,12 +12,11 @@ from vkplan.compiler.codegen.images import channels_of, image_place
 from vkplan.compiler.codegen.kernel_expressions import Component, HalfOf, JoinedWords, PackedHalves, Read
 from vkplan.compiler.ir.algebra import alignment_of
 from vkplan.compiler.ir.conditionals import where
-from vkplan.compiler.ir.dtypes import F8_E8M0, F16, F32, I32, I64, INDEX, U32, DType
+from vkplan.compiler.ir.dtypes import F8_E8M0, F16, F32, U32, DType
 from vkplan.compiler.ir.expr import FALSE, TRUE, Const, Expr, IndexConst, const, equal
 from vkplan.compiler.ir.indexing import inside
 from vkplan.compiler.ir.number_formats import decode
 from vkplan.compiler.ir.opcodes import Op
-from vkplan.compiler.ir.scalar import INDEX_LIMIT
 from vkplan.compiler.ir.spans import terms_of
 from vkplan.compiler.ir.values import Layout, Load, Value
 
@@ -102,7 +101,8 @@ class Reads:
             if layout.bits == 32
             else words[0] >> shift.cast(U32) & (1 << min(layout.format.bits, layout.bits)) - 1
         )
-        return decode(bits, layout.format)
+        element = decode(bits, layout.format)
+        return element.cast(part.dtype) if part.dtype.bits == 64 else element
 
     def _words(self, part: Expr) -> tuple[tuple[Expr, ...], Expr]:
         """The words that hold an element, from the narrowest read that serves its neighbours too; and its first bit."""
@@ -114,21 +114,6 @@ class Reads:
         first = offset % length * layout.bits // 32 if count > 1 else 0
         words = tuple(Component(read, first + n, U32) if count > 1 else read for n in range(max(layout.bits // 32, 1)))
         return words, address % per_word(layout) * layout.bits
-
-    def narrow_cast(self, cast: Expr) -> Expr | None:
-        """Convert an int64 straight from its two words, for a device that has no such type."""
-        source = cast.args[0]
-        if source.dtype is not I64 or source not in self._runs or cast.dtype.bits == 64:
-            return None
-        (low, high), _ = self._words(source)
-        low_signed, high_signed = low.bitcast(I32), high.bitcast(I32)
-        if cast.dtype.kind in ("int", "uint"):
-            return low_signed.cast(cast.dtype)
-        if cast.dtype is INDEX:
-            large = where(high_signed < 0, -INDEX_LIMIT, INDEX_LIMIT)
-        else:
-            large = (high_signed.cast(F32) * 2.0**32 + low.cast(F32)).cast(cast.dtype)
-        return where(equal(high_signed, low_signed >> 31), low_signed.cast(cast.dtype), large)
 
     def pack_halves(self, a: Expr, b: Expr) -> Expr:
         """A word of two fp16 numbers. Halves that were read together pass through untouched."""

@@ -20,6 +20,16 @@ _TYPES = {
     F64: "double",
 }
 _WIDE = {I64: Capability.INT64, U64: Capability.INT64, F64: Capability.FLOAT64}
+_BITCASTS = {
+    (F32, U32): "floatBitsToUint",
+    (F32, I32): "floatBitsToInt",
+    (U32, F32): "uintBitsToFloat",
+    (I32, F32): "intBitsToFloat",
+    (F64, U64): "doubleBitsToUint64",
+    (F64, I64): "doubleBitsToInt64",
+    (U64, F64): "uint64BitsToDouble",
+    (I64, F64): "int64BitsToDouble",
+}
 
 
 class Vocabulary:
@@ -27,7 +37,7 @@ class Vocabulary:
 
     def __init__(self) -> None:
         self.capabilities: set[Capability] = set()
-        self.helpers: set[str] = set()  # the functions of maths.glsl that are called
+        self.helpers: set[str] = set()  # the functions of the maths library that are called
 
     def type_of(self, dtype: DType) -> str:
         self._note(dtype)
@@ -57,8 +67,24 @@ class Vocabulary:
             self.helpers.add(form.helper)
         return form.text.format(*operands, T=self.type_of(dtype))
 
+    def converted(self, x: str, source: DType, dtype: DType) -> str:
+        return f"{self.type_of(dtype)}({x})"
+
+    def reinterpreted(self, x: str, source: DType, dtype: DType) -> str:
+        return f"{_BITCASTS.get((source, dtype), self.type_of(dtype))}({x})"
+
+    def joined(self, low: str, high: str, dtype: DType) -> str:
+        """The 64-bit number that two words hold."""
+        words = f"uvec2({low}, {high})"
+        return f"packDouble2x32({words})" if dtype is F64 else f"{self.type_of(dtype)}(packUint2x32({words}))"
+
+    def word(self, x: str, dtype: DType, number: int) -> str:
+        """One of the two words of a 64-bit number."""
+        words = f"unpackDouble2x32({x})" if dtype is F64 else f"unpackUint2x32({self.type_of(U64)}({x}))"
+        return f"{words}.{'xy'[number]}"
+
     def helper(self, name: str, *operands: str) -> str:
-        """A call of a function of maths.glsl."""
+        """A call of a function of the maths library."""
         self.helpers.add(name)
         return f"{name}({', '.join(operands)})"
 

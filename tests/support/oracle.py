@@ -1,7 +1,8 @@
 """Building small models, and comparing what vkplan makes of them with onnxruntime.
 
 Models run on Vulkan, or through the NumPy evaluator when VKPLAN_TEST_ENGINE=numpy. A failure on Vulkan alone is in
-a pass, a shader or the runtime; one on both is in a lowering.
+a pass, a shader or the runtime; one on both is in a lowering. VKPLAN_TEST_TARGET names the target for the tests that
+give none.
 """
 
 import os
@@ -22,6 +23,7 @@ from vkplan.compiler.ir.verify import verify
 from vkplan.runtime.format.errors import InputError
 
 ON_EVALUATOR = os.environ.get("VKPLAN_TEST_ENGINE") == "numpy"
+TARGET = os.environ.get("VKPLAN_TEST_TARGET", "auto")
 OPSET = 21
 
 
@@ -113,6 +115,7 @@ class EvaluatorSession:
 
 def session(model, **options):
     """Compile and load a model on the engine under test."""
+    options.setdefault("target", TARGET)
     return EvaluatorSession(model, **options) if ON_EVALUATOR else vkplan.load(vkplan.compile(model, **options))
 
 
