@@ -15,7 +15,7 @@ from vkplan.compiler.frontend.ops.reduction import softmax
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, contraction, elementwise, reduction, require
 from vkplan.compiler.ir.conditionals import where
-from vkplan.compiler.ir.dtypes import BOOL, F64, INDEX
+from vkplan.compiler.ir.dtypes import BOOL, INDEX
 from vkplan.compiler.ir.expr import TRUE, Dim, Expr, any_of, apply, dim, equal, lift
 from vkplan.compiler.ir.indexing import Index, Shape, axes_for
 from vkplan.compiler.ir.opcodes import Op
@@ -148,7 +148,7 @@ def attention(
     qk_matmul_output_mode: int = 0,
     scale: float | None = None,
     softcap: float = 0.0,
-    softmax_precision: int = TensorProto.FLOAT,
+    softmax_precision: int = TensorProto.FLOAT,  # always fp32 or the inputs' own, since many devices have no fp64
     left_window_size: int = -1,
     right_window_size: int = -1,
     output_count: int,
@@ -182,7 +182,7 @@ def attention(
     plain = Scores.between(q, k, scale)
     scores = replace(plain, softcap=softcap, bias=bias, visible=visible)
     logits = scores.logits()
-    weights = softmax(logits.cast(F64) if softmax_precision == TensorProto.DOUBLE else logits, 3).cast(q.dtype)
+    weights = softmax(logits, 3).cast(q.dtype)
     y = weighted_sum(weights.cast(v.dtype), v).cast(q.dtype)
     if mask is not None or key_counts is not None or left_window_size >= 0:
         # A query with every key hidden gives zeros. Its NaNs stay in its own row, so they can be replaced last.

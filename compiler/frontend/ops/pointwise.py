@@ -6,10 +6,11 @@ from functools import partial, reduce
 
 from vkplan.compiler.frontend.analysis.static_values import static_value
 from vkplan.compiler.frontend.builder import builder
+from vkplan.compiler.frontend.ops.fractional_powers import fractional_power
 from vkplan.compiler.frontend.registry import lowers, pointwise
 from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise
 from vkplan.compiler.ir.conditionals import maximum, minimum, where
-from vkplan.compiler.ir.dtypes import F32, F64
+from vkplan.compiler.ir.dtypes import F32
 from vkplan.compiler.ir.expr import Expr, apply, const, equal
 from vkplan.compiler.ir.nodes import Map
 from vkplan.compiler.ir.opcodes import Op
@@ -201,6 +202,4 @@ def _general_power(x: Expr, y: Expr) -> Expr:
     by_multiplying = apply(Op.POW, x, y.cast(x.dtype))
     if not y.dtype.is_float:
         return by_multiplying
-    # The nudge covers the error of pow, lest 9 ** 0.5 truncate to 2.
-    real = apply(Op.POW, x.cast(F64), y.cast(F64)) * (1 + 2.0**-47)
-    return where(equal(apply(Op.FLOOR, y), y), by_multiplying, real.cast(x.dtype))
+    return where(equal(apply(Op.FLOOR, y), y), by_multiplying, fractional_power(x, y))
