@@ -8,7 +8,7 @@ from support.compiling import compiled
 from support.net import Net
 from vkplan.runtime.format import target
 
-OP_CAPABILITY = 17
+OP_EXECUTION_MODE, OP_CAPABILITY = 16, 17
 FEATURES = {  # by the number of the SPIR-V capability
     9: target.FLOAT16,
     10: target.FLOAT64,
@@ -19,17 +19,26 @@ FEATURES = {  # by the number of the SPIR-V capability
     4448: target.STORAGE_8BIT,
     6022: target.COOPERATIVE_MATRIX,
 }
+FLOAT_CONTROLS = {  # by the number of the execution mode, and a width
+    (4459, 16): target.KEEPS_TINY_HALVES,
+    (4461, 16): target.KEEPS_SPECIAL_HALVES,
+    (4461, 32): target.KEEPS_SPECIAL_SINGLES,
+    (4461, 64): target.KEEPS_SPECIAL_DOUBLES,
+    (4462, 16): target.ROUNDS_HALVES_EVENLY,
+}
 
 
 def declared(plan):
-    """A module starts with five words, and then its capabilities, of two words each."""
+    """A module starts with five words. The first word of each instruction after them has its length and its code."""
     for shader in plan.shaders:
-        words = np.frombuffer(shader.spirv, np.uint32)[5:].tolist()
-        for instruction, capability in zip(words[::2], words[1::2], strict=False):
-            if instruction != 2 << 16 | OP_CAPABILITY:
-                break
-            if capability in FEATURES:
-                yield FEATURES[capability]
+        words, at = np.frombuffer(shader.spirv, np.uint32).tolist(), 5
+        while at < len(words):
+            length, code = divmod(words[at], 1 << 16)
+            if code == OP_CAPABILITY and words[at + 1] in FEATURES:
+                yield FEATURES[words[at + 1]]
+            elif code == OP_EXECUTION_MODE and (mode := tuple(words[at + 2 : at + length])) in FLOAT_CONTROLS:
+                yield FLOAT_CONTROLS[mode]
+            at += length
 
 
 def through(net, element_type):
@@ -59,4 +68,5 @@ def scattered(net):
 def test_features_are_those_of_the_spirv(build, features):
     build(net := Net())
     plan = compiled(net.model()).plan
-    assert set(plan.features) == set(declared(plan)) == features
+    assert set(plan.features) == set(declared(plan))
+    assert set(plan.features) - set(FLOAT_CONTROLS.values()) == features
