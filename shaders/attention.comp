@@ -63,13 +63,13 @@ void update_softmax(int step) {
         new_peak = max(new_peak, subgroupShuffleXor(new_peak, distance));
     }
     float offset = new_peak == MINUS_INFINITY ? 0.0 : new_peak;  // a block may be masked whole
-    float factor = exp(peak - offset);
+    float factor = vk_exp(peak - offset);
     peak = new_peak;
     total *= factor;
     [[unroll]] for (int i = 0; i < MY_VECTORS; ++i) {
         uvec4 halves;
         [[unroll]] for (int pair = 0; pair < 4; ++pair) {
-            vec2 grown = exp(vec2(mine[i][2 * pair], mine[i][2 * pair + 1]) - offset);
+            vec2 grown = vec2(vk_exp(mine[i][2 * pair] - offset), vk_exp(mine[i][2 * pair + 1] - offset));
             total += grown.x + grown.y;
             halves[pair] = vk_pack_halves(grown.x, grown.y);
         }

@@ -1,5 +1,6 @@
 // The scalar operations that GLSL lacks, leaves undefined in places, or computes too loosely. A kernel gets only
-// the paragraphs that it calls, so each holds one function and no blank line.
+// the paragraphs that it calls, so each holds one function and no blank line. A macro named after a feature says
+// that the kernel relies on it.
 float vk_nan() { return uintBitsToFloat(0x7fc00000u); }
 
 float vk_infinity() { return uintBitsToFloat(0x7f800000u); }
@@ -34,15 +35,69 @@ vec2 vk_unpack_halves(uint word) {
 #endif
 }
 
-// A driver may turn a comparison and a choice into a max that drops NaN, but it has to honour isnan, which costs
-// nothing on a constant.
-float vk_max(float a, float b) { return mix(mix(max(a, b), a, isnan(a)), b, isnan(b)); }
-
-float vk_min(float a, float b) { return mix(mix(min(a, b), a, isnan(a)), b, isnan(b)); }
-
 float vk_copy_sign(float magnitude, float source) {
     return uintBitsToFloat(floatBitsToUint(magnitude) & 0x7fffffffu | floatBitsToUint(source) & 0x80000000u);
 }
+
+// Here and in the next few, a built-in serves only where it is known to keep NaN, infinity and -0. Elsewhere
+// they are told by their bits, which a compiler that takes every float for finite cannot fold away.
+bool vk_is_nan(float x) {
+#ifdef signedZeroInfNanPreservingBuiltIns
+    return isnan(x);
+#else
+    return (floatBitsToUint(x) & 0x7fffffffu) > 0x7f800000u;
+#endif
+}
+
+bool vk_is_inf(float x) {
+#ifdef signedZeroInfNanPreservingBuiltIns
+    return isinf(x);
+#else
+    return (floatBitsToUint(x) & 0x7fffffffu) == 0x7f800000u;
+#endif
+}
+
+bool vk_is_positive_and_finite(float x) { return floatBitsToUint(x) - 1u < 0x7f7fffffu; }
+
+float vk_sqrt(float x) {
+#ifdef signedZeroInfNanPreservingBuiltIns
+    return sqrt(x);
+#else
+    return vk_is_positive_and_finite(x) ? sqrt(x) : x < 0.0 ? vk_nan() : x;
+#endif
+}
+
+float vk_rsqrt(float x) {
+#ifdef signedZeroInfNanPreservingBuiltIns
+    return inversesqrt(x);
+#else
+    float extreme = x == 0.0 ? vk_copy_sign(vk_infinity(), x) : floatBitsToUint(x) == 0x7f800000u ? 0.0 : vk_nan();
+    return mix(extreme, inversesqrt(x), vk_is_positive_and_finite(x));
+#endif
+}
+
+float vk_exp2(float x) {
+#ifdef signedZeroInfNanPreservingBuiltIns
+    return exp2(x);
+#else
+    return mix(exp2(clamp(x, -160.0, 129.0)), x, vk_is_nan(x));
+#endif
+}
+
+float vk_exp(float x) {
+#ifdef signedZeroInfNanPreservingBuiltIns
+    return exp(x);
+#else
+    return vk_exp2(x * 1.44269504);
+#endif
+}
+
+// A driver may turn a comparison and a choice into a max that drops NaN. These tests cost nothing on a constant.
+float vk_max(float a, float b) { return mix(mix(max(a, b), a, vk_is_nan(a)), b, vk_is_nan(b)); }
+
+float vk_min(float a, float b) { return mix(mix(min(a, b), a, vk_is_nan(a)), b, vk_is_nan(b)); }
+
+float vk_sign(float x) { return vk_is_nan(x) ? x : sign(x); }
 
 // Two parts of 12 bits, whose products are exact whether or not the device fuses a multiply with an add.
 vec2 vk_split(float x) {
@@ -68,7 +123,7 @@ float vk_exact_div(float a, float b) {
 
 // Long division, in which every step is exact.
 float vk_fmod(float a, float b) {
-    if (isnan(a) || isnan(b) || isinf(a) || b == 0.0) return vk_nan();
+    if (vk_is_nan(a) || vk_is_nan(b) || vk_is_inf(a) || b == 0.0) return vk_nan();
     precise float rest = abs(a), part = abs(b);
     int shifts = 0;
     for (; shifts < 277 && part * 2.0 <= rest; shifts++) part *= 2.0;
@@ -81,14 +136,14 @@ float vk_floor_mod(float a, float b) {
     return vk_copy_sign(rest != 0.0 && (rest < 0.0) != (b < 0.0) ? rest + b : rest, b);
 }
 
-float vk_sigmoid(float x) { return 1.0 / (1.0 + exp(-x)); }
+float vk_sigmoid(float x) { return 1.0 / (1.0 + vk_exp(-x)); }
 
 // Here and below, the polynomials are minimax fits, and NaN fails the comparison and so passes through them.
 float vk_tanh(float x) {
     float u = x * x;
     float near = x + x * u * (-0.33332947 + u * (0.13320723 + u * (-0.0526717 + u * 0.016437361)));
-    float far = 1.0 - 2.0 / (exp2(2.88539008 * abs(x)) + 1.0);
-    return mix(near, vk_copy_sign(far, x), abs(x) > 0.55);
+    float far = 1.0 - 2.0 / (vk_exp2(2.88539008 * abs(x)) + 1.0);
+    return vk_copy_sign(mix(near, far, abs(x) > 0.55), x);
 }
 
 float vk_erf(float x) {
@@ -101,7 +156,7 @@ float vk_erf(float x) {
 
 float vk_expm1(float x) {
     float tail = 0.041665316 + x * (0.008333072 + x * (0.0013997458 + x * 0.0001999319));
-    return mix(x + x * x * (0.50000006 + x * (0.16666669 + x * tail)), exp(x) - 1.0, abs(x) > 0.5);
+    return mix(x * (1.0 + x * (0.50000006 + x * (0.16666669 + x * tail))), vk_exp(x) - 1.0, abs(x) > 0.5);
 }
 
 // For |s| up to 1/3.
@@ -112,7 +167,7 @@ float vk_small_atanh(float s) {
 
 // Between 0.5 and 2, the built-in promises only an absolute error.
 float vk_log(float x) {
-    float far = x > 0.0 ? (isinf(x) ? x : log(x)) : (x == 0.0 ? -vk_infinity() : vk_nan());
+    float far = x > 0.0 ? (vk_is_inf(x) ? x : log(x)) : (x == 0.0 ? -vk_infinity() : vk_nan());
     precise float excess = x - 1.0;
     return mix(far, 2.0 * vk_small_atanh(excess / (x + 1.0)), x >= 0.5 && x <= 2.0);
 }
@@ -145,9 +200,9 @@ float vk_pow(float x, float y) {
         for (int bits = int(y); bits != 0; bits >>= 1, x *= x) if ((bits & 1) != 0) power *= x;
         return power;
     }
-    if (x == 1.0 || x == -1.0 && isinf(y)) return 1.0;
-    if (isnan(x) || isnan(y) || x < 0.0 && !whole && !isinf(x)) return vk_nan();
-    bool extreme = x == 0.0 || isinf(x) || isinf(y);
+    if (x == 1.0 || x == -1.0 && vk_is_inf(y)) return 1.0;
+    if (vk_is_nan(x) || vk_is_nan(y) || x < 0.0 && !whole && !vk_is_inf(x)) return vk_nan();
+    bool extreme = x == 0.0 || vk_is_inf(x) || vk_is_inf(y);
     float power = extreme ? ((abs(x) > 1.0) == (y > 0.0) ? vk_infinity() : 0.0) : vk_positive_pow(abs(x), y);
     // Not vk_copy_sign, which Mesa 22.3's lavapipe miscompiles here.
     bool negative = whole && y * 0.5 != floor(y * 0.5) && floatBitsToInt(x) < 0;
@@ -180,12 +235,12 @@ vec2 vk_sin_cos(float x) {
     float k = roundEven(abs(x) * 0.636619772);
     precise float r = abs(x) - k * 1.57080078125 + k * 4.4535845518e-6 + k * 8.7061380327e-10 - k * 6.22337217e-14;
     int quarters = int(k);
-    if (abs(x) > 6000.0) r = isinf(x) ? vk_nan() : vk_reduce_large_angle(abs(x), quarters);
+    if (abs(x) > 6000.0) r = vk_is_inf(x) ? vk_nan() : vk_reduce_large_angle(abs(x), quarters);
     float u = r * r;
     float s = r + r * u * (-0.16666654 + u * (0.00833209 + u * -0.00019505214));
     float c = 1.0 + u * (-0.5 + u * (0.04166662 + u * (-0.0013886602 + u * 2.4375124e-5)));
     vec2 turned = ((quarters & 1) != 0 ? vec2(c, -s) : vec2(s, c)) * ((quarters & 2) != 0 ? -1.0 : 1.0);
-    return vec2(x < 0.0 ? -turned.x : turned.x, turned.y);
+    return vec2(floatBitsToInt(x) < 0 ? -turned.x : turned.x, turned.y);
 }
 
 float vk_sin(float x) { return vk_sin_cos(x).x; }
@@ -206,16 +261,16 @@ float vk_atan(float x) {
 
 float vk_asin(float x) {
     precise float cosine_squared = (1.0 - x) * (1.0 + x);
-    return abs(x) > 1.0 ? vk_nan() : 2.0 * vk_atan(x / (1.0 + sqrt(cosine_squared)));
+    return abs(x) > 1.0 ? vk_nan() : 2.0 * vk_atan(x / (1.0 + vk_sqrt(cosine_squared)));
 }
 
 float vk_acos(float x) {
-    return abs(x) > 1.0 ? vk_nan() : x == -1.0 ? 3.14159265 : 2.0 * vk_atan(sqrt((1.0 - x) / (1.0 + x)));
+    return abs(x) > 1.0 ? vk_nan() : x == -1.0 ? 3.14159265 : 2.0 * vk_atan(vk_sqrt((1.0 - x) / (1.0 + x)));
 }
 
 // Squaring the root of the exponential overflows no sooner than the result does.
 float vk_cosh(float x) {
-    float root = exp(0.5 * abs(x));
+    float root = vk_exp(0.5 * abs(x));
     precise float larger = 0.5 * root * root;
     return larger + 0.25 / larger;
 }
@@ -229,7 +284,7 @@ float vk_asinh(float x) {
 
 float vk_acosh(float x) {
     precise float excess = x - 1.0, sinh_squared = excess * (x + 1.0);
-    return x < 1.0 ? vk_nan() : x > 4096.0 ? vk_log(x) + 0.693147181 : vk_log1p(excess + sqrt(sinh_squared));
+    return x < 1.0 ? vk_nan() : x > 4096.0 ? vk_log(x) + 0.693147181 : vk_log1p(excess + vk_sqrt(sinh_squared));
 }
 
 float vk_atanh(float x) { return 0.5 * (vk_log1p(x) - vk_log1p(-x)); }
@@ -288,185 +343,3 @@ int64_t vk_pow(int64_t x, int64_t y) {
     for (y = y < 0 ? y & 1 : y; y != 0; y >>= 1, x *= x) if ((y & 1) != 0) power *= x;
     return power;
 }
-
-double vk_hidden(double x) { return packDouble2x32(unpackDouble2x32(x) ^ gl_WorkGroupID.z); }
-
-// GLSL has no transcendental functions of 64 bits. These sum Taylor series: short to write, and seldom run.
-double vk_max(double a, double b) { return mix(mix(max(a, b), a, isnan(a)), b, isnan(b)); }
-
-double vk_min(double a, double b) { return mix(mix(min(a, b), a, isnan(a)), b, isnan(b)); }
-
-double vk_copy_sign(double magnitude, double source) {
-    uvec2 words = unpackDouble2x32(magnitude);
-    return packDouble2x32(uvec2(words.x, words.y & 0x7fffffffu | unpackDouble2x32(source).y & 0x80000000u));
-}
-
-// Some drivers get roundEven and trunc wrong in 64 bits.
-double vk_round(double x) {
-    precise double below = floor(abs(x)), fraction = abs(x) - below;
-    bool up = fraction > 0.5 || fraction == 0.5 && 0.5 * below != floor(0.5 * below);
-    return vk_copy_sign(up ? below + 1.0 : below, x);
-}
-
-double vk_trunc(double x) { return vk_copy_sign(floor(abs(x)), x); }
-
-// In two steps, as one power of two cannot span the range.
-double vk_scale(double x, int shift) {
-    uvec2 high = uvec2(ivec2(shift / 2, shift - shift / 2) + 1023) << 20;
-    precise double scaled = x * packDouble2x32(uvec2(0u, high.x)) * packDouble2x32(uvec2(0u, high.y));
-    return scaled;
-}
-
-double vk_fmod(double a, double b) {
-    if (isnan(a) || isnan(b) || isinf(a) || b == 0.0) return vk_nan();
-    precise double rest = abs(a), part = abs(b);
-    int shifts = 0;
-    for (; shifts < 2098 && part * 2.0 <= rest; shifts++) part *= 2.0;
-    for (; shifts >= 0; shifts--, part *= 0.5) if (rest >= part) rest -= part;
-    return vk_copy_sign(rest, a);
-}
-
-double vk_floor_mod(double a, double b) {
-    double rest = vk_fmod(a, b);
-    return vk_copy_sign(rest != 0.0 && (rest < 0.0) != (b < 0.0) ? rest + b : rest, b);
-}
-
-// For |x| up to 1/2.
-double vk_small_expm1(double x) {
-    double sum = 0.0;
-    for (int n = 15; n > 0; n--) sum = (1.0 + sum) * (x * (1.0 / double(n)));
-    return sum;
-}
-
-double vk_exp(double x) {
-    if (abs(x) > 750.0) return x > 0.0 ? vk_infinity() : 0.0;
-    double k = vk_round(x * 1.4426950408889634lf);
-    precise double rest = x - k * 0.6931471803691238lf - k * 1.9082149292705877e-10lf;
-    return vk_scale(1.0 + vk_small_expm1(rest), int(k));
-}
-
-double vk_expm1(double x) { return abs(x) > 0.5 ? vk_exp(x) - 1.0 : vk_small_expm1(x); }
-
-double vk_sigmoid(double x) { return 1.0 / (1.0 + vk_exp(-x)); }
-
-double vk_tanh(double x) {
-    double fall = vk_expm1(-2.0 * abs(x));
-    return vk_copy_sign(fall / (2.0 + fall), x);
-}
-
-double vk_erf(double x) {
-    if (abs(x) > 6.0) return sign(x);
-    double sum = 1.0;
-    for (int n = 221; n > 1; n -= 2) sum = 1.0 + sum * 2.0 * x * x / double(n);
-    return 1.1283791670955126lf * x * sum * vk_exp(-x * x);
-}
-
-// For |x| up to 1/3: atanh(x) if `square` is x * x, and atan(x) if it is the negative.
-double vk_arc_series(double x, double square) {
-    double sum = 0.0;
-    for (int n = 33; n > 0; n -= 2) sum = sum * square + 1.0 / double(n);
-    return x * sum;
-}
-
-double vk_log(double x) {
-    if (isnan(x) || x <= 0.0 || isinf(x)) return x == 0.0 ? -vk_infinity() : x < 0.0 ? vk_nan() : x;
-    int exponent = int(unpackDouble2x32(x * (x < 1.0 ? 1.8446744073709552e19lf : 1.0)).y + 0x95f62u >> 20);
-    exponent -= x < 1.0 ? 1087 : 1023;
-    double mantissa = vk_scale(x, -exponent), s = (mantissa - 1.0) / (mantissa + 1.0);
-    return double(exponent) * 0.6931471805599453lf + 2.0 * vk_arc_series(s, s * s);
-}
-
-double vk_log1p(double x) {
-    double s = x / (2.0 + x);
-    return x >= -0.5 && x <= 1.0 ? 2.0 * vk_arc_series(s, s * s) : vk_log(1.0 + x);
-}
-
-double vk_pow(double x, double y) {
-    bool whole = y == floor(y);
-    if (whole && y >= 0.0 && y < 64.0) {
-        double power = 1.0;
-        for (int bits = int(y); bits != 0; bits >>= 1, x *= x) if ((bits & 1) != 0) power *= x;
-        return power;
-    }
-    if (x == 1.0 || x == -1.0 && isinf(y)) return 1.0;
-    if (x < 0.0 && !whole && !isinf(x)) return vk_nan();
-    double power = vk_exp(y * vk_log(abs(x)));
-    return whole && y * 0.5 != floor(y * 0.5) ? vk_copy_sign(power, x) : power;
-}
-
-// Each half of x times each 24-bit digit of 2/pi is exact, and so can shed its whole turns.
-double vk_reduce_large_angle(double x, out int quarters) {
-    const int two_over_pi[] = int[](
-        0xa2f983, 0x6e4e44, 0x1529fc, 0x2757d1, 0xf534dd, 0xc0db62, 0x95993c, 0x439041, 0xfe5163, 0xabdebb,
-        0xc561b7, 0x246e3a, 0x424dd2, 0xe00649, 0x2eea09, 0xd1921c, 0xfe1deb, 0x1cb129, 0xa73ee8, 0x8235f5,
-        0x2ebb44, 0x84e99c, 0x7026b4, 0x5f7e41, 0x3991d6, 0x398353, 0x39f49c, 0x845f8b, 0xbdf928, 0x3b1ff8,
-        0x97ffde, 0x05980f, 0xef2f11, 0x8b5a0a, 0x6d1f6d, 0x367ecf, 0x27cb09, 0xb74f46, 0x3f669e, 0x5fea2d,
-        0x7527ba, 0xc7ebe5, 0xf17b3d, 0x0739f7, 0x8a5292, 0xea6bfb);
-    double high = packDouble2x32(unpackDouble2x32(x) & uvec2(0xf8000000u, 0xffffffffu));
-    precise dvec2 halves = dvec2(high, x - high);
-    precise double total = 0.0;
-    for (int digit = 0; digit < two_over_pi.length(); digit++) {
-        halves /= 16777216.0;
-        precise dvec2 part = halves * double(two_over_pi[digit]);
-        part -= 4.0 * dvec2(vk_round(0.25 * part.x), vk_round(0.25 * part.y));
-        total += part.x + part.y;
-    }
-    quarters = int(vk_round(total));
-    return (total - vk_round(total)) * 1.5707963267948966lf;
-}
-
-dvec2 vk_sin_cos(double x) {
-    double k = vk_round(abs(x) * 0.6366197723675814lf);
-    precise double r = abs(x) - k * 1.5707963705062866lf + k * 4.371138828673793e-8lf
-        + k * 1.7151245100058819e-15lf - k * 1.0562999066987428e-23lf;
-    int quarters = int(k);
-    if (abs(x) > 5e8) r = isinf(x) ? vk_nan() : vk_reduce_large_angle(abs(x), quarters);
-    dvec2 series = dvec2(1.0);
-    for (int n = 18; n > 0; n -= 2) series = 1.0 - series * r * r / dvec2(n * (n + 1), n * (n - 1));
-    series.x *= r;
-    dvec2 turned = ((quarters & 1) != 0 ? dvec2(series.y, -series.x) : series) * ((quarters & 2) != 0 ? -1.0 : 1.0);
-    return dvec2(x < 0.0 ? -turned.x : turned.x, turned.y);
-}
-
-double vk_sin(double x) { return vk_sin_cos(x).x; }
-
-double vk_cos(double x) { return vk_sin_cos(x).y; }
-
-double vk_tan(double x) { return vk_sin(x) / vk_cos(x); }
-
-double vk_atan(double x) {
-    double t = abs(x) > 1.0 ? 1.0 / abs(x) : abs(x);
-    for (int halving = 0; halving < 2; halving++) t /= 1.0 + sqrt(1.0 + t * t);
-    double angle = 4.0 * vk_arc_series(t, -t * t);
-    return vk_copy_sign(abs(x) > 1.0 ? 1.5707963267948966lf - angle : angle, x);
-}
-
-double vk_asin(double x) {
-    precise double cosine_squared = (1.0 - x) * (1.0 + x);
-    return abs(x) > 1.0 ? vk_nan() : 2.0 * vk_atan(x / (1.0 + sqrt(cosine_squared)));
-}
-
-double vk_acos(double x) {
-    return abs(x) > 1.0 ? vk_nan() : x == -1.0 ? 3.141592653589793lf : 2.0 * vk_atan(sqrt((1.0 - x) / (1.0 + x)));
-}
-
-double vk_cosh(double x) {
-    double root = vk_exp(0.5 * abs(x));
-    precise double larger = 0.5 * root * root;
-    return larger + 0.25 / larger;
-}
-
-double vk_sinh(double x) { return vk_tanh(x) * vk_cosh(x); }
-
-double vk_asinh(double x) {
-    double t = abs(x);
-    if (t > 1e8) return vk_copy_sign(vk_log(t) + 0.6931471805599453lf, x);
-    return vk_copy_sign(vk_log1p(t + t * t / (1.0 + sqrt(1.0 + t * t))), x);
-}
-
-double vk_acosh(double x) {
-    precise double excess = x - 1.0, sinh_squared = excess * (x + 1.0);
-    return x < 1.0 ? vk_nan() : x > 1e8 ? vk_log(x) + 0.6931471805599453lf : vk_log1p(excess + sqrt(sinh_squared));
-}
-
-double vk_atanh(double x) { return 0.5 * (vk_log1p(x) - vk_log1p(-x)); }

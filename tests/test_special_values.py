@@ -1,11 +1,16 @@
 """No rewrite, ours or a driver's, may lose a NaN, an infinity or a rounding that the model's arithmetic has."""
 
+import os
 import random
+from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from onnx import TensorProto
 
+from support import drivers, oracle
+from support.processes import run_script
 from support.sketch import Sketch
 
 SPECIAL = [1.3, -2.75, 0.0, -0.0, np.inf, -np.inf, np.nan, 3e38, -3e38, 1e-30, 7.5, 1e20]
@@ -148,3 +153,34 @@ def test_random_formulas_that_reuse_their_parts(seed):
         parts.append(choose([("+", a, b), ("-", a, b), ("-", b, a), ("*", a, choose([0.0, -1.0, 2.0])), ("Neg", a)]))
     sketch = Sketch()
     check_formulas(sketch, dict.fromkeys(parts[2:]), *every_pair(sketch))
+
+
+FUNCTIONS = "Abs Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Neg Reciprocal Round Sinh Sqrt Tan Tanh"
+
+
+def test_functions_keep_nan_infinity_and_the_sign_of_zero():
+    sketch = Sketch()
+    x = sketch.data([0.0, -0.0, np.inf, -np.inf, np.nan, -0.25, 0.75, 200, -200], np.float32)
+    for function in [*FUNCTIONS.split(), "IsNaN", "IsInf"]:
+        sketch.output(function, x)
+    sketch.output("Reciprocal", sketch.add("Sqrt", x))
+    actual, expected = sketch.check(), oracle.reference(sketch.model(), sketch.feed())
+    for name, wanted in expected.items():
+        np.testing.assert_array_equal(np.signbit(actual[name][wanted == 0]), np.signbit(wanted[wanted == 0]), name)
+
+
+@pytest.mark.parametrize("operator", ["Softmax", "ReduceL2", "ReduceLogSum", "ReduceMean"])
+def test_rows_keep_them(operator):
+    sketch = Sketch()
+    rows = np.linspace(1, 2, 4 * 70, dtype=np.float32).reshape(4, 70)
+    rows[1:, 33] = np.nan, np.inf, -np.inf
+    sketch.output(operator, sketch.data(rows), *([] if operator == "Softmax" else [[1]]))
+    sketch.check()
+
+
+def test_swiftshader_keeps_them_with_no_float_controls():
+    """Its own exp(NaN) is infinity. The scalar tests also hold each helper to its error there."""
+    files = [__file__, str(Path(__file__).parent / "compiler/ir/test_scalar.py")]
+    chosen = "not swiftshader and not doubles and not random and (test_special_values or float32 and not trusted)"
+    with mock.patch.dict(os.environ, drivers.swiftshader(), VKPLAN_TEST_TARGET="portable"):
+        run_script("import pytest, sys; sys.exit(pytest.main())", "-q", "-p", "no:cacheprovider", "-k", chosen, *files)

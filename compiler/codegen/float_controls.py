@@ -41,6 +41,8 @@ def promises_for(kernel: Kernel, used: Set[Capability], target: vulkan.Target) -
     """The features to rely on. Beside the kernel's own types, `used` has those of its conversions and matrices."""
     special = (feature for kind, feature in _ARITHMETIC.items() if kind in kernel.capabilities)
     wanted = {next((feature for feature in special if feature in target.features), vulkan.KEEPS_SPECIAL_SINGLES)}
+    if kernel.helpers:
+        wanted.add(vulkan.IEEE_BUILT_INS)
     if Capability.FLOAT16 in used:
         wanted.add(vulkan.ROUNDS_HALVES_EVENLY)
     if Capability.FLOAT16 in used or "vk_unpack_halves" in kernel.helpers:

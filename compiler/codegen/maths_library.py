@@ -1,4 +1,4 @@
-"""The functions of shaders/maths.glsl and words.glsl, of which a kernel gets only those that it needs."""
+"""The functions of shaders/maths.glsl, doubles.glsl and words.glsl, of which a kernel gets only those that it needs."""
 
 import re
 from functools import cache
@@ -8,7 +8,7 @@ from vkplan.compiler.codegen.capabilities import Capability
 from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.templates import text_of
 
-_FILES = ("maths.glsl", "words.glsl")
+_FILES = ("maths.glsl", "doubles.glsl", "words.glsl")
 _FUNCTION = re.compile(r"\bvk_\w+(?=\()")
 _WIDE_TYPES = {Capability.INT64: r"\bu?int64_t\b", Capability.FLOAT64: r"\bdouble\b|\bdvec\d\b"}
 

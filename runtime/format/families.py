@@ -8,6 +8,7 @@ from vkplan.runtime.format.target import (
     COOPERATIVE_MATRIX,
     FLOAT16,
     FLOAT64,
+    IEEE_BUILT_INS,
     INT64,
     INT64_ATOMICS,
     KEEPS_SPECIAL_DOUBLES,
@@ -27,6 +28,8 @@ from vkplan.runtime.format.target import (
 _AMD, _APPLE, _ARM, _INTEL, _MESA, _NVIDIA, _QUALCOMM = 0x1002, 0x106B, 0x13B5, 0x8086, 0x10005, 0x10DE, 0x5143
 # Before version 3.2, Metal's language has no fence between workgroups, and a translator drops ours.
 _DRIVERS_OVER_METAL = ("MoltenVK", "KosmicKrisp")
+# Their built-in functions keep special values. SwiftShader, which makes Vulkan's promise, loses NaN in exp.
+_IEEE_VENDORS = (_AMD, _INTEL, _MESA, _NVIDIA)
 # What a driver cannot be asked. A device takes these from its family's preset.
 _FACTS = ("registers", "core_registers", "factor_copies", "prefers_images", "shared_is_cache")
 
@@ -34,7 +37,7 @@ _KIB, _GIB = 1 << 10, 1 << 30
 _NARROW = (FLOAT16, STORAGE_8BIT, STORAGE_16BIT, SUBGROUP_SHUFFLE)
 _WIDE = (FLOAT64, KEEPS_SPECIAL_DOUBLES, INT64, INT64_ATOMICS)
 _SPECIAL_VALUES = (KEEPS_SPECIAL_HALVES, KEEPS_SPECIAL_SINGLES)
-_IEEE = (*_SPECIAL_VALUES, ROUNDS_HALVES_EVENLY, KEEPS_TINY_HALVES, CONVERTS_TINY_HALVES)
+_IEEE = (*_SPECIAL_VALUES, IEEE_BUILT_INS, ROUNDS_HALVES_EVENLY, KEEPS_TINY_HALVES, CONVERTS_TINY_HALVES)
 
 
 def _having(*features: str) -> tuple[str, ...]:
@@ -176,6 +179,8 @@ def with_family_facts(device: Target) -> Target:
         features.add(WORKGROUP_FENCES)
     if is_metal or device.vendor_id == _MESA or KEEPS_TINY_HALVES in features:
         features.add(CONVERTS_TINY_HALVES)
+    if not is_metal and device.vendor_id in _IEEE_VENDORS and KEEPS_SPECIAL_SINGLES in features:
+        features.add(IEEE_BUILT_INS)
     if device.fragments and device.vendor_id in (_NVIDIA, _MESA):
         features.add(UNSHARED_FRAGMENTS)
     family = _family_of(device)

@@ -18,6 +18,8 @@ KEEPS_SPECIAL_SINGLES = "shaderSignedZeroInfNanPreserveFloat32"
 KEEPS_SPECIAL_DOUBLES = "shaderSignedZeroInfNanPreserveFloat64"
 # Not Vulkan's: conversions to and from fp16 keep subnormals, even if arithmetic may not.
 CONVERTS_TINY_HALVES = "denormPreservingFloat16Conversions"
+# Not Vulkan's, whose promise leaves most of them out: built-in functions such as exp keep NaN, infinity and -0.
+IEEE_BUILT_INS = "signedZeroInfNanPreservingBuiltIns"
 # Not Vulkan's: each element of a cooperative matrix belongs to one invocation.
 UNSHARED_FRAGMENTS = "unsharedCooperativeMatrix"
 # Not Vulkan's, which promises it: a fence orders what one workgroup writes before what another reads.

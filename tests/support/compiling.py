@@ -21,6 +21,7 @@ LARGE_GPU = Target(
         vulkan.COOPERATIVE_MATRIX,
         vulkan.FLOAT16,
         vulkan.FLOAT64,
+        vulkan.IEEE_BUILT_INS,
         vulkan.INT64,
         vulkan.INT64_ATOMICS,
         vulkan.KEEPS_SPECIAL_DOUBLES,

@@ -68,5 +68,6 @@ def scattered(net):
 def test_features_are_those_of_the_spirv(build, features):
     build(net := Net())
     plan = compiled(net.model()).plan
-    assert set(plan.features) == set(declared(plan))
-    assert set(plan.features) - set(FLOAT_CONTROLS.values()) == features
+    asked = set(plan.features) - {target.IEEE_BUILT_INS}  # which Vulkan has no word for
+    assert asked == set(declared(plan))
+    assert asked - set(FLOAT_CONTROLS.values()) == features

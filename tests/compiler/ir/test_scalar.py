@@ -3,21 +3,22 @@
 import re
 from dataclasses import replace
 from functools import cache
-from importlib.resources import files
 
 import numpy as np
 import pytest
 
 from support.plans import WORKGROUP, Builder, shader
+from vkplan.compiler.codegen.templates import text_of
 from vkplan.compiler.ir import scalar
 from vkplan.compiler.ir.dtypes import F32, F64, I32, I64, U32, U64
 from vkplan.compiler.ir.opcodes import Op
+from vkplan.runtime.device import open_device
 from vkplan.runtime.format.records import Binding, Dispatch
-from vkplan.runtime.format.target import FLOAT64, INT64
+from vkplan.runtime.format.target import FLOAT64, IEEE_BUILT_INS, INT64
 from vkplan.runtime.rounding import ceil_div
 from vkplan.runtime.session import Session
 
-MATHS = files("vkplan.shaders").joinpath("maths.glsl").read_text(encoding="utf-8")
+MATHS = text_of("maths.glsl") + "\n" + text_of("doubles.glsl")
 GLSL = {F32: "float", F64: "double", I32: "int", U32: "uint", I64: "int64_t", U64: "uint64_t"}
 FEATURES = {F64: (FLOAT64,), I64: (INT64,), U64: (INT64,)}
 OPERATIONS = {op.text: operation for op, operation in scalar.OPERATIONS.items()}
@@ -41,6 +42,19 @@ EXACT = {
     "round",
 }
 
+# What Vulkan allows a device that promises nothing: any answer outside a function's domain, and no test for NaN.
+CARELESS = """
+float ordinary(float x, float low) { return (floatBitsToUint(x) & 0x7fffffffu) < 0x7f800000u && x > low ? x : 2.0; }
+#define exp(x) exp(ordinary(x, -1e38))
+#define exp2(x) exp2(ordinary(x, -1e38))
+#define log(x) log(ordinary(x, 0.0))
+#define sqrt(x) sqrt(ordinary(x, 0.0))
+#define inversesqrt(x) inversesqrt(ordinary(x, 0.0))
+#define isnan(x) false
+#define isinf(x) false
+"""
+BUILT_INS = {"as they are": "", "careless": CARELESS, "trusted": f"#define {IEEE_BUILT_INS} 1"}
+
 
 def operations(dtype):
     left_out = (BITWISE if dtype.is_float else FLOAT_ONLY) + ["mul_high"] * (dtype is not U32)
@@ -52,7 +66,7 @@ def operands(dtype):
     """Every pair of edge values, then seeded pairs at several scales."""
     rng = np.random.default_rng(0)
     if dtype.is_float:
-        edges = [0, 1e-30, 1e-7, 0.25, 0.5, 0.55, 1 - 2**-24, 1, 1 + 2**-23, 1.5, 2, 2.5, 3, 4, 9, 31, 32, 41, 80]
+        edges = [0.0, 1e-30, 1e-7, 0.25, 0.5, 0.55, 1 - 2**-24, 1, 1 + 2**-23, 1.5, 2, 2.5, 3, 4, 9, 31, 32, 41, 80]
         edges += [np.pi / 2, np.pi, 89, 1000, 4097, 5999, 6001, 1e5, 2**24, 1e9, 1e20, 3e37, np.inf, np.nan]
         edges += [1e-290, 1 - 2**-53, 700, 1e200] * (dtype is F64)
         edges += [-value for value in edges]
@@ -74,7 +88,7 @@ def arguments(name, dtype, a, b):
 
 
 @cache
-def on_device(dtype):
+def on_device(dtype, built_ins):
     x, names, kind = operands(dtype), operations(dtype), GLSL[dtype]
     count, builder = x.shape[1], Builder()
     unused = "|".join({"double", "int64_t", "uint64_t"} - {kind})
@@ -85,6 +99,7 @@ def on_device(dtype):
         "#extension GL_EXT_shader_explicit_arithmetic_types_int64 : enable",
         f"layout(binding = 0) readonly buffer X {{ {kind} x[]; }};",
         f"layout(binding = 1) buffer Y {{ {kind} y[]; }};",
+        BUILT_INS[built_ins],
         *(text for text in source.split("\n\n") if not re.search(rf"\b({unused})\b", text)),
     ]
     body = f"if (i >= {count}) return; {kind} a = x[i], b = x[i + {count}], places = {kind}(int(b) & {dtype.bits - 1});"
@@ -112,9 +127,16 @@ def tolerance(name, dtype, expected, a):
     return unit
 
 
-@pytest.mark.parametrize(("dtype", "name"), [(dtype, name) for dtype in GLSL for name in operations(dtype)], ids=str)
-def test_glsl_agrees_with_numpy(dtype, name):
-    inputs, actual = arguments(name, dtype, *operands(dtype)), on_device(dtype)[name]
+FORMS = [(dtype, "as they are") for dtype in GLSL] + [(F32, "careless"), (F32, "trusted")]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "built_ins", "name"), [(*form, name) for form in FORMS for name in operations(form[0])], ids=str
+)
+def test_glsl_agrees_with_numpy(dtype, built_ins, name):
+    if built_ins == "trusted" and IEEE_BUILT_INS not in open_device().target.features:
+        pytest.skip("this device's built-ins are always guarded")
+    inputs, actual = arguments(name, dtype, *operands(dtype)), on_device(dtype, built_ins)[name]
     expected = scalar.compute(Op(name), OPERATIONS[name].result or dtype, *inputs).astype(dtype.numpy)
     right = actual == expected
     if dtype.is_float:
@@ -123,5 +145,7 @@ def test_glsl_agrees_with_numpy(dtype, name):
             right |= np.isfinite(expected) & (error <= np.abs(expected) * tolerance(name, dtype, expected, inputs[0]))
             right |= (np.abs(expected) < 4 * tiny) & (np.abs(actual) < 4 * tiny)  # a device may flush subnormals
             right |= np.isnan(actual) & np.isnan(expected)
+        if name not in ("min", "max"):  # of two zeros, either will do
+            right &= (actual != 0) | (expected != 0) | (np.signbit(actual) == np.signbit(expected))
     wrong = np.stack([*inputs, actual, expected], axis=1)[~right]
     assert not wrong.size, f"{len(wrong)} wrong, as operands, actual and expected:\n{wrong[:12]}"
