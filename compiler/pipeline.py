@@ -25,6 +25,7 @@ from vkplan.compiler.passes.target.choose_layouts import choose_layouts, dense_l
 from vkplan.compiler.passes.target.choose_precision import choose_precision
 from vkplan.compiler.passes.target.choose_schedules import choose_schedules
 from vkplan.compiler.passes.target.fuse_attention import fuse_attention
+from vkplan.compiler.passes.target.narrow_integers import narrow_integers
 from vkplan.compiler.passes.target.pack_weights import pack_weights
 from vkplan.compiler.passes.target.split_reductions import split_reductions
 from vkplan.compiler.plan.build import Dump, Progress, build_plan
@@ -55,8 +56,10 @@ PASSES: tuple[Pass, ...] = (
     order_by_depth,
     pack_weights,
     choose_layouts,
+    narrow_integers,
 )
-WHOLE_MODEL_PASSES = (choose_precision, choose_layouts)  # the others take one region at a time, innermost first
+# The others take one region at a time, innermost first.
+WHOLE_MODEL_PASSES = (choose_precision, choose_layouts, narrow_integers)
 
 
 def compile_graph(

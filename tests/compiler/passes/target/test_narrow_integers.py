@@ -6,15 +6,6 @@ from onnx import TensorProto
 
 from support.compiling import checked
 from support.net import Net
-from vkplan.compiler import pipeline
-from vkplan.compiler.passes.target.narrow_integers import narrow_integers
-
-
-@pytest.fixture(autouse=True)
-def with_the_pass(monkeypatch):
-    for name in ("PASSES", "WHOLE_MODEL_PASSES"):
-        if narrow_integers not in (passes := getattr(pipeline, name)):
-            monkeypatch.setattr(pipeline, name, (*passes, narrow_integers))
 
 
 def table(net, scale=1):
