@@ -9,6 +9,7 @@ import pytest
 
 import vkplan
 from support.agreement import TOLERANCES, Reference, assert_agree
+from support.oracle import TARGET
 from support.third_party import fetch, sample_inputs
 
 FLAGS = {
@@ -39,7 +40,7 @@ def plan_file(tmp_path_factory):
     @functools.cache
     def compiled(name, precision):
         path = tmp_path_factory.mktemp(name) / "model.vkplan"
-        command("compile", fetch(name), "-o", path, "--precision", precision, *FLAGS[name])
+        command("compile", fetch(name), "-o", path, "--precision", precision, "--target", TARGET, *FLAGS[name])
         return path
 
     return compiled
@@ -77,7 +78,7 @@ def test_quantised_minilm_points_the_same_way():
     """A last-bit difference moves a rounding step, so onnxruntime differs from itself here: compare by cosine."""
     model = fetch("minilm-int8")
     reference = Reference(model)
-    plan = vkplan.compile(model, dims={"batch_size": 1, "sequence_length": (1, 128)})
+    plan = vkplan.compile(model, dims={"batch_size": 1, "sequence_length": (1, 128)}, target=TARGET)
     assert len(plan.to_bytes()) < 1.2 * model.stat().st_size  # the weights stay 8-bit
     with vkplan.load(plan) as session:
         for length in (128, 23):
@@ -90,5 +91,5 @@ def test_quantised_minilm_points_the_same_way():
 @pytest.mark.parametrize("precision", TOLERANCES)
 def test_magika_names_the_same_file_types(precision):
     model, inputs = fetch("magika"), sample_inputs("magika", batch=2)
-    with vkplan.load(vkplan.compile(model, shapes={"bytes": (2, 2048)}, precision=precision)) as session:
+    with vkplan.load(vkplan.compile(model, shapes={"bytes": (2, 2048)}, precision=precision, target=TARGET)) as session:
         assert_agree(session.run(inputs), Reference(model).run(inputs), TOLERANCES[precision])

@@ -5,6 +5,7 @@ import pytest
 
 import vkplan
 from support.agreement import TOLERANCES, Reference, assert_agree
+from support.oracle import TARGET
 from support.third_party import fetch, sample_inputs
 
 CHUNKS = 100
@@ -27,7 +28,8 @@ def test_silero_streams_with_its_state_on_the_device(pinned):
     shapes = {name: start[name].shape for name in ("input", "state")}
     state = wanted_state = start["state"]
     speech, wanted_speech = [], []
-    with vkplan.load(vkplan.compile(model, shapes=shapes, constants=rate if pinned else {})) as session:
+    plan = vkplan.compile(model, shapes=shapes, constants=rate if pinned else {}, target=TARGET)
+    with vkplan.load(plan) as session:
         for chunk in stream():
             found = session.run({"input": chunk, "state": state} | ({} if pinned else rate), on_device=["stateN"])
             wanted = reference.run({"input": chunk, "state": wanted_state} | rate)
@@ -43,7 +45,7 @@ def test_silero_streams_with_its_state_on_the_device(pinned):
 def test_piper_speaks_sentences_of_several_lengths_from_one_plan():
     model = fetch("piper")
     reference = Reference(model)
-    plan = vkplan.compile(model, dims={"batch_size": 1, "phonemes": (3, 65), "/Cast_output_0": (1, 200)})
+    plan = vkplan.compile(model, dims={"batch_size": 1, "phonemes": (3, 65), "/Cast_output_0": (1, 200)}, target=TARGET)
     durations = set()
     with vkplan.load(plan) as session:
         for length in (33, 3, 65, 9, 20):
