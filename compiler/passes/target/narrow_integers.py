@@ -12,7 +12,7 @@ from vkplan.compiler.ir.expr import Dim, Expr, Result, lift
 from vkplan.compiler.ir.graph import Graph, regions_of
 from vkplan.compiler.ir.indexing import extents, size_of
 from vkplan.compiler.ir.magnitudes import Span
-from vkplan.compiler.ir.nodes import Prefix, Primitive, Reduce, Scatter, Stage, identity_of
+from vkplan.compiler.ir.nodes import Contract, Prefix, Primitive, Reduce, Scatter, Stage, identity_of
 from vkplan.compiler.ir.opcodes import Combiner, Op
 from vkplan.compiler.ir.ranges import Ranges, holds, hull, unless_wrapped
 from vkplan.compiler.ir.rewriting import rewriting
@@ -67,6 +67,8 @@ def _note_ranges(node: Primitive, spans: dict[Value, Span]) -> Ranges:
 
 
 def _stages(node: Primitive) -> Sequence[Stage]:
+    if isinstance(node, Contract):
+        return node.as_reduce().stages
     return node.stages if isinstance(node, Reduce) else [node.stage] if isinstance(node, Prefix) else []
 
 
@@ -93,6 +95,8 @@ def _narrowed(node: Primitive, ranges: Ranges) -> Primitive:
         return replace(stage, body=stage.body.cast(I32)) if fits(Result(number, stage.body.dtype)) else stage
 
     node = node.rewritten(rewriting(marked)).rewritten(rewriting(narrow_result))
+    if isinstance(node, Contract) and fits(Result(0, node.left.dtype)):
+        return replace(node, left=node.left.cast(I32), right=node.right.cast(I32))
     if isinstance(node, Reduce):
         return replace(node, stages=tuple(starmap(narrow_stage, enumerate(node.stages))))
     return replace(node, stage=narrow_stage(0, node.stage)) if isinstance(node, Prefix) else node

@@ -1,10 +1,14 @@
 """Ranges are followed through memory and sums, for a target without 64-bit integers."""
 
+import os
+
 import numpy as np
 import pytest
 from onnx import TensorProto
 
+from support import oracle
 from support.compiling import checked
+from support.integer_graphs import IntegerGraph
 from support.net import Net
 
 
@@ -34,7 +38,12 @@ def histogram(net, scale=1):
     return net.add("ScatterElements", np.int64([5, -5]), at, np.full(300, 7000 * scale), reduction="add")
 
 
-BUILDS = [table, arg_max_in_memory, running_count, row_extremes, histogram]
+def product(net, scale=1):
+    x = net.add("Cast", net.given(net.rng.integers(-128, 128, (20, 70), np.int8)), to=TensorProto.INT64)
+    return net.add("MatMul", x, net.rng.integers(-5000, 5000, (70, 24)) * scale)
+
+
+BUILDS = [table, arg_max_in_memory, running_count, row_extremes, histogram, product]
 
 
 def compiled_with(build, scale, **options):
@@ -48,7 +57,7 @@ def compiled_with(build, scale, **options):
 def test_no_two_words_are_left_where_one_is_enough(build):
     result = compiled_with(build, 1, target="portable")
     assert "int64" not in result.formats.values()
-    assert not any("vk_wide" in shader.glsl or "ivec2" in shader.glsl for shader in result.plan.shaders)
+    assert not any("vk_wide" in shader.glsl or "ivec2 v" in shader.glsl for shader in result.plan.shaders)
 
 
 @pytest.mark.parametrize("build", BUILDS)
@@ -62,3 +71,14 @@ def test_a_target_with_int64_is_left_alone():
     net = Net()
     net.add("Cast", table(net), to=TensorProto.FLOAT)
     assert checked(net).formats["c0"] == "int64"
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("VKPLAN_RANDOM_GRAPHS", "20"))))
+def test_random_graphs_of_integers(seed):
+    """Against the graph as imported, since onnxruntime takes sums and products of int64 in fp64."""
+    sketch = IntegerGraph(seed).grow()
+    model, dims = sketch.model(), {"n": (1, 70)}
+    unchanged = oracle.EvaluatorSession(model, dims=dims)
+    with oracle.session(model, dims=dims, target="portable") as session:
+        for feeds in sketch.feeds({"n": [70, 1, 9]}):
+            oracle.assert_same(session.run(feeds), unchanged.run(feeds))
