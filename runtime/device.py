@@ -9,6 +9,7 @@ import logging
 import os
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -18,6 +19,7 @@ from vkplan.runtime.adapter import Adapter, enumerate_all, text
 from vkplan.runtime.forking import FORKED, skip_inherited_exit_handlers
 from vkplan.runtime.format.errors import DeviceError
 from vkplan.runtime.format.target import Target
+from vkplan.runtime.memory_types import Heap, MemoryTable, MemoryType
 
 _BEST_FIRST = ("discrete", "integrated", "virtual", "unknown", "software")
 _lock = threading.RLock()
@@ -121,12 +123,25 @@ def _name(result: int) -> str:
     return str(vk.exception_codes[result].__name__) if result in vk.exception_codes else f"VkResult {result}"
 
 
+def _memory_table(adapter: Adapter) -> MemoryTable:
+    offer = adapter.memory
+    heaps, types = offer.memoryHeaps[0 : offer.memoryHeapCount], offer.memoryTypes[0 : offer.memoryTypeCount]
+    return MemoryTable(
+        heaps=tuple(Heap(heap.size, bool(heap.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)) for heap in heaps),
+        types=tuple(MemoryType(kind.propertyFlags, kind.heapIndex) for kind in types),
+        is_integrated=adapter.target.kind == "integrated",
+        atom_bytes=adapter.properties.limits.nonCoherentAtomSize,
+    )
+
+
 class Device:
     """A logical device and its one queue. Once lost it is replaced, and destroyed when its last user lets go."""
 
     def __init__(self, adapter: Adapter) -> None:
         self.adapter = adapter
         self.target = adapter.target
+        self.memory = _memory_table(adapter)
+        self.allocations: defaultdict[int, dict[object, int]] = defaultdict(dict)  # by heap, the bytes of each
         self.lost = False
         self.inherited = False  # through a fork
         self.live_objects: set[object] = set()  # a token for each object made on the device, to show leaks
@@ -153,17 +168,19 @@ class Device:
 
     def check(self, result: int, doing: str) -> None:
         """Raise if a VkResult is a failure."""
-        if result >= 0:
-            return
+        if result < 0:
+            raise self.failure(result, doing)
+
+    def failure(self, result: int, doing: str) -> DeviceError:
         name = self.target.name
         if result == vk.VK_ERROR_DEVICE_LOST:
             self.lost = True
-            raise DeviceError(f"{name} was lost while {doing} (it was reset or it faulted); load the plan again")
+            return DeviceError(f"{name} was lost while {doing} (it was reset or it faulted); load the plan again")
         if result in (vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.VK_ERROR_OUT_OF_HOST_MEMORY):
-            raise DeviceError(
+            return DeviceError(
                 f"{name} ran out of memory while {doing}; close other sessions, or compile for smaller sizes or fp16"
             )
-        raise DeviceError(f"{name} failed while {doing}: {_name(result)}")
+        return DeviceError(f"{name} failed while {doing}: {_name(result)}")
 
     def drain(self) -> None:
         """Wait, whatever has gone wrong, until the device no longer uses anything that was submitted."""

@@ -39,6 +39,7 @@ class Frame:
         self._resources = resources = Resources(scope, shared)
         self.program = Program(resources, self.batch, steps)
         self._signature, self._host_pool, self._device_pool = signature, host, device
+        self._lends = scope.device.memory.has_cached  # the caller could read an uncached array many times
 
         def find(port: Port, dtype: np.dtype[Any]) -> tuple[str, np.dtype[Any], Buffer, int, Array]:
             buffer, offset = resources.blocks[port.span.block], port.span.offset
@@ -54,6 +55,7 @@ class Frame:
         self._held: list[Lease] = []  # what the device is using
         self._results: dict[str, Any] = {}
         self._to_copy: list[tuple[str, Array, Array | None]] = []  # output, where it arrives, where the caller wants it
+        self._stale: list[tuple[Buffer, int, int]] = []  # ranges that the device writes behind the host's cache
 
     def set_up(self) -> None:
         """Do the work that a plan needs once, after its weights are uploaded."""
@@ -69,7 +71,9 @@ class Frame:
         for *_, flat in self._inputs:
             flat[: READIED_BYTES // flat.itemsize].view(np.uint8).fill(0)
         plan, blocks = self._resources.plan, self._resources.blocks
-        staged = [port.span for port in plan.inputs + plan.outputs if blocks[port.span.block].place == "device"]
+        staged = [
+            port.span for port in plan.inputs + plan.outputs if blocks[port.span.block].place in ("device", "shared")
+        ]
         room = READIED_BYTES
         for span in 2 * staged:  # a caller often holds one run's output during the next
             if (room := room - span.nbytes) >= 0:
@@ -99,6 +103,7 @@ class Frame:
                 lease = self._host_pool.lease(nbytes)
                 copy_flat(lease.buffer.mapped[:nbytes].view(dtype), tensor.ravel())
             self._held.append(lease)
+            lease.buffer.flush(start, nbytes)
             transfers.append((lease.buffer, start, buffer, offset, nbytes))
         if transfers:
             self.batch.add(self._uploads.record_transfers(transfers))
@@ -111,21 +116,27 @@ class Frame:
                 continue
             given = _checked(out[name], name, shape, dtype) if out and name in out else None
             self._results[name], start = given, 0
+            is_small = nbytes < LENT_OUTPUT_BYTES
             if name in on_device:
                 lease = self._device_pool.lease(nbytes)
                 self._results[name] = DeviceTensor(shape, dtype, nbytes, lease)
-            elif buffer.place == "host" or not nbytes:
-                self._to_copy.append((name, np.ndarray(shape, dtype, flat), given))
-                continue
-            elif given is not None and (found := locate(given, self.batch.device)):
+            elif given is not None and not (is_small and buffer.is_readable) and (found := self._in_place(given)):
                 lease, start = found
+            elif given is None and not is_small and self._can_lend():
+                lease = self._host_pool.lease(nbytes)
+                self._results[name] = lease.array(shape, dtype)
+            elif buffer.is_readable or not nbytes:
+                self._to_copy.append((name, np.ndarray(shape, dtype, flat), given))
+                if not buffer.is_coherent:
+                    self._stale.append((buffer, offset, nbytes))
+                continue
             else:
                 lease = self._host_pool.lease(nbytes)
-                if given is None and nbytes >= LENT_OUTPUT_BYTES and self._can_lend():
-                    self._results[name] = lease.array(shape, dtype)
-                else:
-                    self._to_copy.append((name, np.ndarray(shape, dtype, lease.buffer.mapped), given))
+                self._to_copy.append((name, np.ndarray(shape, dtype, lease.buffer.mapped), given))
             self._held.append(lease)
+            if not lease.buffer.is_coherent:
+                lease.buffer.flush(start, nbytes)  # or what the caller wrote there could later land on the output
+                self._stale.append((lease.buffer, start, nbytes))
             if nbytes:
                 transfers.append((buffer, offset, lease.buffer, start, nbytes))
         if transfers:
@@ -134,6 +145,8 @@ class Frame:
 
     def copy_out(self) -> dict[str, Any]:
         """Collect the outputs, once the batch has been waited for."""
+        for buffer, start, nbytes in self._stale:
+            buffer.invalidate(start, nbytes)
         self.program.raise_fault()
         results = self._results
         for name, arrived, given in self._to_copy:
@@ -148,16 +161,21 @@ class Frame:
 
     def release(self) -> None:
         """Let go of what the run held, once its outputs are collected."""
-        self._held, self._results, self._to_copy, self._in_use = [], {}, [], False
+        self._held, self._results, self._to_copy, self._stale, self._in_use = [], {}, [], [], False
 
     def abandon(self) -> None:
         """Make the frame usable again after a failure or an interrupt at any point."""
         self.batch.abandon()
         self.release()
 
+    def _in_place(self, array: Array) -> tuple[Lease, int] | None:
+        """The lease and offset of an array that the device can write itself."""
+        found = locate(array, self.batch.device)
+        return found if found and found[0].lies_apart(found[1], array.nbytes) else None
+
     def _can_lend(self) -> bool:
         leased = list(self._host_pool.leased.values())
-        return len(leased) <= MAX_LENT_OUTPUTS and sum(leased) <= MAX_LENT_BYTES
+        return self._lends and len(leased) <= MAX_LENT_OUTPUTS and sum(leased) <= MAX_LENT_BYTES
 
 
 def _checked(array: object, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:

@@ -1,63 +1,88 @@
-"""Buffers and images, and the choice of memory for them."""
+"""Buffers and images, and their memory."""
 
-from typing import Any, Literal, TypeAlias
+import logging
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vkplan.runtime import vk
-from vkplan.runtime.device import Scope
+from vkplan.runtime.copying import copy_flat
+from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.format.records import Image
+from vkplan.runtime.memory_types import COHERENT, LOCAL, Place
+from vkplan.runtime.rounding import round_up
 
 Array: TypeAlias = NDArray[Any]
 
-# "device": only the device uses it. "host": cached, so the host can read it. "upload": on the device, and mapped if
-# there is room in the part that the host can write. The host must never read that: it is a thousand times slower.
-Place: TypeAlias = Literal["device", "host", "upload"]
 
-UPLOAD_HEAP_SHARE = 1 / 4  # the most that one buffer takes of the mappable device memory, often just 256 MiB
+@dataclass(frozen=True)
+class Allocation:
+    handle: vk.Handle
+    nbytes: int
+    place: Place
+    flags: int
 
-_LOCAL, _VISIBLE, _COHERENT, _CACHED = 1, 2, 4, 8  # VkMemoryPropertyFlagBits
-_MAPPED = _VISIBLE | _COHERENT
-_ORDINARY = _LOCAL | _MAPPED | _CACHED
-# The properties that a memory type must have, and must not have, in order of preference.
-_PREFERENCES: dict[Place, list[tuple[int, int]]] = {
-    "device": [(_LOCAL, _VISIBLE), (_LOCAL, 0)],
-    "host": [(_MAPPED | _CACHED, 0), (_MAPPED, _LOCAL), (_MAPPED, 0)],
-    "upload": [(_LOCAL | _MAPPED, 0)],
-}
+    @property
+    def is_displaced(self) -> bool:
+        """Whether it was meant for the device's memory, and is in the host's."""
+        return self.place == "device" and not self.flags & LOCAL
 
 
-def _allocate(scope: Scope, needs: vk.Struct, place: Place) -> vk.Handle | None:
-    """Return None if there is no room for an "upload", which can go elsewhere. Other failures raise."""
-    device = scope.device
-    offer = device.adapter.memory
-    candidates = [
-        index
-        for wanted, unwanted in _PREFERENCES[place]
-        for index in range(offer.memoryTypeCount)
-        if needs.memoryTypeBits >> index & 1
-        and offer.memoryTypes[index].propertyFlags & (wanted | unwanted | ~_ORDINARY) == wanted
-    ]
-    result = vk.VK_ERROR_OUT_OF_DEVICE_MEMORY
-    for index in dict.fromkeys(candidates):
-        room = offer.memoryHeaps[offer.memoryTypes[index].heapIndex].size
-        if needs.size > room * (UPLOAD_HEAP_SHARE if place == "upload" else 1):
-            continue
+def _allocate(scope: Scope, needs: vk.Struct, *places: Place) -> Allocation:
+    device, table = scope.device, scope.device.memory
+    used = [sum(device.allocations[heap].values()) for heap in range(len(table.heaps))]
+    result, memory = vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.ffi.new("VkDeviceMemory*")
+    for place, index in table.choices(places, needs.size, needs.memoryTypeBits, used):
         info = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=index)
-        memory = vk.ffi.new("VkDeviceMemory*")
         result = vk.lib.vkAllocateMemory(device.handle, vk.ffi.addressof(info), vk.ffi.NULL, memory)
         if result == vk.VK_SUCCESS:
-            return scope.own(memory[0], vk.lib.vkFreeMemory)
-    if place != "upload":
-        device.check(result, f"allocating {needs.size / 2**20:,.1f} MiB")
-    return None
+            kind = table.types[index]
+            _own(scope, memory[0], needs.size, device.allocations[kind.heap])
+            return Allocation(memory[0], needs.size, place, kind.flags)
+    raise device.failure(result, f"allocating {_size_text(needs.size)}")
+
+
+def _own(scope: Scope, memory: vk.Handle, nbytes: int, heap: dict[object, int]) -> None:
+    token = object()
+
+    def free(*arguments: Any) -> None:
+        del heap[token]
+        vk.lib.vkFreeMemory(*arguments)
+
+    heap[token] = nbytes
+    scope.own(memory, free)
+
+
+def warn_if_displaced(device: Device, contents: Mapping[str, Iterable[Allocation]]) -> bool:
+    """Say how much of each kind of content is in the host's memory for lack of room. Return whether it warned."""
+    if device.memory.is_unified:  # the same chips, at much the same speed
+        return False
+    totals = {name: sum(each.nbytes for each in held if each.is_displaced) for name, held in contents.items()}
+    if moved := [f"{_size_text(nbytes)} of {name}" for name, nbytes in totals.items() if nbytes]:
+        logging.getLogger("vkplan").warning(
+            "%s has no room for %s, so it uses host memory, which can be far slower; "
+            "close other sessions, or compile for smaller sizes or fp16",
+            device.target.name,
+            " and ".join(moved),
+        )
+    return bool(moved)
+
+
+def _size_text(nbytes: int) -> str:
+    return f"{nbytes / 2**20:,.1f} MiB"
 
 
 class Buffer:
-    """A buffer with memory of its own. `mapped` is its bytes, or is empty if the host cannot reach them."""
+    """A buffer with memory of its own, in the first of the places that has room.
 
-    def __init__(self, scope: Scope, nbytes: int, place: Place, fallback: Place = "device") -> None:
+    `mapped` is its bytes, or is empty if the host cannot reach them. Unless it `is_coherent`, the host must `flush` a
+    range before the device reads or writes it, and `invalidate` it before reading what the device wrote.
+    """
+
+    def __init__(self, scope: Scope, nbytes: int, *places: Place) -> None:
         device = scope.device
         usage = (
             vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
@@ -69,16 +94,37 @@ class Buffer:
         self.scope = scope
         self.nbytes = max(nbytes, 16)
         self.handle = scope.create("Buffer", vk.VkBufferCreateInfo(size=self.nbytes, usage=usage))
-        needs = vk.vkGetBufferMemoryRequirements(device.handle, self.handle)
-        memory = _allocate(scope, needs, place)
-        self.place = place if memory else fallback
-        memory = memory or _allocate(scope, needs, fallback)
-        device.check(vk.lib.vkBindBufferMemory(device.handle, self.handle, memory, 0), "binding memory")
+        self.memory = memory = _allocate(scope, vk.vkGetBufferMemoryRequirements(device.handle, self.handle), *places)
+        self.place = memory.place
+        self.is_readable = self.place not in ("device", "upload")
+        self.is_coherent = self.place == "device" or bool(memory.flags & COHERENT)
+        device.check(vk.lib.vkBindBufferMemory(device.handle, self.handle, memory.handle, 0), "binding memory")
         self.mapped: Array = np.empty(0, np.uint8)
         if self.place != "device":
             pointer = vk.ffi.new("void**")
-            device.check(vk.lib.vkMapMemory(device.handle, memory, 0, self.nbytes, 0, pointer), "mapping memory")
+            result = vk.lib.vkMapMemory(device.handle, memory.handle, 0, memory.nbytes, 0, pointer)
+            device.check(result, "mapping memory")
             self.mapped = np.frombuffer(vk.ffi.buffer(pointer[0], self.nbytes), np.uint8)
+
+    def write(self, start: int, data: Array) -> None:
+        """Put bytes where the device will see them."""
+        copy_flat(self.mapped[start : start + data.size], data)
+        self.flush(start, data.size)
+
+    def flush(self, start: int, nbytes: int) -> None:
+        if nbytes and not self.is_coherent:
+            self._maintain(vk.lib.vkFlushMappedMemoryRanges, start, start + nbytes)
+
+    def invalidate(self, start: int, nbytes: int) -> None:
+        if nbytes and not self.is_coherent:
+            self._maintain(vk.lib.vkInvalidateMappedMemoryRanges, start, start + nbytes)
+
+    def _maintain(self, function: Any, start: int, end: int) -> None:
+        device = self.scope.device
+        atom = device.memory.atom_bytes
+        start, end = start // atom * atom, min(round_up(end, atom), self.memory.nbytes)
+        atoms = [vk.VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, vk.ffi.NULL, self.memory.handle, start, end - start]
+        device.check(function(device.handle, 1, [atoms]), "keeping the host's cache in step")
 
 
 class Texture:
@@ -104,8 +150,8 @@ class Texture:
         )
         self.constant = image.data is not None
         self.handle = scope.create("Image", info)
-        memory = _allocate(scope, vk.vkGetImageMemoryRequirements(device.handle, self.handle), "device")
-        device.check(vk.lib.vkBindImageMemory(device.handle, self.handle, memory, 0), "binding memory")
+        self.memory = _allocate(scope, vk.vkGetImageMemoryRequirements(device.handle, self.handle), "device")
+        device.check(vk.lib.vkBindImageMemory(device.handle, self.handle, self.memory.handle, 0), "binding memory")
         self.whole = vk.VkImageSubresourceRange(vk.VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1)
         view = vk.VkImageViewCreateInfo(
             image=self.handle, viewType=vk.VK_IMAGE_VIEW_TYPE_2D, format=texel_format, subresourceRange=self.whole

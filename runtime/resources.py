@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +11,11 @@ from vkplan.runtime import vk
 from vkplan.runtime.commands import Commands
 from vkplan.runtime.device import Scope
 from vkplan.runtime.format.records import ALIGNMENT, Binding, Span
-from vkplan.runtime.memory import Array, Buffer, Place, Texture
+from vkplan.runtime.memory import Allocation, Array, Buffer, Texture, warn_if_displaced
 from vkplan.runtime.pipelines import build_pipelines, descriptor_type
 from vkplan.runtime.plan import Plan
-from vkplan.runtime.upload import bytes_of, uploading
+from vkplan.runtime.upload import bytes_of, gaps, uploading
 
-# Shaders write an output block up to this size across the bus. That saves a copy, but scattered writes are slow there.
-DIRECT_OUTPUT_BYTES = 16 << 10
-DIRECT_INPUT_BYTES = 1 << 30  # the host writes an input block up to this size across the bus, if it is mappable
 GRID_BYTES = 12
 
 
@@ -25,16 +23,28 @@ class Shared:
     """What all of a session's runs use: pipelines, weights, and the arena, in which runs take turns."""
 
     def __init__(self, scope: Scope, plan: Plan) -> None:
-        self.blocks = {
-            index: Buffer(scope, block.nbytes, "device")
-            for index, block in enumerate(plan.blocks)
-            if block.role in ("weights", "arena")
-        }
-        self.textures = [Texture(scope, image) for image in plan.images]
-        with uploading(scope.device) as uploader:
-            for index, buffer in self.blocks.items():
-                if plan.blocks[index].role == "weights":
-                    uploader.zero(buffer)
+        device = scope.device
+
+        def buffers(role: str) -> dict[int, Buffer]:
+            sizes = {index: block.nbytes for index, block in enumerate(plan.blocks) if block.role == role}
+            return {n: Buffer(scope, size, *device.memory.places_of_block(role, size)) for n, size in sizes.items()}
+
+        def textures(constant: bool) -> dict[int, Texture]:
+            return {
+                n: Texture(scope, image) for n, image in enumerate(plan.images) if (image.data is not None) == constant
+            }
+
+        # What comes last moves to the host if the device is full. Weights lose least by that: they are only read.
+        arena, scratch_images = buffers("arena"), textures(constant=False)
+        weight_images, weights = textures(constant=True), buffers("weights")
+        self.blocks = arena | weights
+        self.textures = [texture for _, texture in sorted((scratch_images | weight_images).items())]
+        contents = {"weights": _memory_of(weights, weight_images), "activations": _memory_of(arena, scratch_images)}
+        warn_if_displaced(device, contents)
+        with uploading(device) as uploader:
+            for index, buffer in weights.items():
+                held = (c for c in plan.constants if c.span.block == index)
+                uploader.zero(buffer, ((c.span.offset, memoryview(c.data).nbytes) for c in held))
             for constant in plan.constants:
                 if constant.span.block in self.blocks:
                     uploader.write(self.blocks[constant.span.block], constant.span.offset, bytes_of(constant.data))
@@ -45,6 +55,10 @@ class Shared:
         # The host has no more use for the weights. Slices are copied because each keeps a whole plan file alive.
         constants = (replace(c, data=b"" if c.span.block in self.blocks else bytes(c.data)) for c in plan.constants)
         self.plan = replace(plan, constants=tuple(constants), images=())
+
+
+def _memory_of(*groups: Mapping[int, Buffer | Texture]) -> list[Allocation]:
+    return [resource.memory for group in groups for resource in group.values()]
 
 
 class Resources:
@@ -61,10 +75,14 @@ class Resources:
             for binding in dispatch.bindings
             if isinstance(binding.resource, Span) and not binding.written
         }
-        self.blocks = [
-            shared.blocks.get(index) or Buffer(scope, block.nbytes, _place(block.role, block.nbytes, index in read))
+        places = scope.device.memory.places_of_block
+        own = {
+            index: Buffer(scope, block.nbytes, *places(block.role, block.nbytes, index in read))
             for index, block in enumerate(plan.blocks)
-        ]
+            if index not in shared.blocks
+        }
+        warn_if_displaced(scope.device, {"inputs and outputs": _memory_of(own)})
+        self.blocks = [buffer for _, buffer in sorted((shared.blocks | own).items())]
         for block, buffer in zip(plan.blocks, self.blocks, strict=True):
             if block.role == "control":
                 buffer.mapped[:] = 0
@@ -74,7 +92,7 @@ class Resources:
                     uploader.write(self.blocks[constant.span.block], constant.span.offset, bytes_of(constant.data))
         # The symbols, the run number and the derived sizes come first, and then room for the grid of each dispatch.
         self.grids_offset = (4 * len(plan.symbols + plan.derived) // ALIGNMENT + 1) * ALIGNMENT
-        self.parameters = Buffer(scope, self.grids_offset + GRID_BYTES * len(self.pipelines), "upload", "host")
+        self.parameters = Buffer(scope, self.grids_offset + GRID_BYTES * len(self.pipelines), "upload", "control")
         self.descriptor_sets = self._describe(scope)
 
     def word(self, span: Span) -> Array:
@@ -87,12 +105,9 @@ class Resources:
         for index, block in enumerate(self.plan.blocks):
             if block.role not in ("arena", "output"):
                 continue
-            kept = sorted((c.span.offset, c.span.nbytes) for c in self.plan.constants if c.span.block == index)
-            start = 0
-            for offset, nbytes in [*kept, (block.nbytes // 4 * 4, 0)]:
-                if start < offset:
-                    commands.fill(self.blocks[index], start, offset - start, 0xFFFFFFFF)
-                start = max(start, offset + nbytes)
+            kept = ((c.span.offset, c.span.nbytes) for c in self.plan.constants if c.span.block == index)
+            for offset, nbytes in gaps(kept, block.nbytes // 4 * 4):
+                commands.fill(self.blocks[index], offset, nbytes, 0xFFFFFFFF)
         colour = vk.ffi.new("VkClearColorValue*", {"uint32": [0xFFFFFFFF] * 4})
         for texture in self.textures:
             if not texture.constant:
@@ -139,11 +154,3 @@ class Resources:
         else:
             extent = [self.parameters.handle, 0, self.grids_offset]
         return {"pBufferInfo": vk.ffi.new("VkDescriptorBufferInfo*", extent)}
-
-
-def _place(role: str, nbytes: int, read_by_shaders: bool) -> Place:
-    if role == "input":
-        return "upload" if nbytes <= DIRECT_INPUT_BYTES else "device"
-    if role == "output":
-        return "host" if nbytes <= DIRECT_OUTPUT_BYTES and not read_by_shaders else "device"
-    return "host"

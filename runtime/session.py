@@ -104,8 +104,8 @@ class Session:
         with self._turn():
             self._check_open()
             pool = Pool(self._device, "host")  # its own, so that it takes nothing from the allowance for outputs
-            lease = pool.lease(math.prod(shape) * dtype.itemsize)
-        lease.reusable = True
+            lease = pool.lease(nbytes := math.prod(shape) * dtype.itemsize)
+        lease.reusable_bytes = nbytes
         return lease.array(shape, dtype)
 
     def to_device(self, value: Any) -> DeviceTensor:

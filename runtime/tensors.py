@@ -9,7 +9,8 @@ import numpy as np
 from vkplan.runtime.commands import Batch, Commands, Transfer
 from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.format.errors import DeviceError, InputError
-from vkplan.runtime.memory import Array, Buffer, Place
+from vkplan.runtime.memory import Array, Buffer, warn_if_displaced
+from vkplan.runtime.memory_types import Place
 from vkplan.runtime.rounding import round_up
 
 MAX_IDLE_BYTES = 256 << 20
@@ -19,7 +20,7 @@ _MAX_IDLE_PER_SIZE = 256
 class Lease:
     """The use of a pooled buffer, for as long as anything refers to this."""
 
-    reusable = False  # the caller asked for it, and so knows that the device uses it in place
+    reusable_bytes = 0  # that the caller asked for, and so knows that the device uses in place
 
     def __init__(self, pool: "Pool", buffer: Buffer) -> None:
         self.buffer = buffer
@@ -39,6 +40,11 @@ class Lease:
         """The start of a host buffer, as an array that keeps the lease alive."""
         return np.ndarray(shape, dtype, np.asarray(self))
 
+    def lies_apart(self, start: int, nbytes: int) -> bool:
+        """Whether the device can write this range while the host writes the rest, which a shared cache line forbids."""
+        atom, end = self.buffer.scope.device.memory.atom_bytes, start + nbytes
+        return self.buffer.is_coherent or (start % atom == 0 and (end % atom == 0 or end == self.reusable_bytes))
+
 
 class Pool:
     """Reuses buffers: a fresh one costs a call to the kernel, and a fault for each page that the host touches."""
@@ -49,6 +55,7 @@ class Pool:
         self.leased: dict[int, int] = {}  # the bytes of each lease
         self.closed = False
         self._reserved: set[int] = set()  # sizes
+        self._has_warned = False
 
     def lease(self, nbytes: int) -> Lease:
         step = 1 << max(12, nbytes.bit_length() - 3)  # four sizes an octave, so that a growing tensor finds a fit
@@ -73,10 +80,12 @@ class Pool:
     def _allocate(self, size: int) -> Buffer:
         scope = Scope(self._device)
         try:
-            return Buffer(scope, size, self._place)
+            buffer = Buffer(scope, size, self._place)
         except BaseException:
             scope.close()
             raise
+        self._has_warned = self._has_warned or warn_if_displaced(self._device, {"a DeviceTensor": [buffer.memory]})
+        return buffer
 
     def close(self) -> None:
         """Free the idle buffers now, and each of the others when its lease ends."""
@@ -89,7 +98,9 @@ def locate(array: Array, device: Device) -> tuple[Lease, int] | None:
     base: object = array
     while isinstance(base, np.ndarray):
         base = base.base
-    if isinstance(base, Lease) and base.reusable and base.buffer.scope.device is device and array.flags.c_contiguous:
+    if not isinstance(base, Lease) or not base.reusable_bytes:
+        return None
+    if base.buffer.scope.device is device and array.flags.c_contiguous:
         return base, array.ctypes.data - base.buffer.mapped.ctypes.data
     return None
 
@@ -119,6 +130,7 @@ class DeviceTensor:
         with Scope(source.scope.device) as scope:
             staging = Buffer(scope, self.nbytes, "host")
             transfer_now(scope.device, (source, 0, staging, 0, self.nbytes))
+            staging.invalidate(0, self.nbytes)
             return np.ndarray(self.shape, self.dtype, staging.mapped).copy()
 
     def __reduce__(self) -> NoReturn:

@@ -1,13 +1,12 @@
 """Putting a plan's constants on the device."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from vkplan.runtime import vk
 from vkplan.runtime.commands import Batch, Commands
-from vkplan.runtime.copying import copy_flat
 from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.format.records import ALIGNMENT, Image
 from vkplan.runtime.memory import Array, Buffer, Texture
@@ -20,6 +19,15 @@ def bytes_of(data: bytes | memoryview) -> Array:
     return np.frombuffer(data, np.uint8)
 
 
+def gaps(ranges: Iterable[tuple[int, int]], end: int) -> Iterator[tuple[int, int]]:
+    """What lies before `end` and in none of the ranges. Each is an offset and a length."""
+    start = 0
+    for offset, nbytes in [*sorted(ranges), (end, 0)]:
+        if start < offset:
+            yield start, offset - start
+        start = max(start, offset + nbytes)
+
+
 @contextmanager
 def uploading(device: Device) -> Iterator["Uploader"]:
     """Everything given to the uploader is on the device when the block ends."""
@@ -30,7 +38,7 @@ def uploading(device: Device) -> Iterator["Uploader"]:
 
 
 class Uploader:
-    """Streams data of any size through one small staging buffer."""
+    """Writes mapped buffers in place, and streams other data of any size through one small staging buffer."""
 
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
@@ -40,11 +48,18 @@ class Uploader:
         self._staging: Buffer | None = None
         self._used = 0
 
-    def zero(self, buffer: Buffer) -> None:
-        self._record().fill(buffer, 0, buffer.nbytes // 4 * 4, 0)
-        self._record().barrier()
+    def zero(self, buffer: Buffer, written_later: Iterable[tuple[int, int]]) -> None:
+        if buffer.mapped.size:
+            for offset, nbytes in gaps(written_later, buffer.nbytes):
+                self.write(buffer, offset, np.broadcast_to(np.uint8(0), nbytes))
+        else:
+            self._record().fill(buffer, 0, buffer.nbytes // 4 * 4, 0)
+            self._record().barrier()
 
     def write(self, buffer: Buffer, offset: int, data: Array) -> None:
+        if buffer.mapped.size:
+            buffer.write(offset, data)
+            return
         for start in range(0, data.size, STAGING_BYTES):
             part = data[start : start + STAGING_BYTES]
             staging, staged_at = self._stage(part)
@@ -99,6 +114,6 @@ class Uploader:
             if self._staging is None or self._staging.nbytes < wanted:
                 self._staging = Buffer(self._scope, wanted, "host")
         start = self._used
-        copy_flat(self._staging.mapped[start : start + data.size], data)
+        self._staging.write(start, data)
         self._used += round_up(data.size, ALIGNMENT)
         return self._staging, start

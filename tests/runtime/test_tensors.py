@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from support.plans import Builder, doubling
-from vkplan.runtime import copying, frame, memory, resources
+from vkplan.runtime import copying, frame, memory_types
 from vkplan.runtime.format.errors import Error, InputError
 from vkplan.runtime.format.records import Barrier, Constant, Copy
 from vkplan.runtime.session import Session
@@ -136,7 +136,8 @@ def test_large_outputs_belong_to_the_caller_even_after_close(monkeypatch, staged
     monkeypatch.setattr(copying, "COPY_THREADS", 3)
     monkeypatch.setattr(copying, "HEAD_START_BYTES", 1000)
     monkeypatch.setattr(copying, "MIN_SHARE_BYTES", 1000)
-    monkeypatch.setattr(memory, "UPLOAD_HEAP_SHARE", 0 if staged else 1)
+    monkeypatch.setattr(memory_types.MemoryTable, "is_unified", False)
+    monkeypatch.setattr(memory_types, "UPLOAD_HEAP_SHARE", 0 if staged else 1)
     with Session(doubling("n", n=(0, LARGE))) as session:
         views = [session.run({"x": np.arange(LARGE) + k})["y"][1:] for k in range(6)]
     for k, view in enumerate(views):
@@ -147,7 +148,8 @@ def test_large_outputs_belong_to_the_caller_even_after_close(monkeypatch, staged
 
 
 def test_steady_runs_allocate_nothing(driver, monkeypatch):
-    monkeypatch.setattr(resources, "DIRECT_INPUT_BYTES", 0)
+    monkeypatch.setattr(memory_types.MemoryTable, "is_unified", False)
+    monkeypatch.setattr(memory_types, "DIRECT_INPUT_BYTES", 0)
     with Session(doubling(LARGE)) as session:
         for k in range(8):
             if k == 3:
