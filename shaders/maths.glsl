@@ -10,6 +10,8 @@ float vk_hidden(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ gl_WorkGr
 
 int vk_hidden(int x) { return x ^ int(gl_WorkGroupID.z); }
 
+uint vk_hidden(uint x) { return x ^ gl_WorkGroupID.z; }
+
 // To nearest even. packHalf2x16 has no stated rounding, and some devices truncate.
 uint vk_pack_halves(float a, float b) {
 #if defined(shaderRoundingModeRTEFloat16) && defined(denormPreservingFloat16Conversions)

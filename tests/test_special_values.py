@@ -1,16 +1,14 @@
 """No rewrite, ours or a driver's, may lose a NaN, an infinity or a rounding that the model's arithmetic has."""
 
-import os
 import random
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
 from onnx import TensorProto
 
 from support import drivers, oracle
-from support.processes import run_script
+from support.processes import run_tests
 from support.sketch import Sketch
 
 SPECIAL = [1.3, -2.75, 0.0, -0.0, np.inf, -np.inf, np.nan, 3e38, -3e38, 1e-30, 7.5, 1e20]
@@ -114,6 +112,13 @@ def test_doubles_are_too():
     check_formulas(sketch, [*CANCELLING, rounding], *every_pair(sketch, np.float64), np.float64)
 
 
+def test_doubles_keep_their_rounding_through_a_float():
+    sketch = Sketch()
+    single = sketch.add("Cast", sketch.data([0.1, 1e300, 1 + 2**-40], np.float64), to=TensorProto.FLOAT)
+    sketch.output("Cast", single, to=TensorProto.DOUBLE)
+    sketch.check(rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("formula", CANCELLING, ids=str)
 @pytest.mark.parametrize("producer", ["MatMul", "Conv", "ReduceSum"])
 def test_an_epilogue_is_too(producer, formula):
@@ -182,5 +187,4 @@ def test_swiftshader_keeps_them_with_no_float_controls():
     """Its own exp(NaN) is infinity. The scalar tests also hold each helper to its error there."""
     files = [__file__, str(Path(__file__).parent / "compiler/ir/test_scalar.py")]
     chosen = "not swiftshader and not doubles and not random and (test_special_values or float32 and not trusted)"
-    with mock.patch.dict(os.environ, drivers.swiftshader(), VKPLAN_TEST_TARGET="portable"):
-        run_script("import pytest, sys; sys.exit(pytest.main())", "-q", "-p", "no:cacheprovider", "-k", chosen, *files)
+    run_tests(drivers.swiftshader() | {"VKPLAN_TEST_TARGET": "portable"}, "-k", chosen, *files)

@@ -7,7 +7,7 @@ from vkplan.compiler.codegen.special_values import Temptations
 from vkplan.compiler.codegen.vocabulary import Vocabulary, share_a_type
 from vkplan.compiler.codegen.wide_indices import without_wrapping
 from vkplan.compiler.ir.conditionals import clamp, where
-from vkplan.compiler.ir.dtypes import BF16, BOOL, F32, I32, I64, INDEX, U32, U64, DType
+from vkplan.compiler.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, INDEX, U32, U64, DType
 from vkplan.compiler.ir.expr import Const, Expr, IndexConst, Sum, Var, equal
 from vkplan.compiler.ir.indexing import ceil_div
 from vkplan.compiler.ir.number_formats import round_to
@@ -98,7 +98,9 @@ class Emitter:
             case MultiplyAdd():
                 return f"fma({', '.join(self._operands(Op.MUL, expr.args[:2]))}, {args[2]})"
             case HalfOf():
-                return f"{glsl.helper('vk_unpack_halves', *args)}.{'xy'[expr.number]}"
+                # A driver takes the way there and back for no change at all.
+                word = glsl.helper("vk_hidden", *args) if isinstance(expr.args[0], PackedHalves) else args[0]
+                return f"{glsl.helper('vk_unpack_halves', word)}.{'xy'[expr.number]}"
             case PackedHalves():
                 return glsl.helper("vk_pack_halves", *args)
             case JoinedWords():
@@ -108,13 +110,14 @@ class Emitter:
         raise AssertionError(f"{expr} has no GLSL")
 
     def _cast(self, source: Expr, dtype: DType) -> str | Expr:
-        if dtype is BF16 and not source.dtype.is_float and max(map(abs, Ranges()(source))) > 1 << 24:
+        is_long = dtype is BF16 and not source.dtype.is_float and max(map(abs, Ranges()(source))) > 1 << 24
+        if is_long or (dtype is F16 and source.dtype is F64):
             return round_to(_rounded_to_odd(source), dtype)
         if dtype.is_float and dtype.bits < 32:
             is_exact = dtype.bits == 16 and not source.dtype.is_float and source.dtype.bits <= 8
             return source.cast(F32) if is_exact else round_to(source.cast(F32), dtype)
         x, kind, glsl = self(source), source.dtype, self._glsl
-        if kind.is_float and not dtype.is_float and source.op is Op.CAST and not source.args[0].dtype.is_float:
+        if kind.is_float and source.op is Op.CAST and all(map(_is_finer, (source.args[0].dtype, dtype))):
             x = glsl.helper("vk_hidden", x)  # or a driver takes the way there and back for no change at all
         if dtype is BOOL:
             return self.define("bool", f"{x} != {glsl.literal(0, kind)}")
@@ -161,9 +164,14 @@ class Emitter:
         return self.define("int", f"{self(dividend)} - {self(dividend // divisor)} * {self(divisor)}")
 
 
-def _rounded_to_odd(integer: Expr) -> Expr:
+def _is_finer(dtype: DType) -> bool:
+    """Whether it may hold numbers that a float32 has to round."""
+    return dtype is F64 or not dtype.is_float
+
+
+def _rounded_to_odd(wide: Expr) -> Expr:
     """A float32 that can be rounded again: its last bit says whether any were lost, so it is never a false tie."""
-    x = integer if integer.dtype is not INDEX else integer.cast(I32 if Ranges().fit(integer) else I64)
+    x = wide if wide.dtype is not INDEX else wide.cast(I32 if Ranges().fit(wide) else I64)
     bits, back = x.cast(F32).bitcast(U32), x.cast(F32).cast(x.dtype)
     truncated = bits - where(x < 0, back < x, back > x).cast(U32)
     return where(equal(back, x), bits, truncated | 1).bitcast(F32)

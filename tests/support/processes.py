@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 
 def run_script(source, *arguments):
@@ -14,3 +15,10 @@ def run_script(source, *arguments):
     result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=120)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def run_tests(environment, *arguments):
+    """Run pytest with these variables added, such as those of another driver. Some test must pass, and none fail."""
+    with mock.patch.dict(os.environ, environment):
+        report = run_script("import pytest, sys; sys.exit(pytest.main())", "-q", "-pno:cacheprovider", *arguments)
+    assert " passed" in report, report
