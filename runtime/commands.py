@@ -10,10 +10,10 @@ from typing import TypeAlias
 
 from vkplan.runtime import vk
 from vkplan.runtime.device import Scope
+from vkplan.runtime.durations import SUBMIT_SECONDS
 from vkplan.runtime.memory import Buffer
 
 POLL_SECONDS = 0.002  # waking from a blocking wait adds about 30 µs, which only a short run would notice
-SUBMIT_SECONDS = 0.5  # by a cautious estimate; Windows resets a device that spends 2 s on one submit
 _BLOCK_NANOSECONDS = 50_000_000  # Python sees Ctrl-C only between calls
 _MAX_COMMAND_BUFFERS = 1024
 
@@ -95,11 +95,6 @@ class Batch:
         self._count = 0
         self._seconds = 0.0
         self._in_flight = False
-
-    @staticmethod
-    def fits(seconds: float) -> bool:
-        """Whether work that is estimated to take this long can be one submit."""
-        return seconds <= SUBMIT_SECONDS
 
     def add(self, commands: Commands, seconds: float = 0.0) -> None:
         """Append commands that are estimated to take this long."""

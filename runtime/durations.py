@@ -2,28 +2,45 @@
 
 from collections.abc import Sequence
 
-from vkplan.runtime.format.formulas import Formula, Formulas, Sizes, evaluate, symbols_in
-from vkplan.runtime.format.records import Copy, Dispatch, Fill, Step
+from vkplan.runtime.format.formulas import Formula, Formulas, Sizes, bounds, evaluate, symbols_in
+from vkplan.runtime.format.records import Copy, Dispatch, Fill, PlanRecord, Step
+from vkplan.runtime.format.target import Target
 
-# FLOP/s and bytes/s of a slow device of each kind.
-SLOW_RATES = {"discrete": (10**12, 5 * 10**10), "software": (5 * 10**10, 10**10)}
-SLOWEST_RATES = (5 * 10**10, 5 * 10**9)
+SUBMIT_SECONDS = 0.5  # Windows resets a device that spends 2 s on one submit
 _NEGLIGIBLE_SECONDS = 0.02  # not worth working out anew for each size
 _STEP_NANOSECONDS = 10**4
 _MOST_NANOSECONDS = 10**18  # keeps any formula's value within a float's range
 
 
+def slow_rates(device: Target) -> tuple[int, int]:
+    """The GFLOP/s and GB/s of a slow device of this kind. Cards differ a hundredfold, mostly by their cores."""
+    return {"discrete": (25 * device.cores, 50), "software": (50, 10)}.get(device.kind, (50, 5))
+
+
+def fits_a_submit(seconds: float) -> bool:
+    return seconds <= SUBMIT_SECONDS
+
+
+def seconds_at(step: Step, device: Target, sizes: Sizes) -> float:
+    return _seconds([evaluate(_nanoseconds(step, device), sizes)])
+
+
+def most_seconds(steps: Sequence[Step], device: Target, plan: PlanRecord) -> float:
+    """At any sizes. The largest ones do not tell, since a variant's guard may hold only below them."""
+    return _seconds([bounds(_nanoseconds(step, device), plan.size_bounds)[1] for step in steps])
+
+
 class Duration:
-    def __init__(self, steps: Sequence[Step], kind: str, largest: Sizes) -> None:
-        each = [_nanoseconds(step, kind) for step in steps]
-        self.longest = _seconds([evaluate(formula, largest) for formula in each])
-        varies = self.longest > _NEGLIGIBLE_SECONDS and any(map(symbols_in, each))
+    def __init__(self, steps: Sequence[Step], device: Target, plan: PlanRecord) -> None:
+        each = [_nanoseconds(step, device) for step in steps]
+        self.at_largest = _seconds([evaluate(formula, plan.largest_sizes) for formula in each])
+        varies = any(map(symbols_in, each)) and most_seconds(steps, device, plan) > _NEGLIGIBLE_SECONDS
         self._formulas = Formulas(each) if varies else None
         self._last: tuple[Sizes | None, float] = (None, 0.0)
 
     def at(self, sizes: Sizes) -> float:
         if self._formulas is None:
-            return self.longest
+            return self.at_largest
         if sizes is not self._last[0]:
             self._last = sizes, _seconds(self._formulas(sizes))
         return self._last[1]
@@ -33,8 +50,8 @@ def _seconds(nanoseconds: Sequence[int]) -> float:
     return (len(nanoseconds) * _STEP_NANOSECONDS + min(max(sum(nanoseconds), 0), _MOST_NANOSECONDS)) / 1e9
 
 
-def _nanoseconds(step: Step, kind: str) -> Formula:
-    flops, nbytes = (rate // 10**9 for rate in SLOW_RATES.get(kind, SLOWEST_RATES))
+def _nanoseconds(step: Step, device: Target) -> Formula:
+    flops, nbytes = slow_rates(device)
     match step:
         case Dispatch():
             work = ("max", ("floordiv", step.flops, flops), ("floordiv", step.nbytes, nbytes))

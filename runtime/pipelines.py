@@ -13,14 +13,16 @@ from vkplan.runtime.cache import Cache
 from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.format.records import Binding, Dispatch, Shader, Span
 from vkplan.runtime.plan import Plan
+from vkplan.runtime.slices import may_be_sliced
 from vkplan.runtime.teamwork import Work, share
 
 PIPELINE_CACHE = Cache("pipelines", max_bytes=1 << 30, max_entries=256)
 _REQUIRE_FULL_SUBGROUPS = 2  # a shader stage flag, which the bindings define as None
 _ROBUSTNESS_DISABLED = 1
+_DISPATCH_BASE = 0x10  # a pipeline flag, which the bindings lack
 
 _Slots: TypeAlias = tuple[int, ...]  # descriptor types
-_Key: TypeAlias = tuple[int, tuple[int, ...], _Slots]  # shader, specialisation constants, slots
+_Key: TypeAlias = tuple[int, tuple[int, ...], _Slots, int]  # shader, specialisation constants, slots, flags
 
 
 @dataclass(frozen=True)
@@ -43,26 +45,27 @@ def build_pipelines(scope: Scope, plan: Plan, *, capture_statistics: bool = Fals
 
     Those that capture statistics bypass the cache on disk, whose entries need not hold any.
     """
-    keys = [_key(dispatch) for dispatch in plan.dispatches_and_setup]
+    keys = [_key(dispatch, plan, scope.device) for dispatch in plan.dispatches_and_setup]
     distinct = list(dict.fromkeys(keys))
     if not distinct:
         return []
-    layouts = {slots: _layouts(scope, slots) for slots in {slots for _, _, slots in distinct}}
+    layouts = {slots: _layouts(scope, slots) for slots in {slots for _, _, slots, _ in distinct}}
     cache_key = _cache_key(scope.device, plan, distinct)
     stored = None if capture_statistics else PIPELINE_CACHE.read(cache_key)
-    flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if capture_statistics else 0
+    capture = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if capture_statistics else 0
     with Scope(scope.device) as scratch:
         initial = vk.ffi.from_buffer(stored) if stored else None
         cache_info = vk.VkPipelineCacheCreateInfo(initialDataSize=len(stored or b""), pInitialData=initial)
         cache = scratch.create("PipelineCache", cache_info)
-        modules = {index: _module(scratch, plan.shaders[index]) for index in {index for index, _, _ in distinct}}
+        modules = {index: _module(scratch, plan.shaders[index]) for index in {index for index, *_ in distinct}}
 
         waiting, pipelines = deque(distinct), dict[_Key, Pipeline]()
 
         def build() -> None:
             try:
                 while key := _next(waiting):
-                    index, constants, slots = key
+                    index, constants, slots, flags = key
+                    flags |= capture
                     layout, set_layout = layouts[slots]
                     handle = _compile(scope, cache, layout, modules[index], plan.shaders[index], constants, flags)
                     pipelines[key] = Pipeline(handle, layout, set_layout)
@@ -85,8 +88,9 @@ def _start_thread(work: Work) -> None:
     threading.Thread(target=work, name="vkplan-pipeline").start()
 
 
-def _key(dispatch: Dispatch) -> _Key:
-    return dispatch.shader, dispatch.constants, tuple(map(descriptor_type, dispatch.bindings))
+def _key(dispatch: Dispatch, plan: Plan, device: Device) -> _Key:
+    flags = _DISPATCH_BASE if may_be_sliced(dispatch, device.target, plan) else 0
+    return dispatch.shader, dispatch.constants, tuple(map(descriptor_type, dispatch.bindings)), flags
 
 
 def _cache_key(device: Device, plan: Plan, keys: list[_Key]) -> str:

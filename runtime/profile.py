@@ -17,6 +17,7 @@ from vkplan.runtime.frame import Frame
 from vkplan.runtime.memory import Array
 from vkplan.runtime.recording import Recording
 from vkplan.runtime.signature import Signature
+from vkplan.runtime.slices import Slice
 
 
 @dataclass(frozen=True)
@@ -141,21 +142,21 @@ class _DispatchTimer(_Timer):
         super().__init__(scope, 2 * dispatches + 1)
         self._reset = self._resetting(2 * dispatches + 1)
         self._reset.end()
-        self._commands: dict[tuple[Recording, tuple[int, ...]], tuple[Commands, list[int]]] = {}
+        self._commands: dict[tuple[Recording, tuple[int, ...] | Slice], tuple[Commands, list[int]]] = {}
 
     def run(self, recording: Recording, sizes: Sizes) -> None:
         numbers = recording.numbers(sizes)
-        if (recording, numbers) not in self._commands:
-            self._commands[recording, numbers] = self._record(recording, numbers)
-        commands, timed = self._commands[recording, numbers]
-        for _ in range(numbers[-1]):
+        sliced = [self._recorded(recording, piece) for piece in recording.slices(sizes)]
+        for commands, timed in (sliced or [self._recorded(recording, numbers)]) * numbers[-1]:
             self._batch.add(self._reset)
             self._batch.add(commands)
             self._batch.flush()
             if timed:
                 self.seconds[timed] += self._intervals(len(timed))
 
-    def _record(self, recording: Recording, numbers: tuple[int, ...]) -> tuple[Commands, list[int]]:
+    def _recorded(self, recording: Recording, part: tuple[int, ...] | Slice) -> tuple[Commands, list[int]]:
+        if (recording, part) in self._commands:
+            return self._commands[recording, part]
         commands = Commands(self._batch)
         stamped: list[int] = []
 
@@ -165,5 +166,8 @@ class _DispatchTimer(_Timer):
                 commands.barrier()
             stamped.append(dispatch)
 
-        recording.record(commands, numbers, 1, stamp)
-        return commands, stamped[::2]
+        if isinstance(part, Slice):
+            recording.record_slice(commands, part, stamp)
+        else:
+            recording.record(commands, part, 1, stamp)
+        return self._commands.setdefault((recording, part), (commands, stamped[::2]))

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from vkplan.runtime.commands import Batch
-from vkplan.runtime.durations import Duration
+from vkplan.runtime.durations import fits_a_submit, seconds_at
 from vkplan.runtime.format.errors import DataFault, InputError, SizeOutOfRange
 from vkplan.runtime.format.formulas import Formula, Sizes, evaluate, symbols_in
 from vkplan.runtime.format.records import Barrier, Bind, Branch, Check, Dispatch, Repeat, Span, Step, While, walk
@@ -117,8 +117,8 @@ class Program:
         parts: list[list[Straight]] = []
         total, largest = 0.0, self._resources.plan.largest_sizes
         for step in steps:
-            seconds = Duration([step], self._batch.device.target.kind, largest).longest
-            if not parts or not self._batch.fits(total + seconds):
+            seconds = seconds_at(step, self._batch.device.target, largest)
+            if not parts or not fits_a_submit(total + seconds):
                 if isinstance(step, Barrier):  # each part ends with one anyway
                     continue
                 parts.append([])

@@ -1,17 +1,18 @@
 """Recording steps that the device can run without the host."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from vkplan.runtime import vk
 from vkplan.runtime.commands import Batch, Commands
-from vkplan.runtime.durations import Duration
+from vkplan.runtime.durations import Duration, fits_a_submit
 from vkplan.runtime.format.errors import DeviceError
 from vkplan.runtime.format.formulas import Formula, Formulas, Sizes, evaluate, symbols_in
 from vkplan.runtime.format.records import Barrier, Copy, Dispatch, Fill
 from vkplan.runtime.resources import GRID_BYTES, Resources
+from vkplan.runtime.slices import Slice, slices_of
 
 Straight: TypeAlias = Dispatch | Barrier | Copy | Fill
 Grid: TypeAlias = tuple[int, ...]
@@ -27,6 +28,8 @@ class Recording:
     Sizes met for the first time are served by a command buffer whose dispatches are indirect. Those are slower, so
     sizes that come again get one of their own, with direct dispatches and the repeats unrolled. While each run has
     new sizes that move the same few grids, as a growing cache does, only those grids stay indirect.
+
+    At sizes that make the steps too long for one submit, each slice of them has a command buffer instead.
     """
 
     def __init__(
@@ -36,7 +39,7 @@ class Recording:
         self.steps = steps
         self.first = first
         self._resources, self._batch, self._repeated = resources, batch, repeated
-        self._duration = Duration(steps, batch.device.target.kind, resources.plan.largest_sizes)
+        self._duration = Duration(steps, batch.device.target, resources.plan)
         self._has_transfers = any(isinstance(step, Copy | Fill) for step in steps)
         # Each dispatch has a fixed grid, or the index of one among those that vary.
         varying: dict[tuple[Formula, ...], int] = {}
@@ -55,6 +58,8 @@ class Recording:
         self._spare: list[Commands] = []
         self._indirect: Commands | None = None
         self._partial: Commands | None = None
+        self._slices: list[Slice] = []  # those that the next holds, one each
+        self._slice_commands: list[Commands] = []
         # The numbers of the last run if they were new; which of them stayed put; and those that `_partial` holds.
         self._new: tuple[int, ...] = ()
         self._steady: tuple[int, ...] = ()
@@ -70,6 +75,9 @@ class Recording:
         if count <= 0:
             return
         seconds = self._duration.at(sizes)
+        if not fits_a_submit(seconds):
+            self._run_slices(self.slices(sizes), count)
+            return
         commands = self._recent[numbers] if self._indirect is None else self._direct(numbers)
         if commands is not None and (count == 1 or self._unrolls(count)):
             self._batch.add(commands, seconds * count)
@@ -79,6 +87,25 @@ class Recording:
         for _ in range(count):
             self._batch.add(commands, seconds)
 
+    def slices(self, sizes: Sizes) -> list[Slice]:
+        """What to run in place of the steps, or nothing if they fit one submit."""
+        if fits_a_submit(self._duration.at(sizes)):
+            return []
+        self._check_grids(self.numbers(sizes)[:-1])
+        return list(slices_of(self.steps, self.first, self._batch.device.target, sizes))
+
+    def _run_slices(self, slices: list[Slice], count: int) -> None:
+        buffers = self._slice_commands
+        if slices != self._slices:
+            self._slices = []  # in case this is interrupted
+            buffers += [Commands(self._batch, repeated=self._repeated) for _ in slices[len(buffers) :]]
+            for commands, piece in zip(buffers, slices, strict=False):
+                self.record_slice(commands, piece)
+            self._slices = slices
+        for _ in range(count):
+            for commands, piece in zip(buffers, slices, strict=False):
+                self._batch.add(commands, piece.seconds)
+
     def _direct(self, numbers: tuple[int, ...]) -> Commands | None:
         """Return the commands for numbers that were met before. For new ones, prepare the indirect commands."""
         recent = self._recent
@@ -87,17 +114,20 @@ class Recording:
             self._new = ()
             return commands
         grids = [max(number, 0) for number in numbers[:-1]] if min(numbers) < 0 else numbers[:-1]
-        target = self._batch.device.target
-        if (largest := max(grids, default=0)) > target.max_workgroups:
-            raise DeviceError(
-                f"these sizes need {largest} workgroups along an axis, and {target.name} allows "
-                f"{target.max_workgroups}; compile the model for this device"
-            )
+        self._check_grids(grids)
         self._arguments[:] = grids
         if len(recent) == REMEMBERED_SIZES and (evicted := recent.pop(next(iter(recent)))):
             self._spare.append(evicted)
         recent[numbers] = None
         return None
+
+    def _check_grids(self, axes: Sequence[int]) -> None:
+        target = self._batch.device.target
+        if (largest := max(axes, default=0)) > target.max_workgroups:
+            raise DeviceError(
+                f"these sizes need {largest} workgroups along an axis, and {target.name} allows "
+                f"{target.max_workgroups}; compile the model for this device"
+            )
 
     def _partly_direct(self, numbers: tuple[int, ...]) -> Commands | None:
         before, self._new = self._new, numbers
@@ -113,7 +143,7 @@ class Recording:
         return self._partial
 
     def _unrolls(self, count: int) -> bool:
-        return count * len(self.steps) <= MAX_UNROLLED_STEPS and self._batch.fits(self._duration.longest * count)
+        return count * len(self.steps) <= MAX_UNROLLED_STEPS and fits_a_submit(self._duration.at_largest * count)
 
     def _record_direct(self, numbers: tuple[int, ...]) -> Commands:
         commands = self._spare.pop() if self._spare else Commands(self._batch, repeated=self._repeated)
@@ -127,7 +157,6 @@ class Recording:
         stamp: Callable[[int], None] | None = None,
     ) -> Commands:
         """Without numbers, varying grids are indirect. `stamp` is called with a dispatch's number on both its sides."""
-        blocks = self._resources.blocks
         commands.begin()
         for iteration in range(times):
             grids = enumerate(self._grids, self.first)
@@ -145,12 +174,8 @@ class Recording:
                 if owed:
                     commands.barrier(transfers=self._has_transfers)
                 busy, owed = True, False
-                if isinstance(step, Copy):
-                    source, to = step.source, step.destination
-                    nbytes = min(source.nbytes, to.nbytes)
-                    commands.copy(blocks[source.block], source.offset, blocks[to.block], to.offset, nbytes)
-                elif isinstance(step, Fill):
-                    commands.fill(blocks[step.span.block], step.span.offset, step.span.nbytes, step.word)
+                if isinstance(step, Copy | Fill):
+                    self._transfer(commands, step)
                 elif stamp:
                     stamp(number)
                     self._dispatch(commands.handle, number, grid)
@@ -160,12 +185,44 @@ class Recording:
         commands.end()
         return commands
 
-    def _dispatch(self, handle: vk.Handle, number: int, grid: Grid | int) -> None:
+    def record_slice(self, commands: Commands, piece: Slice, stamp: Callable[[int], None] | None = None) -> Commands:
+        commands.begin()
+        if isinstance(piece.step, Copy | Fill):
+            self._transfer(commands, piece.step)
+        elif stamp:
+            stamp(piece.number)
+            self._dispatch_boxes(commands, piece)
+            stamp(piece.number)
+        else:
+            self._dispatch_boxes(commands, piece)
+        commands.end()
+        return commands
+
+    def _transfer(self, commands: Commands, step: Copy | Fill) -> None:
+        blocks = self._resources.blocks
+        if isinstance(step, Fill):
+            commands.fill(blocks[step.span.block], step.span.offset, step.span.nbytes, step.word)
+        else:
+            source, to = step.source, step.destination
+            nbytes = min(source.nbytes, to.nbytes)
+            commands.copy(blocks[source.block], source.offset, blocks[to.block], to.offset, nbytes)
+
+    def _bind(self, handle: vk.Handle, number: int) -> None:
         lib, resources, compute = vk.lib, self._resources, vk.VK_PIPELINE_BIND_POINT_COMPUTE
         pipeline, descriptor_set = resources.pipelines[number], resources.descriptor_sets + number
         lib.vkCmdBindPipeline(handle, compute, pipeline.handle)
         lib.vkCmdBindDescriptorSets(handle, compute, pipeline.layout, 0, 1, descriptor_set, 0, vk.ffi.NULL)
+
+    def _dispatch(self, handle: vk.Handle, number: int, grid: Grid | int) -> None:
+        self._bind(handle, number)
         if isinstance(grid, int):
-            lib.vkCmdDispatchIndirect(handle, resources.parameters.handle, self._offset + GRID_BYTES * grid)
+            vk.lib.vkCmdDispatchIndirect(handle, self._resources.parameters.handle, self._offset + GRID_BYTES * grid)
         else:
-            lib.vkCmdDispatch(handle, *grid)
+            vk.lib.vkCmdDispatch(handle, *grid)
+
+    def _dispatch_boxes(self, commands: Commands, piece: Slice) -> None:
+        self._bind(commands.handle, piece.number)
+        for index, box in enumerate(piece.boxes):
+            if index:  # the validation layer cannot know that boxes write apart
+                commands.barrier(transfers=False)
+            vk.lib.vkCmdDispatchBase(commands.handle, *box.first, *box.counts)

@@ -1,7 +1,8 @@
 layout(local_size_x = THREADS) in;
 
 // A grid too long for one axis is folded onto two, so the last row has spare workgroups.
-int workgroup_index() { return int(gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
+// Its width is not gl_NumWorkGroups.x, which is that of a slice when the runtime cuts a long dispatch.
+int workgroup_index() { return int(gl_WorkGroupID.y * FOLDED_WIDTH + gl_WorkGroupID.x); }
 
 #if SUBGROUP > 0
 int thread_index() { return int(gl_SubgroupID) * SUBGROUP + int(gl_SubgroupInvocationID); }

@@ -72,6 +72,7 @@ class KernelBuilder:
     def __init__(self, node: Primitive, target: Target) -> None:
         self.target = target
         self.glsl = vocabulary_for(target)
+        self.slice_multiple = 1
         self._operands = {value: number for number, value in enumerate(node.inputs + node.outputs)}
         self._faults = faults_of(node)
         self._scratch: list[Value] = []
@@ -175,6 +176,7 @@ class KernelBuilder:
             symbols=tuple(self._symbols),
             uses_run_number=self._uses_run_number,
             scratch=tuple(self._scratch),
+            slice_multiple=self.slice_multiple,
         )
 
 

@@ -57,3 +57,4 @@ class Kernel:
     symbols: tuple[Symbol | NamedSize, ...] = ()  # that it reads from the parameters
     uses_run_number: bool = False
     scratch: tuple[Value, ...] = ()
+    slice_multiple: int = 1  # consecutive workgroups that leave scratch in order only if all of them run

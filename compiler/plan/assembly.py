@@ -190,6 +190,7 @@ class _Assembler:
             reason=variant.reason,
             flops=self.formula(_flops(node)),
             nbytes=self.formula(bits // 8),
+            slice_multiple=kernel.slice_multiple,
         )
 
     def grid(self, workgroups: Dim) -> tuple[Formula, Formula, Formula]:

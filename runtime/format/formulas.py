@@ -10,6 +10,7 @@ Formula: TypeAlias = "int | str | tuple[Formula, ...]"
 
 # The values of a plan's symbols. Never changed once made, so that results can be remembered by identity.
 Sizes: TypeAlias = Mapping[str, int]
+Bounds: TypeAlias = tuple[int, int]  # the least and the most
 
 # Division by zero gives zero, since both arms of a `where` are evaluated.
 OPERATORS: dict[str, tuple[int, Callable[..., int]]] = {
@@ -34,6 +35,27 @@ def evaluate(formula: Formula, sizes: Sizes) -> int:
     if isinstance(formula, str):
         return sizes[formula]
     return OPERATORS[str(formula[0])][1](*[evaluate(operand, sizes) for operand in formula[1:]])
+
+
+def bounds(formula: Formula, sizes: Mapping[str, Bounds]) -> Bounds:
+    """What a formula stays within while each size stays within its own bounds. It need not reach them."""
+    if isinstance(formula, int):
+        return formula, formula
+    if isinstance(formula, str):
+        return sizes[formula]
+    name, operands = str(formula[0]), [bounds(operand, sizes) for operand in formula[1:]]
+    match name, operands:
+        case "where", [_, then, otherwise]:
+            reached = [*then, *otherwise]
+        case "mod", [_, divisor]:
+            reached = [0, *divisor]
+        case "floordiv", [dividend, (low, _)] if low <= 0:
+            reached = [*dividend, *(-end for end in dividend)]
+        case "add" | "mul" | "floordiv" | "min" | "max", [left, right]:
+            reached = [OPERATORS[name][1](a, b) for a in left for b in right]
+        case _:
+            reached = [0, 1]
+    return min(reached), max(reached)
 
 
 def symbols_in(formula: Formula) -> set[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from vkplan.runtime.format.formulas import Formula, Sizes, evaluate
+from vkplan.runtime.format.formulas import Bounds, Formula, Sizes, bounds, evaluate
 from vkplan.runtime.format.target import Target
 
 ALIGNMENT = 256
@@ -117,14 +117,16 @@ class Dispatch:
     grid: tuple[Formula, Formula, Formula]  # workgroups; any may be zero
     constants: tuple[int, ...] = ()  # 32-bit specialisation constants, by id
     when: Formula = 1  # of a kernel's variants, only those whose guard holds are run
-    # The rest is for people.
+    # These five are for people.
     kernel: str = ""
     nodes: tuple[str, ...] = ()
     algorithm: str = ""
     schedule: str = ""
     reason: str = ""
-    flops: Formula = 0  # these two also decide where long work is cut
+    flops: Formula = 0  # these two decide where long work is cut
     nbytes: Formula = 0
+    # If not 0, the grid may run as slices of a multiple of this many workgroups, counted row by row.
+    slice_multiple: int = 0
 
 
 @dataclass(frozen=True)
@@ -250,6 +252,13 @@ class PlanRecord:
     @cached_property
     def largest_sizes(self) -> dict[str, int]:
         return self.completed({symbol.name: symbol.high for symbol in self.symbols})
+
+    @cached_property
+    def size_bounds(self) -> dict[str, Bounds]:
+        found = {symbol.name: (symbol.low, symbol.high) for symbol in self.symbols}
+        for size in self.derived:
+            found[size.name] = bounds(size.formula, found)
+        return found
 
     def completed(self, sizes: Sizes) -> dict[str, int]:
         """The symbols' values, with the derived sizes that follow from them."""

@@ -170,6 +170,8 @@ class _Validator:
         images = self.plan.images
         _require(0 <= dispatch.shader < len(self.plan.shaders), f"there is no shader {dispatch.shader}")
         _require(len(dispatch.grid) == 3, "a grid does not have three axes")
+        is_flat = dispatch.grid[2] == 1
+        _require(dispatch.slice_multiple == 0 or (dispatch.slice_multiple > 0 and is_flat), "a grid cannot be sliced")
         _require(all(map(_is_word, dispatch.constants)), "a specialisation constant is wider than 32 bits")
         self.check_formulas([*dispatch.grid, dispatch.when, dispatch.flops, dispatch.nbytes])
         _require([b.resource for b in dispatch.bindings].count("parameters") <= 1, "the parameters are bound twice")

@@ -15,9 +15,8 @@ from vkplan.runtime.format.records import Barrier
 def test_the_runtime_uses_vulkan_correctly(version):
     """Asked for 1.1, the layer insists that later features come through their extensions."""
     code = f"import pytest; from vkplan.runtime import vk; vk.NEWEST_VERSION = {version}; exit(pytest.main())"
-    files = [
-        Path(__file__).with_name(f"test_{name}.py") for name in ("steps", "tensors", "survival", "device", "memory")
-    ]
+    names = ("steps", "tensors", "survival", "device", "memory", "slices")
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in names]
     quick = "not (many_runs or people or cast or wrong or threads or no_driver or no_loader or announced or each_point)"
     assert validate_python("-c", code, "-qs", "-p", "no:cacheprovider", "-k", quick, *files) == []
 

@@ -107,6 +107,7 @@ def add_tile(
     items = ceil_div(tile.pass_rows * tile.n, columns.width * tile.threads)
     builder.define(STORE_ROWS_FIRST=not along_n, BATCH=1 if builder.target.kind == "software" else _batch(items))
     if splits > 1:
+        builder.slice_multiple = splits  # a run that stopped within a tile would leave its count for the next
         partials = builder.add_scratch(_words("split-K sums", capacity(tiles) * splits * tile.m * tile.n))
         counters = builder.add_scratch(_words("split-K arrivals", capacity(tiles), zeroed=True))
         builder.define(
