@@ -50,8 +50,12 @@ class Commands:
         self._begin = vk.ffi.new(
             "VkCommandBufferBeginInfo*", {"sType": vk.VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, "flags": flags}
         )
+        self._is_open = False
 
     def begin(self) -> None:
+        if self._is_open:  # an interrupt came before the end, and Vulkan cannot begin twice
+            self._device.check(vk.lib.vkResetCommandBuffer(self.handle, 0), "recording")
+        self._is_open = True
         self._device.check(vk.lib.vkBeginCommandBuffer(self.handle, self._begin), "recording")
 
     def barrier(self, *, transfers: bool = True) -> None:
@@ -67,6 +71,7 @@ class Commands:
     def end(self) -> None:
         vk.lib.vkCmdPipelineBarrier(self.handle, *_barrier_arguments(True, True))
         self._device.check(vk.lib.vkEndCommandBuffer(self.handle), "recording")
+        self._is_open = False
 
     def record_transfers(self, transfers: list[Transfer]) -> "Commands":
         self.begin()
