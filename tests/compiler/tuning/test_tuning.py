@@ -143,7 +143,7 @@ def trial_times(monkeypatch, net, template, spoil):
         (integer_product, Tiled, lambda code: code.replace("total0[0]", "total0[1]")),
         (large_integers, Tiled, lambda code: code.replace("total0[0]", "(total0[0] + 1)")),
         (looked_up_rows, Elementwise, first_index_throughout),
-        (masked, Elementwise, lambda code: code.replace("exp(", "abs(")),
+        (masked, Elementwise, lambda code: code.replace("vk_exp(", "abs(")),
     ],
     ids=["floats", "integers", "off by one", "indices", "mask"],
 )
