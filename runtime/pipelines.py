@@ -145,7 +145,7 @@ def _compile(
         pName="main",
         pSpecializationInfo=specialisation if constants else None,
     )
-    # The shaders guard their own accesses. Unless told not to, NVIDIA's driver tests every one again.
+    # The shaders guard their own accesses. Unless told not to, a driver may test every one again.
     unchecked = vk.VkPipelineRobustnessCreateInfoEXT(
         storageBuffers=_ROBUSTNESS_DISABLED, uniformBuffers=_ROBUSTNESS_DISABLED
     )

@@ -37,7 +37,9 @@ _KIB, _GIB = 1 << 10, 1 << 30
 _NARROW = (FLOAT16, STORAGE_8BIT, STORAGE_16BIT, SUBGROUP_SHUFFLE)
 _WIDE = (FLOAT64, KEEPS_SPECIAL_DOUBLES, INT64, INT64_ATOMICS)
 _SPECIAL_VALUES = (KEEPS_SPECIAL_HALVES, KEEPS_SPECIAL_SINGLES)
-_IEEE = (*_SPECIAL_VALUES, IEEE_BUILT_INS, ROUNDS_HALVES_EVENLY, KEEPS_TINY_HALVES, CONVERTS_TINY_HALVES)
+_EXACT_HALVES = (ROUNDS_HALVES_EVENLY, CONVERTS_TINY_HALVES)
+_FLOAT_CONTROLS = (*_SPECIAL_VALUES, *_EXACT_HALVES, KEEPS_TINY_HALVES)
+_IEEE = (*_FLOAT_CONTROLS, IEEE_BUILT_INS)
 
 
 def _having(*features: str) -> tuple[str, ...]:
@@ -73,6 +75,13 @@ _RADEON = replace(
     max_binding_bytes=2 * _GIB,
     max_allocation_bytes=2 * _GIB,
 )
+_XE = replace(
+    _DESKTOP,
+    kind="integrated",
+    vendor_id=_INTEL,
+    subgroup_size=16,
+    max_binding_bytes=_GIB - 4,  # on Windows
+)
 
 # A preset holds what every device of its family offers. Only `cores` is a guess: it steers choices and limits nothing.
 _PRESETS = (
@@ -99,22 +108,11 @@ _PRESETS = (
         cores=60,
         factor_copies=2,
     ),
+    replace(_XE, name="intel", features=_having(*_NARROW, *_IEEE, WORKGROUP_FENCES), max_invocations=512),
     replace(
-        _DESKTOP,
-        name="intel",
-        kind="integrated",
-        vendor_id=_INTEL,
-        features=_having(*_NARROW, *_IEEE, WORKGROUP_FENCES),
-        subgroup_size=16,
-        max_invocations=512,
-    ),
-    replace(
-        _DESKTOP,
+        _XE,
         name="intel-xe2",
-        kind="integrated",
-        vendor_id=_INTEL,
         features=_having(*_NARROW, *_IEEE, INT64, COOPERATIVE_MATRIX, WORKGROUP_FENCES),
-        subgroup_size=16,
         fragments=((8, 16, 16),),
         registers=128,
         core_registers=1 << 17,
@@ -124,19 +122,20 @@ _PRESETS = (
         name="apple",
         kind="integrated",
         vendor_id=_APPLE,
-        features=_having(*_NARROW, *_SPECIAL_VALUES, CONVERTS_TINY_HALVES, INT64),
+        features=_having(*_NARROW, *_SPECIAL_VALUES, *_EXACT_HALVES, INT64),  # MoltenVK states its rounding from 1.4
         subgroup_size=32,
         registers=128,
         core_registers=48 * _KIB,
         max_storage_buffers=30,  # of Metal's 31, one holds the plan's parameters
         max_storage_images=8,
     ),
-    replace(_PHONE, name="adreno", vendor_id=_QUALCOMM, features=_having(FLOAT16, WORKGROUP_FENCES), cores=4),
+    # No fp16 arithmetic: Turnip flushes its subnormals before 8xx, and Qualcomm's float controls are reported broken.
+    replace(_PHONE, name="adreno", vendor_id=_QUALCOMM, features=_having(WORKGROUP_FENCES), cores=4),
     replace(
         _PHONE,
         name="mali",
         vendor_id=_ARM,
-        features=_having(*_NARROW, WORKGROUP_FENCES),
+        features=_having(*_NARROW, *_FLOAT_CONTROLS, WORKGROUP_FENCES),  # in PanVK, and in Arm's driver by r32
         subgroup_size=16,
         cores=8,
         shared_is_cache=True,

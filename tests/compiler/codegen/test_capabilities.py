@@ -6,9 +6,9 @@ from onnx import TensorProto
 
 from support.compiling import compiled
 from support.net import Net
+from support.spirv import OP_CAPABILITY, OP_EXECUTION_MODE, instructions
 from vkplan.runtime.format import target
 
-OP_EXECUTION_MODE, OP_CAPABILITY = 16, 17
 FEATURES = {  # by the number of the SPIR-V capability
     9: target.FLOAT16,
     10: target.FLOAT64,
@@ -29,16 +29,11 @@ FLOAT_CONTROLS = {  # by the number of the execution mode, and a width
 
 
 def declared(plan):
-    """A module starts with five words. The first word of each instruction after them has its length and its code."""
-    for shader in plan.shaders:
-        words, at = np.frombuffer(shader.spirv, np.uint32).tolist(), 5
-        while at < len(words):
-            length, code = divmod(words[at], 1 << 16)
-            if code == OP_CAPABILITY and words[at + 1] in FEATURES:
-                yield FEATURES[words[at + 1]]
-            elif code == OP_EXECUTION_MODE and (mode := tuple(words[at + 2 : at + length])) in FLOAT_CONTROLS:
-                yield FLOAT_CONTROLS[mode]
-            at += length
+    for code, operands in (each for shader in plan.shaders for each in instructions(shader)):
+        if code == OP_CAPABILITY and operands[0] in FEATURES:
+            yield FEATURES[operands[0]]
+        elif code == OP_EXECUTION_MODE and (mode := tuple(operands[1:])) in FLOAT_CONTROLS:
+            yield FLOAT_CONTROLS[mode]
 
 
 def through(net, element_type):
