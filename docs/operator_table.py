@@ -18,7 +18,8 @@ INTRODUCTION = """\
 An operator is supported from the opset shown up to the newest. The last column names the file in
 `compiler/frontend/ops/` that lowers it. "Function body" means that its definition in the ONNX standard is compiled
 instead. Some inputs, such as axes, must be known at compile time; [models.md](models.md) explains. The node tests of
-ONNX that do not pass are in `tests/conformance_failures.toml`, each with its reason.
+ONNX that do not pass are in `tests/conformance_failures.toml`, each with its reason. Every operator works on every
+target, unless it computes in [fp64](models.md#64-bit-numbers).
 """
 
 
