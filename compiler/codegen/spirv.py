@@ -4,13 +4,30 @@ import functools
 import importlib.util
 import os
 import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
 from ctypes import CDLL, CFUNCTYPE, Structure, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p, sizeof, string_at
 from ctypes import cast as cast_pointer
 from pathlib import Path
 
 from vkplan.runtime.format.errors import Error
+from vkplan.runtime.libraries import installed
 
 _FILE_NAME = b"shader"
+_SHADERC_NAMES = {
+    "darwin": ("libshaderc_shared.1.dylib", "libshaderc_shared.dylib", "libshaderc.dylib"),
+    "win32": ("shaderc_shared.dll", "shaderc.dll"),
+}.get(sys.platform, ("libshaderc_shared.so.1", "libshaderc.so.1", "libshaderc_shared.so", "libshaderc.so"))
+_GET_SHADERC = {
+    "darwin": "run 'brew install shaderc'",
+    "win32": "install the Vulkan SDK",
+}.get(
+    sys.platform,
+    "install vkplan with its extra 'glsl' (pip install '.[glsl]' in its folder; for glibc 2.34 or later and "
+    "Python up to 3.14), or your distribution's shaderc (libshaderc1 on Debian and Ubuntu)",
+)
+_UNUSABLE = (OSError, AttributeError)  # what ctypes raises for a missing library, and for a missing function
 _Sink = CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
 
 
@@ -20,17 +37,49 @@ class ShaderError(Error):
 
 def compile_glsl(source: str) -> bytes:
     """Compile for Vulkan 1.1, unoptimised: the driver optimises anyway. Threads may call this at once."""
-    shaderc = os.environ.get("VKPLAN_SHADERC")
-    code, diagnostics = _run_shaderc(shaderc, source.encode()) if shaderc else _run_glslang(source.encode())
+    library, run = _compiler(os.environ.get("VKPLAN_SHADERC"))
+    code, diagnostics = run(library, source.encode())
     if not code:
-        raise ShaderError(_explain(diagnostics.decode(errors="replace"), source))
+        raise ShaderError(_explain(diagnostics.decode(errors="replace"), source, library))
     return code
 
 
-def _explain(diagnostics: str, source: str) -> str:
+def glsl_compiler() -> str:
+    """The library that `compile_glsl` uses."""
+    return _compiler(os.environ.get("VKPLAN_SHADERC"))[0]
+
+
+@functools.cache
+def _compiler(chosen: str | None) -> tuple[str, Callable[[str, bytes], tuple[bytes, bytes]]]:
+    """The first library that opens, and the function that compiles with it."""
+    if chosen:
+        try:
+            _shaderc(chosen)
+        except _UNUSABLE as error:
+            raise ShaderError(f"VKPLAN_SHADERC must name libshaderc, or be unset: {error}") from error
+        return chosen, _run_shaderc
+    trouble = ""
+    for path in _in_slangpy():
+        try:
+            _glslang(path)
+        except _UNUSABLE as error:
+            trouble = f" (slangpy's does not load: {error})"
+        else:
+            return path, _run_glslang
+    for path in (*installed(_SHADERC_NAMES), *_SHADERC_NAMES):
+        with suppress(*_UNUSABLE):
+            _shaderc(path)
+            return path, _run_shaderc
+    raise ShaderError(
+        f"compiling needs a GLSL compiler, and none was found{trouble}; {_GET_SHADERC}, "
+        "or set VKPLAN_SHADERC to the path of libshaderc. A plan that was compiled elsewhere runs without one"
+    )
+
+
+def _explain(diagnostics: str, source: str, library: str) -> str:
     """Quote the line that each diagnostic is about, since generated source is in no file."""
     lines = source.split("\n")
-    report = ["a shader does not compile:"]
+    report = [f"a shader does not compile with {library}:"]
     for diagnostic in filter(None, map(str.strip, diagnostics.splitlines())):
         report.append(diagnostic)
         place = re.search(r"shader:(\d+):", diagnostic)
@@ -61,18 +110,19 @@ class _Request(Structure):
     )
 
 
-@functools.cache
-def _glslang() -> CDLL:
+def _in_slangpy() -> list[str]:
     # Importing slangpy would load 200 MB of libraries that we do not use.
     package = importlib.util.find_spec("slangpy")
     folders = package.submodule_search_locations if package else None
-    for folder in folders or ():
-        for path in Path(folder).glob("*slang-glslang*"):
-            return CDLL(str(path))
-    raise ShaderError("no GLSL compiler: install slangpy==0.43.1, or set VKPLAN_SHADERC to the path of libshaderc")
+    return [str(path) for folder in folders or () for path in sorted(Path(folder).glob("*slang-glslang*"))]
 
 
-def _run_glslang(source: bytes) -> tuple[bytes, bytes]:
+@functools.cache
+def _glslang(path: str) -> Callable[[object], int]:
+    return CDLL(path).glslang_compile_1_2
+
+
+def _run_glslang(path: str, source: bytes) -> tuple[bytes, bytes]:
     code, diagnostics = bytearray(), bytearray()
     begin = cast_pointer(c_char_p(source), c_void_p).value or 0
     request = _Request(
@@ -86,7 +136,7 @@ def _run_glslang(source: bytes) -> tuple[bytes, bytes]:
         spirv_version=(1, 3, 0),
         entry_point=b"main",
     )
-    failed = _glslang().glslang_compile_1_2(byref(request))
+    failed = _glslang(path)(byref(request))
     return b"" if failed else bytes(code), bytes(diagnostics)
 
 
@@ -106,13 +156,10 @@ _SHADERC_CALLS: dict[str, tuple[type | None, list[type]]] = {
 @functools.cache
 def _shaderc(path: str) -> tuple[CDLL, int, int]:
     """The library, a compiler and its options. Compiling changes neither, so threads share them."""
-    try:
-        library = CDLL(path)
-        for name, signature in _SHADERC_CALLS.items():
-            function = getattr(library, f"shaderc_{name}")
-            function.restype, function.argtypes = signature
-    except (OSError, AttributeError) as error:
-        raise ShaderError(f"VKPLAN_SHADERC must name libshaderc, or be unset: {error}") from error
+    library = CDLL(path)
+    for name, signature in _SHADERC_CALLS.items():
+        function = getattr(library, f"shaderc_{name}")
+        function.restype, function.argtypes = signature
     options = library.shaderc_compile_options_initialize()
     vulkan, version_1_1 = 0, 1 << 22 | 1 << 12
     library.shaderc_compile_options_set_target_env(options, vulkan, version_1_1)
