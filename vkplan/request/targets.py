@@ -29,26 +29,26 @@ def resolve(target: object) -> Target:
     if not isinstance(target, str | os.PathLike):
         raise Error(f"target must be 'auto', a preset's name, a path or a Target, not {type(target).__name__}")
     if target == "auto":
-        return _local()
+        if (device := _default_device()).kind == "software":
+            _warn_of_software(device.name)
+        return device
     # A description may have been saved under a name that has since become a preset's.
     if isinstance(target, str) and target in PRESETS and (target == PORTABLE.name or not Path(target).is_file()):
         return PRESETS[target]
     return _read(Path(target))
 
 
-def of_device(device: int | str | None) -> Target | str:
-    """The target for a plan that will be loaded with this choice of device."""
-    return "auto" if device is None else open_device(device).target
+def of_device(device: int | str | None) -> Target:
+    """The target for a plan that will only be loaded here, with this choice of device."""
+    return _default_device() if device is None else open_device(device).target
 
 
-def _local() -> Target:
+def _default_device() -> Target:
     try:
         best = devices()[0]
     except DeviceError:
         logging.getLogger("vkplan").warning("there is no Vulkan device here, so compiling for the portable target")
         return PORTABLE
-    if best.kind == "software":
-        _warn_of_software(best.name)
     return describe_device() if os.environ.get("VKPLAN_DEVICE") else best
 
 
