@@ -3,9 +3,10 @@
 `load_model` reads a model, once. An `ImportedModel` is that model at some sizes, ready to `compile`.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from vkplan.compiler.codegen.selector import ALGORITHMS
+from vkplan.compiler.codegen.spirv import glsl_compiler
 from vkplan.compiler.frontend.analysis.static_values import need_behind
 from vkplan.compiler.frontend.assumptions import assumptions_in, without_unchecked
 from vkplan.compiler.frontend.bindings import Bindings
@@ -15,6 +16,8 @@ from vkplan.compiler.frontend.loading import ModelSource, load_model
 from vkplan.compiler.frontend.model import FrozenModel, Model
 from vkplan.compiler.frontend.outline import NodeOutline
 from vkplan.compiler.frontend.support import check_support
+from vkplan.compiler.ir.dtypes import Array
+from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import Dim, lift
 from vkplan.compiler.ir.indexing import symbols_among
 from vkplan.compiler.ir.nodes import Bind
@@ -23,6 +26,7 @@ from vkplan.compiler.passes.options import Options
 from vkplan.compiler.pipeline import Observer, compile_graph
 from vkplan.compiler.plan.build import Dump, Progress
 from vkplan.compiler.snapshots import Snapshot
+from vkplan.compiler.tuning.preference import Preference
 from vkplan.compiler.tuning.records import Records
 from vkplan.compiler.tuning.tuner import Tuner
 from vkplan.runtime.format.records import Symbol
@@ -40,10 +44,12 @@ __all__ = [
     "NodeOutline",
     "Observer",
     "Options",
+    "Preference",
     "Records",
     "Snapshot",
     "Tuner",
     "check_support",
+    "glsl_compiler",
     "item_name",
     "load_model",
     "need_behind",
@@ -73,6 +79,11 @@ class ImportedModel:
         """For each size that the data decides, by its symbol's name, the dimension in `Bindings` that bounds it."""
         binds = (node for region in self.graph.nested() for node in region if isinstance(node, Bind))
         return {bind.symbol.symbol.name: bind.dimension for bind in binds if bind.dimension}
+
+    def evaluate(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """What the model means at fixed sizes, by NumPy. Ask before `compile`, so that no pass has a part in it."""
+        arrays = Evaluator().run_graph(self.graph, [inputs[value.name] for value in self.graph.inputs])
+        return {value.name: array for value, array in zip(self.graph.outputs, arrays, strict=True)}
 
     def compile(
         self,

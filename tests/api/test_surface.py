@@ -48,7 +48,7 @@ FLAGS = {
     "compile": f"-o --output {COMPILING} --json",
     "run": f"{READING} -o --output --output-range --device --json",
     "inspect": f"--glsl --dispatch --html --profile {COMPILING} --device --json",
-    "devices": "--json",
+    "devices": "--check --device --json",
     "bench": f"{READING} --dim --runs --profile --trace --device --json",
     "verify": f"{READING} --tolerance {COMPILING} --device --json",
 }
