@@ -24,8 +24,8 @@ _GET_SHADERC = {
     "win32": "install the Vulkan SDK",
 }.get(
     sys.platform,
-    "install vkplan with its extra 'glsl' (pip install '.[glsl]' in its folder; for glibc 2.34 or later and "
-    "Python up to 3.14), or your distribution's shaderc (libshaderc1 on Debian and Ubuntu)",
+    "with glibc 2.34 or later and Python up to 3.14, install vkplan's extra 'glsl' (in its folder: pip install "
+    "'.[glsl]'); otherwise install a recent shaderc, such as conda-forge's",
 )
 _UNUSABLE = (OSError, AttributeError)  # what ctypes raises for a missing library, and for a missing function
 _Sink = CFUNCTYPE(None, c_void_p, c_size_t, c_void_p)
