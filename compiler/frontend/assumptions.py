@@ -1,4 +1,4 @@
-"""Assumptions that nothing is left to check."""
+"""Dropping assumptions that nothing is left to check, or that a later node contradicts."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -24,5 +24,10 @@ def without_unchecked(assumptions: Collection[Assumption], graph: Graph, binding
     A check goes with a tensor's elements, but its shape may still count.
     """
     lost = {each.dimension for each in set(assumptions) - assumptions_in(graph)} if assumptions else set()
-    ranges = {name: (0, max(each.high for each in assumptions if each.dimension == name)) for name in lost}
+    return without([each for each in assumptions if each.dimension in lost], bindings)
+
+
+def without(assumptions: Collection[Assumption], bindings: Bindings) -> Bindings | None:
+    """Bindings under which none of these would be made; None if there are none."""
+    ranges = {each.dimension: (0, each.high) for each in sorted(assumptions, key=lambda each: each.high)}
     return replace(bindings, dims={**bindings.dims, **ranges}) if ranges else None

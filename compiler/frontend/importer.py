@@ -8,7 +8,7 @@ import onnx
 
 from vkplan.compiler.frontend.analysis.static_values import need_behind
 from vkplan.compiler.frontend.analysis.stretching import idle_among
-from vkplan.compiler.frontend.assumptions import without_unchecked
+from vkplan.compiler.frontend.assumptions import without, without_unchecked
 from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.builder import Builder, Hindsight
 from vkplan.compiler.frontend.inputs import bind_inputs
@@ -32,6 +32,7 @@ def import_model(model: Model, bindings: Bindings) -> Graph:
         raise ModelError("the model has no outputs")
     check_support(model)
     builder = _lowered(model, bindings, Hindsight())
+    bindings = builder.bindings
     for _ in range(_MOST_IMPORTS - 1):
         if not (idle := idle_among(builder.facts.stretches, builder.graph)):
             break
@@ -49,6 +50,9 @@ def _lowered(model: Model, bindings: Bindings, hindsight: Hindsight) -> Builder:
         with builder.active():
             _lower(model, bindings)
     except ModelError as error:
+        if isinstance(cause_of(error), ValueError) and (safer := without(builder.assumptions, bindings)):
+            with suppress(ModelError):  # the node may fit only a window that is cut short
+                return _lowered(model, safer, hindsight)
         if not isinstance(cause_of(error), NotImplementedError):
             raise
         if builder.facts.gave_up_exact_sizes:

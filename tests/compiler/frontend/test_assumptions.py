@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import vkplan
-from support.oracle import check
+from support.oracle import check, run
 from support.text_models import constants, parse, ramp
 
 
@@ -21,3 +21,11 @@ def test_a_window_that_overruns_is_noticed_although_it_has_no_elements(rows):
         "(float[10, n] x, int64[1] i) => (y)", f"{constants(four=[4])} to = Add (i, four) y = Slice (x, i, to)"
     )
     assert check(model, {"x": ramp(10, 0), "i": np.int64([8])}, dims={"n": rows})["y"].shape == (2, 0)
+
+
+def test_a_node_may_fit_only_a_window_that_is_cut_short():
+    body = f"{constants(four=[4])} to = Add (i, four) window = Slice (x, i, to) y = Add (window, z)"
+    model, feeds = parse("(float[10] x, int64[1] i, float[3] z) => (y)", body), {"x": ramp(10), "z": ramp(3)}
+    check(model, [feeds | {"i": np.int64([start])} for start in (7, 9)])
+    with pytest.raises(vkplan.InputError, match="cannot broadcast"):
+        run(model, feeds | {"i": np.int64([2])})
