@@ -6,6 +6,7 @@
 //   void store(int batch, int query, int column_vector, float total0[8], float total1[1])
 #include "grid.glsl"
 #include "staging.glsl"
+#include "afresh.glsl"
 
 const int GROUPS = THREADS / SUBGROUP;
 const int SHARE = THREADS / QUERIES;  // threads in a row of the softmax
@@ -26,22 +27,22 @@ int thread, group, batch, first_query;
 float peak = MINUS_INFINITY, total = 0.0;
 SUMS outputs[MY_OUTPUTS];
 
-void multiply_keys() {
+void multiply_keys(int base) {
     [[unroll]] for (int j = 0; j < KEYS / FRAGMENT_N / GROUPS; ++j) {
         int key = (j * GROUPS + group) * FRAGMENT_N;
         SUMS sums[QUERIES / FRAGMENT_M];
         [[unroll]] for (int k = 0; k < DEPTH; k += FRAGMENT_K) {
             RIGHT right;
-            coopMatLoad(right, block, key * DEPTH_PITCH + k / 8, DEPTH_PITCH, COLUMN_MAJOR);
+            coopMatLoad(right, block, base + key * DEPTH_PITCH + k / 8, DEPTH_PITCH, COLUMN_MAJOR);
             [[unroll]] for (int i = 0; i < QUERIES / FRAGMENT_M; ++i) {
                 LEFT left;
-                coopMatLoad(left, queries, i * FRAGMENT_M * DEPTH_PITCH + k / 8, DEPTH_PITCH, ROW_MAJOR);
+                coopMatLoad(left, queries, base + i * FRAGMENT_M * DEPTH_PITCH + k / 8, DEPTH_PITCH, ROW_MAJOR);
                 if (k == 0) sums[i] = SUMS(0.0);
                 sums[i] = coopMatMulAdd(left, right, sums[i]);
             }
         }
         [[unroll]] for (int i = 0; i < QUERIES / FRAGMENT_M; ++i) {
-            coopMatStore(sums[i], scores, i * FRAGMENT_M * SCORE_PITCH + key / 4, SCORE_PITCH, ROW_MAJOR);
+            coopMatStore(sums[i], scores, base + i * FRAGMENT_M * SCORE_PITCH + key / 4, SCORE_PITCH, ROW_MAJOR);
         }
     }
 }
@@ -80,18 +81,18 @@ void update_softmax(int step) {
     }
 }
 
-void multiply_values() {
+void multiply_values(int base) {
     [[unroll]] for (int i = 0; i < MY_OUTPUTS; ++i) {
         int fragment = min(i * GROUPS + group, OUTPUTS - 1);
         int row = fragment / ACROSS * FRAGMENT_M, column = fragment % ACROSS * FRAGMENT_N;
         SUMS factor;
-        coopMatLoad(factor, factors, row * FACTOR_PITCH, FACTOR_PITCH, ROW_MAJOR);
+        coopMatLoad(factor, factors, base + row * FACTOR_PITCH, FACTOR_PITCH, ROW_MAJOR);
         outputs[i] = outputs[i] * factor;
         [[unroll]] for (int key = 0; key < KEYS; key += FRAGMENT_K) {
             LEFT left;
             RIGHT right;
-            coopMatLoad(left, weights, row * WEIGHT_PITCH + key / 8, WEIGHT_PITCH, ROW_MAJOR);
-            coopMatLoad(right, block, key * VALUE_PITCH + column / 8, VALUE_PITCH, ROW_MAJOR);
+            coopMatLoad(left, weights, base + row * WEIGHT_PITCH + key / 8, WEIGHT_PITCH, ROW_MAJOR);
+            coopMatLoad(right, block, base + key * VALUE_PITCH + column / 8, VALUE_PITCH, ROW_MAJOR);
             outputs[i] = coopMatMulAdd(left, right, outputs[i]);
         }
     }
@@ -113,6 +114,13 @@ void finish() {
     }
 }
 
+// Without PREFETCH, a vector at a time goes from memory to shared memory.
+#define STAGE(HALVES, PITCH, load) \
+    [[dont_unroll]] for (int item = thread; item < KEYS * (HALVES / 8); item += THREADS) { \
+        int row = quotient(item, HALVES / 8), column = remainder(item, HALVES / 8); \
+        block[row * PITCH + column] = load(batch, step * KEYS + row, column); \
+    }
+
 void main() {
     if (workgroup_index() >= WORKGROUPS) return;
     thread = thread_index();
@@ -121,24 +129,35 @@ void main() {
     first_query = remainder(workgroup_index(), TILES) * QUERIES;
     [[unroll]] for (int i = 0; i < MY_OUTPUTS; ++i) outputs[i] = SUMS(0.0);
 
+#if PREFETCH
     uvec4 keys[SHARE_OF(KEYS, DEPTH / 8)], values[SHARE_OF(KEYS, COLUMNS / 8)];
     FOR_MY_VECTORS(KEYS, DEPTH / 8, false, keys[slot] = load_key(batch, row, column))
+#endif
     FOR_MY_VECTORS(QUERIES, DEPTH / 8, false,
         queries[row * DEPTH_PITCH + column] = load_query(batch, first_query + row, column))
     [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {
+#if PREFETCH
         FOR_MY_VECTORS(KEYS, COLUMNS / 8, false, values[slot] = load_value(batch, step * KEYS + row, column))
         if (step > 0) barrier();
         FOR_MY_VECTORS(KEYS, DEPTH / 8, false, block[row * DEPTH_PITCH + column] = keys[slot])
         if (step + 1 < STEPS) {
             FOR_MY_VECTORS(KEYS, DEPTH / 8, false, keys[slot] = load_key(batch, (step + 1) * KEYS + row, column))
         }
+#else
+        if (step > 0) barrier();
+        STAGE(DEPTH, DEPTH_PITCH, load_key)
+#endif
         barrier();
-        multiply_keys();
+        multiply_keys(afresh(step));
         barrier();
+#if PREFETCH
         FOR_MY_VECTORS(KEYS, COLUMNS / 8, false, block[row * VALUE_PITCH + column] = values[slot])
+#else
+        STAGE(COLUMNS, VALUE_PITCH, load_value)
+#endif
         update_softmax(step);
         barrier();
-        multiply_values();
+        multiply_values(afresh(step));
     }
     finish();
 }

@@ -1,6 +1,7 @@
 // The sums of a tensor-core contraction. A subgroup holds FRAGMENTS_M × FRAGMENTS_N of them, and the workgroup
 // is GROUPS_M × GROUPS_N × GROUPS_K subgroups.
 #include "tile.glsl"
+#include "afresh.glsl"
 
 const int PASS_FRAGMENTS = PASS_ROWS / GROUPS_M / FRAGMENT_M;
 

@@ -28,12 +28,12 @@ void load_slice(out WEIGHTS weights[TAPS_Y][FRAGMENTS_N], int step, int slice) {
     }
 }
 
-void multiply(WEIGHTS weights[TAPS_Y][FRAGMENTS_N], int slice) {
+void multiply(WEIGHTS weights[TAPS_Y][FRAGMENTS_N], int step, int slice) {
     int depth = (group_k * FRAGMENTS_K + slice / TAPS_X) * FRAGMENT_K;
     [[unroll]] for (int line = 0; line < FRAGMENTS_M + TAPS_Y - 1; ++line) {
         LEFT pixels;
         int pixel = (group_m * FRAGMENTS_M + line) * PATCH_WIDTH + slice % TAPS_X;
-        coopMatLoad(pixels, stage, pixel * PITCH + depth / 8, PITCH, ROW_MAJOR);
+        coopMatLoad(pixels, stage, afresh(step) + pixel * PITCH + depth / 8, PITCH, ROW_MAJOR);
         [[unroll]] for (int y = 0; y < TAPS_Y; ++y) {
             if (line < y || line - y >= FRAGMENTS_M) continue;
             [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
@@ -59,7 +59,7 @@ void main() {
     start_sums();
     if (PREFETCH && first_step < end_step) fetch(first_step);
     [[dont_unroll]] for (int step = first_step; step < end_step; ++step) {
-        WEIGHTS weights[2][TAPS_Y][FRAGMENTS_N];
+        WEIGHTS weights[SLICES][TAPS_Y][FRAGMENTS_N];  // with two, one arrives while the other is multiplied
         if (!PREFETCH) fetch(step);
         load_slice(weights[0], step, 0);
         if (step > first_step) barrier();
@@ -67,8 +67,9 @@ void main() {
         if (PREFETCH && step + 1 < end_step) fetch(step + 1);
         barrier();
         [[unroll]] for (int slice = 0; slice < FRAGMENTS_K * TAPS_X; ++slice) {
-            if (slice + 1 < FRAGMENTS_K * TAPS_X) load_slice(weights[(slice + 1) % 2], step, slice + 1);
-            multiply(weights[slice % 2], slice);
+            int next = slice + SLICES - 1;
+            if (next > 0 && next < FRAGMENTS_K * TAPS_X) load_slice(weights[next % SLICES], step, next);
+            multiply(weights[slice % SLICES], step, slice);
         }
     }
     finish();

@@ -17,6 +17,13 @@ const int BUFFER_SIZE = RIGHT_START + (PACKED == 1 ? 0 : RIGHT_ROWS * RIGHT_PITC
 uvec4 next_left[AHEAD][SHARE_OF(TILE_M, LEFT_COLUMNS)];
 #if PACKED
 WEIGHTS next_weights[AHEAD][FRAGMENTS_K][FRAGMENTS_N], weights[FRAGMENTS_K][FRAGMENTS_N];
+
+void fetch_weights(out WEIGHTS fetched[FRAGMENTS_K][FRAGMENTS_N], int step) {
+    [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) {
+        int depth = (step * GROUPS_K + group_k) * FRAGMENTS_K + k;
+        [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) fetched[k][j] = load_weights(batch, fragment_column(j), depth);
+    }
+}
 #else
 uvec4 next_right[AHEAD][SHARE_OF(RIGHT_ROWS, RIGHT_COLUMNS)];
 #endif
@@ -25,14 +32,9 @@ void fetch(int turn, int step) {
     if (step >= end_step) return;
     FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
         next_left[turn][slot] = load_left(batch, tile_m * TILE_M + row, step * LEFT_COLUMNS + column))
-#if PACKED
-    [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) {
-        int depth = (step * GROUPS_K + group_k) * FRAGMENTS_K + k;
-        [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
-            next_weights[turn][k][j] = load_weights(batch, fragment_column(j), depth);
-        }
-    }
-#else
+#if SWIZZLED
+    fetch_weights(next_weights[turn], step);
+#elif !PACKED
     ivec2 corner = RIGHT_ALONG_N ? ivec2(step, tile_n) : ivec2(tile_n, step);
     FOR_MY_VECTORS(RIGHT_ROWS, RIGHT_COLUMNS, false,
         next_right[turn][slot] = load_right(batch, corner.x * RIGHT_ROWS + row, corner.y * RIGHT_COLUMNS + column))
@@ -42,9 +44,9 @@ void fetch(int turn, int step) {
 void publish(int turn, int base) {
     FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
         stage[base + row * LEFT_PITCH + column] = next_left[turn][slot])
-#if PACKED
+#if SWIZZLED
     weights = next_weights[turn];
-#else
+#elif !PACKED
     FOR_MY_VECTORS(RIGHT_ROWS, RIGHT_COLUMNS, false,
         stage[base + RIGHT_START + row * RIGHT_PITCH + column] = next_right[turn][slot])
 #endif
@@ -71,10 +73,14 @@ void multiply(int base, int k) {
 }
 
 void take_step(int turn, int step) {
-    int base = (step & (BUFFERS - 1)) * BUFFER_SIZE;
+    int base = (step & (BUFFERS - 1)) * BUFFER_SIZE + afresh(step);
     if (BUFFERS == 1 && step > first_step) barrier();
     publish(turn, base);
     fetch(turn, step + AHEAD);
+#if PACKED && !SWIZZLED
+    // Not ahead: to carry a matrix round a loop, a driver may give each of its halves a register.
+    fetch_weights(weights, step);
+#endif
     barrier();
     [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) multiply(base, k);
 }

@@ -3,6 +3,7 @@
 //   totalN[LANES], and for each stage N: startN(), accumulateN(row, step), combineN(a, b)
 //   void store(int row), void store_row(int row, int step, Held held), Held hold(int row, int step)
 #include "grid.glsl"
+#include "afresh.glsl"
 
 const int ROWS = THREADS / SHARE;
 const int GAP = SHARERS_ADJACENT ? 1 : ROWS;  // between the threads of one row
@@ -38,9 +39,9 @@ const int SPAN = GAP * SHARE, APART = min(max(max(GAP, SUBGROUP), SPAN / 8), SPA
     }
 
 // At the end, every thread of a row holds the same total.
-#define STAGE(start, accumulate, total, combine, board) \
+#define STAGE(number, start, accumulate, total, combine, board) \
     start(); \
-    UNROLL for (int step = 0; step < STEPS; ++step) accumulate(row, step * SHARE + sharer); \
+    UNROLL for (int step = 0; step < STEPS; ++step) accumulate(row, step * SHARE + sharer + afresh(number + 1)); \
     [[unroll]] for (int distance = GAP; distance < APART; distance *= 2) { \
         if (distance < SUBGROUP) { SHUFFLE(total, combine, distance) } else { EXCHANGE(total, combine, board, distance) } \
     } \

@@ -10,6 +10,7 @@ from vkplan.compiler.codegen.kernel import STATUS, Access, Kernel
 from vkplan.compiler.codegen.kernel_expressions import Component, Read, Total
 from vkplan.compiler.codegen.narrowing import Narrowing
 from vkplan.compiler.codegen.reads import Reads
+from vkplan.compiler.codegen.registers import most_held_words
 from vkplan.compiler.codegen.signature import faults_of
 from vkplan.compiler.codegen.traversal import Coordinate, Lane
 from vkplan.compiler.codegen.two_words import vocabulary_for
@@ -26,7 +27,6 @@ from vkplan.compiler.ir.values import Load, Value
 from vkplan.runtime.format.records import Symbol
 from vkplan.runtime.format.target import Target
 
-MAX_HELD_WORDS = 24
 _VECTORS = {1: "uint", 2: "uvec2", 4: "uvec4"}
 _GETS = {1: Access.GET1, 2: Access.GET2, 4: Access.GET4}
 
@@ -136,7 +136,7 @@ class KernelBuilder:
     ) -> None:
         """With `hold`, a function of that name makes the store's reads, so that a template can start them early."""
         roots = [part for store in stores for part in (store.body, store.guard, *store.index)]
-        body = Function(self, coordinates, roots, MAX_HELD_WORDS * hold)
+        body = Function(self, coordinates, roots, most_held_words(self.target) * hold)
         calls = []
         for write in writes_for(stores, body.reads, self.target):
             vector = "vec4" if write.access is Access.PAINT else _VECTORS[len(write.parts)]

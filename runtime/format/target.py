@@ -51,6 +51,7 @@ class Target:
     registers: int = 64  # of 32 bits, that an invocation can use before it spills
     core_registers: int = 1 << 15  # that all the invocations on a core share
     factor_copies: int = 1  # invocations that hold each element of a cooperative matrix's factor
+    matrix_copies: int = 1  # of each cooperative matrix, that the driver keeps in registers as it multiplies
     prefers_images: bool = False  # to buffers, for tensors between kernels
     shared_is_cache: bool = False  # shared memory is no faster than any other that is cached
 

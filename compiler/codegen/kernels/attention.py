@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from vkplan.compiler.codegen.accessors import Function, KernelBuilder, at_lane, stores_at, totals_at
 from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.kernels.contraction import add_operand
-from vkplan.compiler.codegen.kernels.tensor_cores import fragment_of, has_tensor_cores, pitch_of
+from vkplan.compiler.codegen.kernels.fragment_registers import Shares, define_hidden_zero
+from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, fragment_of, has_tensor_cores, pitch_of
+from vkplan.compiler.codegen.registers import VECTOR_REGISTERS, Registers
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
 from vkplan.compiler.ir.conditionals import where
@@ -17,6 +19,8 @@ from vkplan.compiler.ir.indexing import capacity, ceil_div, extent, round_up
 from vkplan.compiler.ir.nodes import Attention, Primitive
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import SUBGROUP_SHUFFLE, Target
+
+ADDRESS_REGISTERS = 44  # with the pair of fragments that are being multiplied
 
 
 def _head_sizes(node: Attention, target: Target) -> tuple[int, int]:
@@ -36,6 +40,34 @@ class FlashAttention(Schedule):
         scores, factors = max(self.keys, columns) // 4 + 1, fragment_of(target).n // 4
         per_query = pitch_of(depth) + scores + pitch_of(self.keys) + factors
         return 16 * (self.queries * per_query + self.keys * pitch_of(max(depth, columns)))
+
+    def registers(self, node: Primitive, target: Target) -> Registers:
+        assert isinstance(node, Attention)
+        return self._registers(node, target, self.prefetches(node, target))
+
+    def prefetches(self, node: Attention, target: Target) -> bool:
+        """Whether the next keys and values wait in registers, as they do wherever there is room."""
+        if not Shares.of(target).in_pieces:
+            return True
+        return self._registers(node, target, prefetch=True) <= target.registers_each(self.threads(target))
+
+    def threads(self, target: Target) -> int:
+        return self.groups * target.subgroup_size
+
+    def _registers(self, node: Attention, target: Target, prefetch: bool) -> Registers:
+        (depth, columns), fragment, shares = _head_sizes(node, target), fragment_of(target), Shares.of(target)
+        tall, copies, threads = self.queries // fragment.m, target.matrix_copies, self.threads(target)
+        vectors = sum(ceil_div(self.keys * side, HALVES * threads) for side in (depth, columns))
+        # Where a subgroup has several fragments of keys, a driver loads the pieces of the queries once for them all.
+        reuses_queries = shares.in_pieces and self.keys > self.groups * fragment.n
+        return Registers(
+            addresses=copies * ADDRESS_REGISTERS,
+            outputs=copies * shares.sums * ceil_div(tall * columns // fragment.n, self.groups),
+            scores=shares.sums * tall,
+            softmax=self.queries * self.keys / threads,
+            queries=reuses_queries * shares.left * tall * depth // fragment.k,
+            in_flight=prefetch * VECTOR_REGISTERS * vectors * (2 if shares.in_pieces else 1),
+        )
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Attention)
@@ -62,7 +94,9 @@ class FlashAttention(Schedule):
         tiles = ceil_div(extent(node.query), self.queries)
         builder.define(QUERIES=self.queries, KEYS=self.keys, DEPTH=depth_size, COLUMNS=column_count)
         builder.define(TILES=tiles, STEPS=ceil_div(extent(node.key), self.keys))
-        threads, shared_bytes = self.groups * target.subgroup_size, self.shared_bytes(node, target)
+        define_hidden_zero(builder)
+        builder.define(PREFETCH=int(self.prefetches(node, target)))
+        threads, shared_bytes = self.threads(target), self.shared_bytes(node, target)
         return builder.finish(
             "attention", batch.traversal.count * tiles, threads, shared_bytes, target.subgroup_size, fragment_of(target)
         )
@@ -80,7 +114,8 @@ def _schedules(node: Attention, target: Target) -> Iterator[FlashAttention]:
             or keys > 32 * share
         ):
             continue
-        if threads <= target.max_invocations and schedule.shared_bytes(node, target) <= target.max_shared_bytes:
+        fits = threads <= target.max_invocations and schedule.shared_bytes(node, target) <= target.max_shared_bytes
+        if fits and schedule.registers(node, target) <= target.registers_each(threads):
             yield schedule
 
 

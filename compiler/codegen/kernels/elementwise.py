@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
 from vkplan.compiler.codegen.kernel import Kernel
+from vkplan.compiler.codegen.registers import Registers, words_read
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
 from vkplan.compiler.codegen.traversal import (
     TEXEL,
@@ -25,6 +26,7 @@ from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import Target
 
 THREADS = 128
+ADDRESS_REGISTERS = 16
 MAX_CODE = 1200  # parts of an expression times lanes
 
 
@@ -54,6 +56,12 @@ class Elementwise(Schedule):
     kernel = "elementwise"
     width: int
 
+    def registers(self, node: Primitive, target: Target) -> Registers:
+        """The first lane waits for every load, and the stores for the last lane."""
+        axes = ordered_axes(node)
+        loads = words_read(node.expressions(), axes[-1] if axes else None, self.width)
+        return Registers(addresses=ADDRESS_REGISTERS, loads=loads, results=self.width * len(node.stores))
+
     def generate(self, node: Primitive, target: Target) -> Kernel:
         builder = KernelBuilder(node, target)
         position = Coordinate("position", Traversal(ordered_axes(node), self.width, self.width))
@@ -65,6 +73,9 @@ class Elementwise(Schedule):
 def candidates(node: Map, options: Options, sizes: Sizes) -> Iterator[Candidate]:
     axes = ordered_axes(node)
     widest = vector_width(node, axes[-1] if axes else None)
+    narrowest, target = 1 if texel_axis(node) is None else TEXEL, options.target
+    while widest > narrowest and Elementwise(widest).registers(node, target) > target.registers_each(THREADS):
+        widest //= 2
     yield 2.0, Elementwise(widest)
     if widest > 1 and texel_axis(node) is None:  # neighbouring threads' gathers then share cache lines
         yield 1.9 if _mostly_gathers(node, axes[-1]) else 3.0, Elementwise(1)

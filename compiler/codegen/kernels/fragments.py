@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from vkplan.compiler.codegen.accessors import KernelBuilder
 from vkplan.compiler.codegen.kernels.contraction import Tile
+from vkplan.compiler.codegen.kernels.fragment_registers import define_hidden_zero
 from vkplan.compiler.codegen.kernels.tensor_cores import fragment_of
 from vkplan.compiler.codegen.schedule import Schedule
 from vkplan.runtime.format.target import Target
@@ -77,6 +78,7 @@ class Fragments(Schedule):
     def define(self, builder: KernelBuilder) -> None:
         builder.define(FRAGMENTS_M=self.fragments_m, FRAGMENTS_N=self.fragments_n, FRAGMENTS_K=self.fragments_k)
         builder.define(GROUPS_M=self.groups_m, GROUPS_N=self.groups_n)
+        define_hidden_zero(builder)
 
 
 def arrangements(height: int, width: int, depth: int, target: Target) -> Iterator[Arrangement]:

@@ -14,9 +14,17 @@ from vkplan.compiler.codegen.kernels.contraction import (
     reads_rows_first,
 )
 from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
+from vkplan.compiler.codegen.kernels.fragment_registers import (
+    HALVES_PER_REGISTER,
+    Shares,
+    held_words,
+    operand_words,
+    with_epilogue,
+)
 from vkplan.compiler.codegen.kernels.fragments import Fragments, arrangements
 from vkplan.compiler.codegen.kernels.packed_weights import add_weights
-from vkplan.compiler.codegen.kernels.tensor_cores import depth_of, fragment_of, pitch_of
+from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, depth_of, fragment_of, pitch_of
+from vkplan.compiler.codegen.registers import VECTOR_REGISTERS, Registers
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.traversal import MIN_PADDED, Coordinate, Traversal, lanes_of
 from vkplan.compiler.ir.expr import Dim, Expr, Var
@@ -27,6 +35,7 @@ from vkplan.compiler.ir.values import Load
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import Target
 
+ADDRESS_REGISTERS = 26
 MAX_TAPS = 7
 MAX_UNROLLED = 576  # multiplications of fragments
 NEEDS = (
@@ -95,6 +104,11 @@ def _stands_still(tap: Expr, node: Contract) -> bool:
     return not any(tap in variables and not variables.isdisjoint(node.m) for variables in indices)
 
 
+def _slices(target: Target) -> int:
+    """How many slices of weights an invocation holds. A driver that copies matrices has no room for the next."""
+    return 2 if target.matrix_copies == 1 else 1
+
+
 @dataclass(frozen=True)
 class Halo(Fragments):
     kernel = "halo"
@@ -106,6 +120,28 @@ class Halo(Fragments):
 
     def pixels(self, window: Window, target: Target) -> int:
         return (self.fragments_m * self.groups_m + window.y.taps - 1) * (fragment_of(target).m + window.x.taps - 1)
+
+    def registers(self, window: Window, tile: Tile, words: float, held: float, target: Target) -> Registers:
+        """32-bit registers that one invocation keeps live.
+
+        `words` are read for each vector of the patch, and `held` ahead of the store of each vector of sums.
+        """
+        shares, staged = Shares.of(target), self.pixels(window, target) * tile.k
+        sums = self.fragments_m * self.fragments_n * shares.sums
+        weights = _slices(target) * window.y.taps * self.fragments_n * shares.right
+        if not shares.in_pieces:
+            patch = staged / HALVES_PER_REGISTER / tile.threads / (1 if self.prefetch else 2)
+            return Registers(addresses=ADDRESS_REGISTERS, sums=sums, patch=patch, weights=weights)
+        vectors, copies = ceil_div(staged, HALVES * tile.threads), target.matrix_copies
+        return with_epilogue(
+            ADDRESS_REGISTERS + shares.left + shares.right,
+            sums,
+            held,
+            target,
+            weights=copies * weights,
+            patch=self.prefetch * VECTOR_REGISTERS * vectors,
+            arriving=words * vectors,
+        )
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
@@ -132,7 +168,7 @@ class Halo(Fragments):
         builder.define(
             TAPS_Y=window.y.taps, TAPS_X=window.x.taps, TILES_Y=tiles_y, TILES_X=tiles_x, PREFETCH=self.prefetch
         )
-        builder.define(CHANNEL_FRAGMENTS=channels.elements // fragment_k)
+        builder.define(CHANNEL_FRAGMENTS=channels.elements // fragment_k, SLICES=_slices(target))
         builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
         tiles_m = Traversal(window.images).count * tiles_y * tiles_x
         workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, ceil_div(channels.elements, tile.k))
@@ -149,19 +185,19 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
     columns, channels = int(columns_of(node).elements), int(depth_of(node, target).shape[-1])
     strips = Traversal(node.batch + window.images).count * ceil_div(window.x.length, width)
     usual_strips, height, taps = max(sizes(strips), 1), max(sizes(window.y.length), 1), window.y.taps * window.x.taps
+    words, held = operand_words(node.left, node.k), held_words(node, target)
     most_strips, most_height = capacity(strips), capacity(window.y.length)
     for arrangement in arrangements(height, ceil_div(columns, fragment_n), channels // fragment_k, target):
-        lines, across, deep, groups_m, groups_n, groups_k = arrangement
+        lines, across, deep, groups_m, groups_n, _ = arrangement
         steps = arrangement.steps(channels // fragment_k)
         schedule = Halo(*arrangement, splits=1, prefetch=steps > 1)
         if lines * across * deep * taps > MAX_UNROLLED or not (tile := schedule.tile(window, target)).fits(target):
             continue
         staged, weights = schedule.pixels(window, target) * tile.k, tile.k * tile.n * groups_m * taps
-        held = staged / (2 if steps > 1 else 4) + tile.m * tile.n * groups_k + weights / deep / window.x.taps
         work = Work(
             tile=tile,
             steps=steps,
-            registers=26 + held / tile.threads,
+            registers=schedule.registers(window, tile, words, held, target),
             products=tile.m * tile.n * tile.k * taps,
             staged=staged,
             gathered=0,

@@ -8,6 +8,8 @@ from vkplan.compiler.codegen.accessors import Function, KernelBuilder, at_lane, 
 from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.kernel_expressions import MultiplyAdd, Total
 from vkplan.compiler.codegen.kernels.elementwise import ordered_axes, vector_width
+from vkplan.compiler.codegen.kernels.reduce_registers import RowLoop
+from vkplan.compiler.codegen.registers import Registers
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, powers_of_two, unroll_hint
 from vkplan.compiler.codegen.traversal import (
     TEXEL,
@@ -21,7 +23,7 @@ from vkplan.compiler.codegen.traversal import (
     with_last,
 )
 from vkplan.compiler.ir.conditionals import where
-from vkplan.compiler.ir.expr import Expr, apply
+from vkplan.compiler.ir.expr import Dim, Expr, apply
 from vkplan.compiler.ir.indexing import capacity, ceil_div
 from vkplan.compiler.ir.nodes import Contract, Primitive, Reduce, Stage, identity_of
 from vkplan.compiler.ir.opcodes import Op
@@ -29,6 +31,7 @@ from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import SUBGROUP_SHUFFLE, Target
 
 MAX_UNROLL = 32
+MAX_HELD_STEPS = 2  # whose stores read ahead, while the row is summed
 MAX_STEPS = 1 << 13  # of one thread; a longer loop is slow, and some drivers cut it short
 
 
@@ -60,12 +63,32 @@ def _traversals(node: Reduce, width: int) -> tuple[Traversal, Traversal]:
     return Traversal(with_last(ordered_axes(node), axis), width, width), Traversal(row)
 
 
+def _held_steps(steps: Dim) -> int:
+    return steps if isinstance(steps, int) and steps <= MAX_HELD_STEPS else 0
+
+
 @dataclass(frozen=True)
 class Rows(Schedule):
     kernel = "reduce"
     width: int
     share: int
     threads: int
+
+    def registers(self, node: Primitive, target: Target) -> Registers:
+        node = _as_reduce(node)
+        return self._registers(node, target, keeps=not self.rereads(node, target))
+
+    def rereads(self, node: Reduce, target: Target) -> bool:
+        """Whether each pass must read the row anew, because a thread's part of it is too long to keep."""
+        return self._registers(node, target, keeps=True) > target.registers
+
+    def _registers(self, node: Reduce, target: Target, keeps: bool) -> Registers:
+        steps, loop = self.steps(node), RowLoop.of(node, _vector_axis(node), self.width, target)
+        # Unasked, a driver may unroll any loop whose length it knows.
+        return loop.registers(steps if keeps and isinstance(steps, int) else 0, _held_steps(steps))
+
+    def steps(self, node: Reduce) -> Dim:
+        return ceil_div(_traversals(node, self.width)[1].count, self.share)
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         builder, node = KernelBuilder(node, target), _as_reduce(node)
@@ -75,18 +98,20 @@ class Rows(Schedule):
         calls = []
         for number, stage in enumerate(node.stages):
             self._add_stage(builder, number, stage, row, step, self.board_size(outer))
-            calls.append(f"STAGE(start{number}, accumulate{number}, total{number}, combine{number}, board{number})")
+            names = (f"{name}{number}" for name in ("", "start", "accumulate", "total", "combine", "board"))
+            calls.append(f"STAGE({', '.join(names)})")
         shared = range(len(node.stages)) if outer.width == 1 else ()
         builder.storer("store", [row], stores_at(row.lanes(), node.stores, shared))
         builder.storer("store_row", [row, step], stores_at(lanes_of([row, step]), node.row_stores, shared), hold=True)
-        steps = ceil_div(inner.count, self.share)
+        steps = self.steps(node)
         builder.define(
             LANES=outer.width,
             SHARE=self.share,
             SHARERS_ADJACENT=_vector_axis(node) in node.row,
             STEPS=steps,
             STORE_STEPS=steps if node.row_stores else 0,
-            HELD_STEPS=steps if node.row_stores and steps in (1, 2) else 0,
+            HELD_STEPS=_held_steps(steps) if node.row_stores else 0,
+            HIDDEN_ZERO=builder.glsl.helper("vk_hidden", "0") if self.rereads(node, target) else 0,
             STAGES=" ".join(calls),
             UNROLL=unroll_hint(steps, MAX_UNROLL, target),
         )
@@ -133,7 +158,10 @@ class Rows(Schedule):
 def candidates(original: Reduce | Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
     node, target = _as_reduce(original), options.target
     widest = vector_width(node, axis := _vector_axis(node))
-    for width in powers_of_two(TEXEL if texel_axis(node) is not None else max(widest // 2, 1), widest):
+    narrowest = 1 if texel_axis(node) is None else TEXEL
+    while widest > narrowest and RowLoop.of(node, axis, widest, target).registers(0, MAX_HELD_STEPS) > target.registers:
+        widest //= 2
+    for width in powers_of_two(max(widest // 2, narrowest), widest):
         outer, inner = _traversals(node, width)
         rows, length, longest = sizes(outer.count), sizes(inner.count), capacity(inner.count)
         for threads in powers_of_two(min(128, target.max_invocations), min(512, target.max_invocations)):

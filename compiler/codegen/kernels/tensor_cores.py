@@ -24,7 +24,7 @@ class Fragment(NamedTuple):
 
 
 def has_tensor_cores(target: Target) -> bool:
-    usable = any(side % HALVES == 0 for shape in target.fragments for side in shape)
+    usable = any(map(_is_whole_vectors, target.fragments))
     return COOPERATIVE_MATRIX in target.features and usable and target.subgroup_size > 0
 
 
@@ -34,10 +34,11 @@ def fragment_of(target: Target) -> Fragment:
 
 @cache
 def _largest(fragments: tuple[tuple[int, int, int], ...]) -> Fragment:
-    def merit(shape: tuple[int, int, int]) -> tuple[bool, int]:
-        return all(side % HALVES == 0 for side in shape), math.prod(shape)
+    return Fragment(*max(fragments, key=lambda shape: (_is_whole_vectors(shape), math.prod(shape))))
 
-    return Fragment(*max(fragments, key=merit))
+
+def _is_whole_vectors(shape: tuple[int, int, int]) -> bool:
+    return all(side % HALVES == 0 for side in shape)
 
 
 def is_legal(node: Contract, target: Target) -> bool:

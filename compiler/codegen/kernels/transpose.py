@@ -7,6 +7,7 @@ from itertools import takewhile
 from vkplan.compiler.codegen.accessors import KernelBuilder, at_lane, stores_at
 from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.kernels.elementwise import ordered_axes
+from vkplan.compiler.codegen.registers import Registers, words_read
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
 from vkplan.compiler.codegen.traversal import (
     Coordinate,
@@ -25,6 +26,7 @@ from vkplan.runtime.format.target import Target
 
 TILE = 32
 MIN_SIDE = 8
+ADDRESS_REGISTERS = 20  # on both sides of the tile
 
 
 def _sides(node: Primitive) -> tuple[Index, Index] | None:
@@ -55,6 +57,10 @@ def _tail(axes: Index, stop: Index) -> Index:
 class Transpose(Schedule):
     kernel = "transpose"
 
+    def registers(self, node: Primitive, target: Target) -> Registers:
+        """A thread reads for one element at a time."""
+        return Registers(addresses=ADDRESS_REGISTERS, loads=words_read(node.expressions(), None, 1))
+
     def generate(self, node: Primitive, target: Target) -> Kernel:
         builder, (store,), sides = KernelBuilder(node, target), node.stores, _sides(node)
         assert sides
@@ -72,6 +78,6 @@ class Transpose(Schedule):
 
 
 def candidates(node: Map, options: Options, sizes: Sizes) -> Iterator[Candidate]:
-    if sides := _sides(node):
+    if (sides := _sides(node)) and Transpose().registers(node, options.target) <= options.target.registers:
         fills_tile = all(sizes(size_of(extents(side))) >= MIN_SIDE for side in sides)
         yield 1.0 if fills_tile else 3.0, Transpose()

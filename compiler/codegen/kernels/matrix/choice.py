@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from vkplan.compiler.codegen.kernels.contraction import Problem, Tile, columns_of
 from vkplan.compiler.codegen.kernels.cost_model import with_splits
+from vkplan.compiler.codegen.kernels.fragment_registers import Shares
 from vkplan.compiler.codegen.kernels.fragments import Arrangement, arrangements
 from vkplan.compiler.codegen.kernels.matrix.schedule import Matrix, RightFactor
-from vkplan.compiler.codegen.kernels.matrix.work import MainLoop
+from vkplan.compiler.codegen.kernels.matrix.work import MainLoop, Operands
 from vkplan.compiler.codegen.kernels.tensor_cores import depth_of, fragment_of
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
-from vkplan.compiler.codegen.traversal import is_contiguous
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import Target
@@ -25,14 +25,14 @@ ROOMY_THREADS, ROOMY_SUM_REGISTERS, ROOMY_LOAD_REGISTERS = 256, 64, 48
 def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
     target, fragment = options.target, fragment_of(options.target)
     problem = Problem.of(node, columns_of(node), depth_of(node, target), sizes)
-    right, gathers_left = RightFactor.of(node), not is_contiguous([node.left], node.k)
+    operands = Operands.of(node, target)
     height, width, depth = map(ceil_div, (problem.m, problem.n, problem.k), fragment)
     for arrangement in arrangements(height, width, depth, target):
         steps = arrangement.steps(depth)
-        if _mostly_waits(arrangement, steps) or not (fitting := _buffered(arrangement, steps, right, target)):
+        if _mostly_waits(arrangement, steps) or not (fitting := _buffered(arrangement, steps, operands.right, target)):
             continue
         schedule, tile = fitting
-        loop = MainLoop(schedule, tile, steps, node.packed, gathers_left)
+        loop = MainLoop(schedule, tile, steps, operands, target)
         if _can_load_further_ahead(loop, target):
             loop = loop._replace(schedule=replace(schedule, ahead=2))
         yield from with_splits(loop.schedule, loop.work(), *problem.tiles(tile), target)
@@ -56,6 +56,7 @@ def _can_load_further_ahead(loop: MainLoop, target: Target) -> bool:
     return (
         loop.steps > 2
         and target.kind != "software"
+        and not Shares.of(target).in_pieces  # its driver would keep the sums once for each step in the loop
         and loop.tile.threads <= ROOMY_THREADS
         and loop.sum_registers <= ROOMY_SUM_REGISTERS
         and loop.load_registers <= ROOMY_LOAD_REGISTERS

@@ -4,10 +4,44 @@ from typing import NamedTuple
 
 from vkplan.compiler.codegen.kernels.contraction import Tile
 from vkplan.compiler.codegen.kernels.cost_model import Work
-from vkplan.compiler.codegen.kernels.matrix.schedule import Matrix
+from vkplan.compiler.codegen.kernels.fragment_registers import (
+    HALVES_PER_REGISTER,
+    STAGED_REGISTERS,
+    Shares,
+    held_words,
+    operand_words,
+    with_epilogue,
+)
+from vkplan.compiler.codegen.kernels.matrix.schedule import Matrix, RightFactor
+from vkplan.compiler.codegen.kernels.tensor_cores import HALVES
+from vkplan.compiler.codegen.registers import Registers
+from vkplan.compiler.codegen.traversal import is_contiguous
+from vkplan.compiler.ir.nodes import Contract
+from vkplan.runtime.format.target import Target
+from vkplan.runtime.rounding import ceil_div
 
 ADDRESS_REGISTERS = 36  # for coordinates, addresses and the loop
-HALVES_PER_REGISTER = 2
+
+
+class Operands(NamedTuple):
+    """How a contraction reads, whatever its schedule. Words are counted for one vector."""
+
+    right: RightFactor
+    gathers_left: bool  # the left factor's neighbours along K lie apart in memory
+    left_words: float
+    right_words: float
+    held_words: float  # that the epilogue reads ahead
+
+    @staticmethod
+    def of(node: Contract, target: Target) -> "Operands":
+        right = RightFactor.of(node)
+        return Operands(
+            right=right,
+            gathers_left=not is_contiguous([node.left], node.k),
+            left_words=operand_words(node.left, node.k),
+            right_words=operand_words(node.right, node.n if right is RightFactor.ALONG_N else node.k),
+            held_words=held_words(node, target),
+        )
 
 
 class MainLoop(NamedTuple):
@@ -16,8 +50,12 @@ class MainLoop(NamedTuple):
     schedule: Matrix
     tile: Tile
     steps: int
-    is_packed: bool  # the right factor
-    gathers_left: bool  # the left factor's neighbours along K lie apart in memory
+    operands: Operands
+    target: Target
+
+    @property
+    def is_packed(self) -> bool:
+        return self.operands.right is RightFactor.PACKED
 
     @property
     def staged_left(self) -> int:
@@ -53,10 +91,29 @@ class MainLoop(NamedTuple):
         return self.weights / HALVES_PER_REGISTER / self.tile.threads if self.steps > 1 else 0
 
     @property
-    def registers(self) -> float:
+    def registers(self) -> Registers:
         """32-bit registers that one invocation keeps live."""
+        if (shares := Shares.of(self.target)).in_pieces:
+            return self._registers_in_pieces(shares)
         in_flight = self.schedule.ahead * self.load_registers
-        return ADDRESS_REGISTERS + self.sum_registers + in_flight + self.weight_registers
+        return Registers(
+            addresses=ADDRESS_REGISTERS, sums=self.sum_registers, in_flight=in_flight, weights=self.weight_registers
+        )
+
+    def _registers_in_pieces(self, shares: Shares) -> Registers:
+        schedule, copies = self.schedule, self.target.matrix_copies
+        left, right = (ceil_div(staged, HALVES * self.tile.threads) for staged in (self.staged_left, self.staged_right))
+        return with_epilogue(
+            ADDRESS_REGISTERS,
+            schedule.fragments_m * schedule.fragments_n * shares.sums,
+            self.operands.held_words,
+            self.target,
+            staged=STAGED_REGISTERS * (left + right),
+            arriving=left * self.operands.left_words + right * self.operands.right_words,
+            weights=self.is_packed * copies * shares.right * schedule.fragments_n * schedule.fragments_k,
+            rights=(not self.is_packed) * copies * shares.right * schedule.fragments_n,
+            turned=(self.operands.right is RightFactor.ALONG_N) * copies * shares.right,
+        )
 
     def work(self) -> Work:
         return Work(
@@ -65,7 +122,7 @@ class MainLoop(NamedTuple):
             registers=self.registers,
             products=self.tile.m * self.tile.n * self.tile.k,
             staged=self.staged_left + self.staged_right,
-            gathered=self.staged_left if self.gathers_left else 0,
+            gathered=self.staged_left if self.operands.gathers_left else 0,
             shared_reads=self.shared_reads,
             weights=self.weights,
         )

@@ -1,0 +1,162 @@
+"""Layers of the sizes that real models have, which ask for the largest tiles. They are compiled and never run.
+
+A layer that reads a model's input gathers dense fp32, and one that follows another reads packed vectors.
+"""
+
+import numpy as np
+
+from support.layers import conv, encoder_layer, heads_of, ints, linear, number, weights
+from support.net import Net
+
+
+def _input(net, *shape, dtype=np.float32):
+    return net.given(np.broadcast_to(dtype(0), shape))
+
+
+def _heavy_epilogue(net, y, *shape):
+    """Four more operands, and long functions."""
+    gate, residual, scale, exponent = (_input(net, *shape) for _ in range(4))
+    y = net.add("Add", net.add("Mul", net.add("Gelu", y), net.add("Tanh", gate)), residual)
+    net.add("Pow", net.add("Mul", net.add("Mish", y), scale), exponent)
+
+
+def transformer(net):
+    encoder_layer(net, _input(net, 8, 512, 768), 768, 12)
+
+
+def short_transformer(net):
+    encoder_layer(net, _input(net, 1, 77, 512), 512, 4)
+
+
+def products_of_inputs(net):
+    left = _input(net, 16, 1024, 512)
+    net.add("MatMul", left, _input(net, 16, 512, 1024))
+    net.add("MatMul", left, net.add("Transpose", _input(net, 16, 1000, 512), perm=[0, 2, 1]))
+
+
+def product_with_epilogue(net):
+    _heavy_epilogue(net, linear(net, _input(net, 4096, 1024), 1024, 1024), 4096, 1024)
+
+
+def gated_product(net):
+    y = net.add("Mul", linear(net, _input(net, 4096, 1024), 1024, 1024), _input(net, 4096, 1024))
+    net.add("Add", y, _input(net, 4096, 1024))
+
+
+def quantised_product(net):
+    codes = net.rng.integers(-127, 128, (1024, 2048), np.int8)
+    net.add("MatMul", _input(net, 2048, 1024), net.add("DequantizeLinear", codes, net.normal(2048), axis=1))
+
+
+def one_row(net):
+    linear(net, _input(net, 1, 2048), 2048, 1000)
+
+
+def residual_block(net):
+    x = net.add("Relu", conv(net, _input(net, 4, 3, 448, 448), 3, 64, 7, 2))
+    y = net.add("Relu", conv(net, x, 64, 64, 3, bias=net.normal(64)))
+    y = net.add("Relu", net.add("Add", conv(net, y, 64, 64, 3), x))
+    y = net.add("Relu", conv(net, conv(net, y, 64, 128, 3, 2), 128, 256))
+    net.add("GlobalAveragePool", conv(net, y, 256, 256, 3))
+
+
+def deep_windows(net):
+    conv(net, net.add("Relu", conv(net, _input(net, 1, 256, 14, 14), 256, 512, 3)), 512, 256, 3)
+
+
+def wide_windows(net):
+    y = net.add("Relu", conv(net, _input(net, 1, 64, 270, 480), 64, 64, 5))
+    y = net.add("Relu", conv(net, y, 64, 32, 7))
+    net.add("ConvTranspose", y, weights(net, 32, 32, 4, 4), strides=[2, 2], pads=[1] * 4)
+
+
+def window_with_epilogue(net):
+    _heavy_epilogue(net, conv(net, _input(net, 2, 128, 128, 128), 128, 128, 3), 2, 128, 128, 128)
+
+
+def gated_window(net):
+    y = conv(net, net.add("Relu", conv(net, _input(net, 2, 64, 128, 128), 64, 64)), 64, 64, 3, bias=net.normal(64))
+    net.add("Add", net.add("Mul", y, _input(net, 2, 64, 128, 128)), _input(net, 2, 64, 128, 128))
+
+
+def thin_windows(net):
+    y = net.add("HardSwish", conv(net, conv(net, _input(net, 4, 32, 112, 112), 32, 96), 96, 96, 5, group=96))
+    y = net.add("MaxPool", conv(net, y, 96, 96, 3, 2, group=96), kernel_shape=[3, 3], pads=[1] * 4)
+    y = net.add("InstanceNormalization", y, net.normal(96), net.normal(96))
+    net.add("Resize", y, None, np.float32([1, 1, 2, 2]), mode="cubic")
+
+
+def _attention(net, heads, length, width, masked):
+    q, k, v = (
+        heads_of(net, _input(net, 2, length, heads * width), heads, order)
+        for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+    )
+    scores = net.add("Div", net.add("MatMul", q, k), number(width**0.5))
+    scores = net.add("Add", scores, _input(net, 2, 1, length, length)) if masked else scores
+    net.add("MatMul", net.add("Softmax", scores), v)
+
+
+def narrow_attention(net):
+    _attention(net, heads=8, length=1024, width=40, masked=False)
+
+
+def masked_attention(net):
+    _attention(net, heads=12, length=577, width=64, masked=True)
+
+
+def wide_attention(net):
+    _attention(net, heads=8, length=1024, width=128, masked=True)
+
+
+def long_rows(net):
+    net.add("LayerNormalization", _input(net, 2048, 4096), net.normal(4096), net.normal(4096))
+    net.add("Softmax", _input(net, 64, 32000))
+    net.add("LogSoftmax", _input(net, 4, 150, 128, 128), axis=1)
+    net.add("ReduceSum", _input(net, 4096, 4096), ints(0))
+
+
+def norms_with_epilogues(net):
+    x = net.add("Add", _input(net, 4096, 1024), _input(net, 4096, 1024))
+    _heavy_epilogue(net, net.add("LayerNormalization", x, net.normal(1024), net.normal(1024)), 4096, 1024)
+    y = conv(net, net.add("Relu", conv(net, _input(net, 8, 96, 56, 56), 96, 96)), 96, 96, 7, group=96)
+    y = net.add("LayerNormalization", net.add("Transpose", y, perm=[0, 2, 3, 1]), net.normal(96), net.normal(96))
+    linear(net, y, 96, 96)
+
+
+def pointwise(net):
+    shape = (8, 64, 128, 128)
+    _heavy_epilogue(net, net.add("Sum", *(_input(net, *shape) for _ in range(8))), *shape)
+    _heavy_epilogue(net, net.add("Transpose", _input(net, 8, 128, 128, 64), perm=[0, 3, 1, 2]), *shape)
+    y = net.add("GridSample", conv(net, _input(net, *shape), 64, 64), _input(net, 8, 128, 128, 2), mode="cubic")
+    conv(net, y, 64, 64)
+
+
+LAYERS = {
+    layer.__name__: layer
+    for layer in (
+        transformer,
+        short_transformer,
+        products_of_inputs,
+        product_with_epilogue,
+        gated_product,
+        quantised_product,
+        one_row,
+        residual_block,
+        deep_windows,
+        wide_windows,
+        window_with_epilogue,
+        gated_window,
+        thin_windows,
+        narrow_attention,
+        masked_attention,
+        wide_attention,
+        long_rows,
+        norms_with_epilogues,
+        pointwise,
+    )
+}
+
+
+def large_model(name):
+    LAYERS[name](net := Net())
+    return net.model()
