@@ -9,7 +9,7 @@ from vkplan.compiler.ir.rewriting import find, walk
 from vkplan.compiler.ir.values import Load
 from vkplan.runtime.format.target import Target
 
-ADDRESS_REGISTERS = 20
+ADDRESS_REGISTERS = 28  # with the temporaries of a term
 STEP_ADDRESSES = 2  # where a step's vector lies, and whether it is within the row
 
 
