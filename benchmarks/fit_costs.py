@@ -7,6 +7,7 @@ It needs SciPy, and reaches into the compiler.
 import random
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -31,6 +32,8 @@ from harness import SUITE, export_all, model_path
 
 Sample = tuple[str, dict[str, float], float]  # kernel, features, microseconds
 SHARED_ERROR = 0.8  # an error that all of a node's schedules share does not change their order, so it counts little
+# Large tiles hide their reads, so fast schedules say little of them. A target with few registers has no such tiles.
+LEAST_WEIGHTS = {"shared reads": 1e-6}
 
 
 class Described(float):
@@ -45,8 +48,8 @@ def described(kernel: str, *problem: object, estimate=cost_model.estimate) -> De
     return cost
 
 
-def contractions(model: Path, precision: str) -> Iterator[tuple[Contract, Options]]:
-    request = Request.checked(precision=precision)
+def contractions(model: Path, precision: str, target: vkplan.Target) -> Iterator[tuple[Contract, Options]]:
+    request = Request.checked(precision=precision, target=target)
     request.compile_imported(imported := request.imported(load_model(model)))
     nodes = {
         signature_of(node, exact=False): node for node in imported.graph.primitives() if isinstance(node, Contract)
@@ -79,7 +82,9 @@ def fit(nodes: list[list[Sample]]) -> np.ndarray:
         targets.append(table[:, -1])
     matrix = np.vstack(rows)
     scale = np.linalg.norm(matrix, axis=0) + 1e-9
-    return (nnls(matrix / scale, np.concatenate(targets))[0] / scale).reshape(len(cost_model.KERNELS), -1)
+    least = np.tile([LEAST_WEIGHTS.get(name, 0) for name in cost_model.WEIGHTS], len(cost_model.KERNELS))
+    weights = least + nnls(matrix / scale, np.concatenate(targets) - matrix @ least)[0] / scale
+    return weights.reshape(len(cost_model.KERNELS), -1)
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
@@ -88,9 +93,11 @@ def fit(nodes: list[list[Sample]]) -> np.ndarray:
 def main(models: tuple[Path, ...], count: int) -> None:
     if not models:
         export_all((name, {}) for name in SUITE)
-    click.echo(f"Timing on {vkplan.devices()[0].name}", err=True)
+    device = vkplan.devices()[0]
+    click.echo(f"Timing on {device.name}", err=True)
     paths = models or [model_path(name) for name in SUITE]
-    work = (each for path in paths for precision in ("fp16", "fp32") for each in contractions(path, precision))
+    ways = [("fp16", device), ("fp32", device), ("fp16", replace(device, fragments=()))]
+    work = (each for path in paths for way in ways for each in contractions(path, *way))
     weights = fit([measure(node, options, count) for node, options in work])
     for name, row in zip(cost_model.WEIGHTS, weights.T, strict=True):
         click.echo(f'    "{name}": ({", ".join(f"{weight:.3g}" for weight in row)}),')

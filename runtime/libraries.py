@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _PREFIX_VARIABLES = ("VULKAN_SDK", "HOMEBREW_PREFIX")
-# Homebrew on Apple silicon; the SDK's system-wide copy, and Homebrew on Intel Macs; MacPorts.
+# Homebrew on arm64; the SDK's system-wide copy, and Homebrew on x86-64; MacPorts.
 _MACOS_PREFIXES = ("/opt/homebrew", "/usr/local", "/opt/local")
 
 

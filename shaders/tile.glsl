@@ -5,6 +5,8 @@
 //   int tile_row(int pass, int row)       which row of the tile that was
 //   Held hold_row(int row, int vector)    what the epilogue reads for a row of the tile and a vector of all N
 //   void store_row(int row, int vector, VALUE total0[WIDTH], Held held)
+// With OWN_TOTALS, the template says how what was spilled makes four columns of a row of a pass:
+//   VALUE4 total_at(int row, int column)
 #include "grid.glsl"
 
 const int SPILL_PITCH = TILE_N / 4 + 1;
@@ -33,6 +35,16 @@ bool find_tile() {
 }
 
 int spill_index(int part, int row, int column) { return (part * PASS_ROWS + row) * SPILL_PITCH + column / 4; }
+
+#ifdef OWN_TOTALS
+VALUE4 total_at(int row, int column);
+#else
+VALUE4 total_at(int row, int column) {
+    VALUE4 total = FROM_BITS(stage[spill_index(0, row, column)]);
+    [[unroll]] for (int part = 1; part < GROUPS_K; ++part) total += FROM_BITS(stage[spill_index(part, row, column)]);
+    return total;
+}
+#endif
 
 void emit(int row, int vector, VALUE4 sums[QUADS], Held held) {
     VALUE values[WIDTH];
@@ -112,10 +124,7 @@ void finish_item(int pass, int first, Held held) {
     ivec2 at = place_of(first, PASS_ROWS);
     VALUE4 sums[QUADS];
     [[unroll]] for (int quad = 0; quad < QUADS; ++quad) {
-        sums[quad] = FROM_BITS(stage[spill_index(0, at.x, at.y * WIDTH) + quad]);
-        [[unroll]] for (int part = 1; part < GROUPS_K; ++part) {
-            sums[quad] += FROM_BITS(stage[spill_index(part, at.x, at.y * WIDTH) + quad]);
-        }
+        sums[quad] = total_at(at.x, at.y * WIDTH + 4 * quad);
 #if SPLITS > 1
         store_partial(partial_index(split, tile_row(pass, at.x), at.y, quad), TO_BITS(sums[quad]));
 #endif

@@ -1,47 +1,59 @@
-// A contraction in registers. A thread holds ROWS × 4 * QUADS_N sums, and the workgroup is
-// THREADS_M × THREADS_N × GROUPS_K threads. Vectors are four values as bits, and zero beyond the end of K.
-//   uvec4 load_left(int batch, int m, int k_vector), uvec4 load_right(int batch, int k, int n_vector)
+// A contraction in registers, with its factors staged in shared memory. The workgroup is
+// THREADS_M × THREADS_N × GROUPS_K threads. Vectors are as in thread_tile.glsl, and zero beyond the end of K.
+//   uvec4 load_left(int batch, int m, int k_vector), uvec4 load_right(int batch, int k_word, int n_vector)
 //   void store(int batch, int m, int n_vector, VALUE total0[WIDTH], Held held), and Held hold(batch, m, n_vector)
 #include "tile.glsl"
 #include "staging.glsl"
+#include "thread_tile.glsl"
 
-const int LEFT_COLUMNS = TILE_K / 4, LEFT_PITCH = LEFT_COLUMNS | 1;
+const int LEFT_COLUMNS = TILE_WORDS / 4, LEFT_PITCH = LEFT_COLUMNS | 1;
 const int RIGHT_COLUMNS = TILE_N / 4, RIGHT_START = TILE_M * LEFT_PITCH;
 const int DEPTH = LEFT_COLUMNS / GROUPS_K;  // vectors of K that a thread takes in a step
 const int PASS_SHARE = PASS_ROWS / THREADS_M;
 
+int group_k;
+
+uvec4 fetch_left(int step, int row, int column) {
+    return load_left(batch, tile_m * TILE_M + row, step * LEFT_COLUMNS + column);
+}
+
+uvec4 fetch_right(int step, int row, int column) {
+    return load_right(batch, step * TILE_WORDS + row, tile_n * RIGHT_COLUMNS + column);
+}
+
+void publish_left(int row, int column, uvec4 loaded) { stage[row * LEFT_PITCH + column] = left_words(loaded); }
+
+void publish_right(int row, int column, uvec4 loaded) {
+    stage[RIGHT_START + row * RIGHT_COLUMNS + column] = scaled(right_words(loaded));
+}
+
+#if LEAN
+void fetch(int step) {}
+
+void publish(int step) {
+    FOR_MY_VECTORS_IN_TURN(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
+        publish_left(row, column, fetch_left(step, row, column)))
+    FOR_MY_VECTORS_IN_TURN(TILE_WORDS, RIGHT_COLUMNS, RIGHT_ROWS_FIRST,
+        publish_right(row, column, fetch_right(step, row, column)))
+}
+#else
 uvec4 next_left[SHARE_OF(TILE_M, LEFT_COLUMNS)];
-uvec4 next_right[SHARE_OF(TILE_K, RIGHT_COLUMNS)];
-VALUE4 sums[ROWS][QUADS_N];
-int thread_m, thread_n, group_k;  // a thread's rows and quads interleave with its neighbours', to spread the banks
+uvec4 next_right[SHARE_OF(TILE_WORDS, RIGHT_COLUMNS)];
 
 void fetch(int step) {
-    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
-        next_left[slot] = load_left(batch, tile_m * TILE_M + row, step * LEFT_COLUMNS + column))
-    FOR_MY_VECTORS(TILE_K, RIGHT_COLUMNS, RIGHT_ROWS_FIRST,
-        next_right[slot] = load_right(batch, step * TILE_K + row, tile_n * RIGHT_COLUMNS + column))
+    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST, next_left[slot] = fetch_left(step, row, column))
+    FOR_MY_VECTORS(TILE_WORDS, RIGHT_COLUMNS, RIGHT_ROWS_FIRST, next_right[slot] = fetch_right(step, row, column))
 }
 
-void publish() {
-    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST, stage[row * LEFT_PITCH + column] = next_left[slot])
-    FOR_MY_VECTORS(TILE_K, RIGHT_COLUMNS, RIGHT_ROWS_FIRST,
-        stage[RIGHT_START + row * RIGHT_COLUMNS + column] = next_right[slot])
+void publish(int step) {
+    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST, publish_left(row, column, next_left[slot]))
+    FOR_MY_VECTORS(TILE_WORDS, RIGHT_COLUMNS, RIGHT_ROWS_FIRST, publish_right(row, column, next_right[slot]))
 }
+#endif
 
-void multiply(int vector) {
-    VALUE4 right[4][QUADS_N];
-    [[unroll]] for (int k = 0; k < 4; ++k) {
-        [[unroll]] for (int j = 0; j < QUADS_N; ++j) {
-            right[k][j] = FROM_BITS(stage[RIGHT_START + (4 * vector + k) * RIGHT_COLUMNS + j * THREADS_N + thread_n]);
-        }
-    }
-    [[unroll]] for (int i = 0; i < ROWS; ++i) {
-        VALUE4 left = FROM_BITS(stage[(i * THREADS_M + thread_m) * LEFT_PITCH + vector]);
-        [[unroll]] for (int k = 0; k < 4; ++k) {
-            [[unroll]] for (int j = 0; j < QUADS_N; ++j) sums[i][j] += left[k] * right[k][j];
-        }
-    }
-}
+uvec4 left_at(int i, int k_vector) { return stage[(i * THREADS_M + thread_m) * LEFT_PITCH + k_vector]; }
+
+uvec4 right_at(int k_word, int j) { return stage[RIGHT_START + k_word * RIGHT_COLUMNS + j * THREADS_N + thread_n]; }
 
 void spill(int pass) {
     [[unroll]] for (int i = 0; i < ROWS; ++i) {
@@ -58,24 +70,23 @@ int tile_row(int pass, int row) { return pass * PASS_ROWS + row; }
 Held hold_row(int row, int vector) { return hold(batch, tile_m * TILE_M + row, vector); }
 
 void store_row(int row, int vector, VALUE total0[WIDTH], Held held) {
+#if HALF_SUMS
+    if (!are_finite(total0)) sum_plainly(batch, tile_m * TILE_M + row, vector, total0);
+#endif
     store(batch, tile_m * TILE_M + row, vector, total0, held);
 }
 
 void main() {
     if (!find_tile()) return;
-    thread_n = remainder(thread, THREADS_N);
-    thread_m = remainder(quotient(thread, THREADS_N), THREADS_M);
+    start_sums(thread);
     group_k = remainder(quotient(thread, THREADS_N * THREADS_M), GROUPS_K);
-    [[unroll]] for (int i = 0; i < ROWS; ++i) {
-        [[unroll]] for (int j = 0; j < QUADS_N; ++j) sums[i][j] = VALUE4(0);
-    }
     if (first_step < end_step) fetch(first_step);
     [[dont_unroll]] for (int step = first_step; step < end_step; ++step) {
         if (step > first_step) barrier();
-        publish();
-        if (step + 1 < end_step) fetch(step + 1);
+        publish(step);
         barrier();
-        UNROLL for (int vector = 0; vector < DEPTH; ++vector) multiply(group_k * DEPTH + vector);
+        if (step + 1 < end_step) fetch(step + 1);
+        UNROLL for (int vector = 0; vector < DEPTH; vector += STRIDE) multiply(group_k * DEPTH + vector);
     }
     finish();
 }

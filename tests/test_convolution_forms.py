@@ -14,6 +14,8 @@ from support.net import Net
 
 ERROR = {"fp32": 2e-5, "fp16": 6e-3}  # at any element, relative to the largest
 KERNELS = [*product(["serial", "tiled"], ["fp32", "fp16"]), ("matrix", "fp16")]
+QUICK_KERNELS = [("halves", "fp16"), *product(["direct", "winograd"], ["fp32", "fp16"])]
+SLIDING = ("halo", "winograd")  # they take only windows with no stride or dilation, over enough channels
 
 every_layout = pytest.mark.parametrize(("elempack", "storage"), list(product([1, 4, 8], ["buffer", "image"])))
 
@@ -42,25 +44,26 @@ def last_layer(net, y):
     net.add("Conv", y, weights(net, 6, channels, *[1] * len(space)))
 
 
-def draw_channels(net, halo):
+def draw_channels(net, sliding):
     """Groups, and the channels that each reads and writes."""
-    if halo:
+    if sliding:
         return pick(net, 1, 1, 2), pick(net, 8, 13, 16, 35), pick(net, 3, 8, 17, 32)
     if net.rng.random() < 0.2:
         return pick(net, 3, 8, 13), 1, pick(net, 1, 1, 2)
     return pick(net, 1, 1, 2, 3), pick(net, 2, 3, 7, 8, 17), pick(net, 1, 3, 5, 8, 18)
 
 
-def draw_geometry(net, operator, halo):
+def draw_geometry(net, operator, sliding, taps):
     """The input's spatial shape, and the attributes. They keep to what onnxruntime accepts."""
-    rng, rank = net.rng, 2 if halo else pick(net, 1, 2, 2, 3)
-    kernel = rng.integers(2 if halo else 1, 4 if rank == 3 else 5, rank)
-    strides, dilations = rng.integers(1, 2 if halo else 4, rank), rng.integers(1, 2 if halo else 3, rank)
+    rng, rank = net.rng, 2 if sliding else pick(net, 1, 2, 2, 3)
+    kernel = np.full(rank, taps) if taps else rng.integers(2 if sliding else 1, 4 if rank == 3 else 5, rank)
+    strides, dilations = rng.integers(1, 2 if sliding else 4, rank), rng.integers(1, 2 if sliding else 3, rank)
     padding = pick(net, "pads", "pads", "SAME_UPPER", "SAME_LOWER", "VALID")
     if operator == "Conv" and padding.startswith("SAME"):
         dilations[:] = 1
     reach = (kernel - 1) * dilations + 1
     space = rng.integers(1, {1: 40, 2: 14, 3: 4}[rank], rank) + (reach - 1 if operator == "Conv" else 1)
+    space += bool(taps)  # an output of one row has no window to slide
     geometry = {"kernel_shape": kernel, "strides": strides, "dilations": dilations}
     if padding == "pads":
         geometry["pads"] = rng.integers(0, np.tile(reach // 2 + 1, 2))
@@ -75,12 +78,13 @@ def draw_geometry(net, operator, halo):
     return space, attributes | {"auto_pad": "NOTSET" if padding == "pads" else padding}
 
 
-def add_convolution(net, operator, halo=False):
-    groups, fan_in, fan_out = draw_channels(net, halo)
-    space, attributes = draw_geometry(net, operator, halo)
+def add_convolution(net, operator, kernel):
+    sliding = kernel in SLIDING
+    groups, fan_in, fan_out = draw_channels(net, sliding)
+    space, attributes = draw_geometry(net, operator, sliding, taps=3 if kernel == "winograd" else None)
     channels = (groups * fan_out, fan_in) if operator == "Conv" else (groups * fan_in, fan_out)
     w = weights(net, *channels, *attributes["kernel_shape"])
-    if not halo and net.rng.random() < 0.25:
+    if kernel != "halo" and net.rng.random() < 0.25:
         w = net.given(w)
     x, bias = first_layer(net, groups * fan_in, space), pick(net, None, net.normal(groups * fan_out))
     y = net.add(operator, x, w, bias, name="subject", group=groups, **attributes)
@@ -111,17 +115,17 @@ def kernels_of(dispatches):
 
 
 @every_layout
-@pytest.mark.parametrize(("kernel", "precision"), [*KERNELS, ("halo", "fp16")])
+@pytest.mark.parametrize(("kernel", "precision"), [*KERNELS, *QUICK_KERNELS, ("halo", "fp16")])
 def test_conv(net, kernel, precision, elempack, storage):
-    add_convolution(net, "Conv", halo=kernel == "halo")
+    add_convolution(net, "Conv", kernel)
     assert kernel in kernels_of(check(net, elempack, storage, precision, [kernel]))
 
 
 @every_layout
-@pytest.mark.parametrize(("kernel", "precision"), KERNELS)
+@pytest.mark.parametrize(("kernel", "precision"), [*KERNELS, ("halves", "fp16")])
 @pytest.mark.parametrize("algorithm", ["gather", "col2im", "phases"])
 def test_conv_transpose(net, algorithm, kernel, precision, elempack, storage):
-    add_convolution(net, "ConvTranspose")
+    add_convolution(net, "ConvTranspose", kernel)
     dispatches = check(net, elempack, storage, precision, [algorithm, kernel])
     assert kernel in kernels_of(dispatch for dispatch in dispatches if dispatch.algorithm == algorithm)
 

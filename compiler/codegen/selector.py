@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from vkplan.compiler.codegen.kernels import (
     attention,
+    direct,
     elementwise,
     halo,
     prefix,
@@ -13,8 +14,10 @@ from vkplan.compiler.codegen.kernels import (
     tensor_cores,
     tiled,
     transpose,
+    winograd,
 )
 from vkplan.compiler.codegen.kernels.matrix import choice as matrix
+from vkplan.compiler.codegen.kernels.thread_tile import can_sum_halves, may_round_sums
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.traversal import texel_axis
 from vkplan.compiler.ir import deconvolution
@@ -22,9 +25,17 @@ from vkplan.compiler.ir.indexing import capacity, extents, size_of
 from vkplan.compiler.ir.nodes import Attention, Contract, Map, Prefix, Primitive, Reduce, Scatter
 from vkplan.compiler.passes.options import Options
 
-CONTRACTION_KERNELS = {"halo": "halo", "matrix": "matrix", "tiled": "tiled", "serial": "reduce"}  # by option
+TILING = {
+    "halo": halo.candidates,
+    "matrix": matrix.candidates,
+    "winograd": winograd.candidates,
+    "halves": tiled.candidates_in_halves,
+    "direct": direct.candidates,
+    "tiled": tiled.candidates,
+}
+_ON_TENSOR_CORES = ("halo", "matrix")
+CONTRACTION_KERNELS = {name: name for name in TILING} | {"serial": "reduce"}  # by option
 ALGORITHMS = (*deconvolution.ALGORITHMS, *CONTRACTION_KERNELS)
-_TILING = {"halo": halo.candidates, "matrix": matrix.candidates, "tiled": tiled.candidates}
 MIN_TILED = 4  # rows and columns; with fewer there is little for a tile to reuse
 
 
@@ -48,35 +59,69 @@ def _unordered(node: Primitive, options: Options, sizes: Sizes) -> Iterable[Cand
     for name in CONTRACTION_KERNELS:
         if name in options.algorithms and (forced := list(_contraction(name, node, options, sizes))):
             return forced
-    if tensor_cores.is_preferred(node, options):
-        names = ["halo", "matrix"]
-    else:
-        is_thin = any(sizes(size_of(extents(axes))) < MIN_TILED for axes in (node.m, node.n))
-        names = [] if is_thin else ["tiled"]
-    preferred = [each for name in names for each in _contraction(name, node, options, sizes)]
+    families = _families(node, options, sizes)
+    preferred = [each for name in families for each in _contraction(name, node, options, sizes)]
+    if "tiled" in families and options.target.shared_is_cache and direct.fills_device(node, options.target, sizes):
+        preferred = _just_ahead(list(_contraction("direct", node, options, sizes)), preferred)
     return preferred or reduce.candidates(node, options, sizes)
+
+
+def _just_ahead(first: list[Candidate], others: list[Candidate]) -> list[Candidate]:
+    """Two lists whose prices are in different units. The first has the best guess, and tuning tries both."""
+    if not first or not others:
+        return first or others
+    scale = 0.99 * min(cost for cost, _ in others) / min(cost for cost, _ in first)
+    return [(scale * cost, schedule) for cost, schedule in first] + others
+
+
+def _families(node: Contract, options: Options, sizes: Sizes) -> list[str]:
+    """Those that compete for a contraction when none is forced."""
+    if prefers_tensor_cores(node, options):
+        return list(_ON_TENSOR_CORES)
+    if any(sizes(size_of(extents(axes))) < MIN_TILED for axes in (node.m, node.n)):
+        return []
+    is_quick = may_round_sums(node, options) and not tensor_cores.has_tensor_cores(options.target)
+    return ["tiled", "halves", "winograd"] if is_quick else ["tiled"]
+
+
+def prefers_tensor_cores(node: Contract, options: Options) -> bool:
+    """Unless another kernel is forced and can do it."""
+    others = options.algorithms.intersection(CONTRACTION_KERNELS).difference(_ON_TENSOR_CORES)
+    return tensor_cores.is_preferred(node, options) and all(obstacle(name, node, options) for name in others)
 
 
 def _contraction(name: str, node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
     if name == "serial":
         yield from reduce.candidates(node, options, sizes)
     elif not obstacle(name, node, options):
-        yield from _TILING[name](node, options, sizes)
+        yield from TILING[name](node, options, sizes)
 
 
 def obstacle(name: str, node: Contract, options: Options) -> str | None:
-    """Why a tiling kernel cannot do this contraction with any schedule, if it cannot."""
+    """Why a kernel cannot do this contraction with any schedule, if it cannot."""
+    if name == "serial":
+        return None
     if capacity(*extents(node.k)) == 0:
         return "the sum is empty"
     if texel_axis(node) not in (None, *node.n[-1:]):
         return "its output is an image whose texels do not run along the product's columns"
-    if name == "tiled":
-        return None if tiled.is_legal(node) else f"it does not multiply {node.left.dtype}"
+    if name in _ON_TENSOR_CORES:
+        return _obstacle_on_tensor_cores(name, node, options)
+    if not tiled.is_legal(node):
+        return f"it does not multiply {node.left.dtype}"
+    if name == "halves" and not node.half:
+        return "the operands are not fp16"
+    if name == "halves" and not can_sum_halves(options.target):
+        return "the target has no fp16 arithmetic that rounds to nearest and keeps subnormals and infinities"
+    return winograd.NEEDS if name == "winograd" and not winograd.is_legal(node) else None
+
+
+def _obstacle_on_tensor_cores(name: str, node: Contract, options: Options) -> str | None:
     if not tensor_cores.has_tensor_cores(options.target):
         return "the target has no tensor cores"
     if not tensor_cores.is_legal(node, options.target):
         return "the operands are not fp16"
-    if name == "halo" and halo.find_window(node, options.target) is None:
+    if name == "halo" and halo.window_of(node) is None:
         return halo.NEEDS
     return None
 

@@ -31,7 +31,15 @@ _DRIVERS_OVER_METAL = ("MoltenVK", "KosmicKrisp")
 # Their built-in functions keep special values. SwiftShader, which makes Vulkan's promise, loses NaN in exp.
 _IEEE_VENDORS = (_AMD, _INTEL, _MESA, _NVIDIA)
 # What a driver cannot be asked. A device takes these from its family's preset.
-_FACTS = ("registers", "core_registers", "factor_copies", "matrix_copies", "prefers_images", "shared_is_cache")
+_FACTS = (
+    "registers",
+    "core_registers",
+    "factor_copies",
+    "matrix_copies",
+    "half_copies",
+    "prefers_images",
+    "shared_is_cache",
+)
 
 _KIB, _GIB = 1 << 10, 1 << 30
 _NARROW = (FLOAT16, STORAGE_8BIT, STORAGE_16BIT, SUBGROUP_SHUFFLE)
@@ -117,6 +125,7 @@ _PRESETS = (
         registers=128,
         core_registers=1 << 17,
         matrix_copies=2,
+        half_copies=2,
     ),
     replace(
         _DESKTOP,

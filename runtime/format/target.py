@@ -24,6 +24,8 @@ IEEE_BUILT_INS = "signedZeroInfNanPreservingBuiltIns"
 UNSHARED_FRAGMENTS = "unsharedCooperativeMatrix"
 # Not Vulkan's, which promises it: a fence orders what one workgroup writes before what another reads.
 WORKGROUP_FENCES = "fencesBetweenWorkgroups"
+# For sums in fp16. Truncating would bias them, flushing would lose small terms, and an overflow has to show.
+SUMS_HALVES = (FLOAT16, ROUNDS_HALVES_EVENLY, CONVERTS_TINY_HALVES, KEEPS_SPECIAL_HALVES)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Target:
     core_registers: int = 1 << 15  # that all the invocations on a core share
     factor_copies: int = 1  # invocations that hold each element of a cooperative matrix's factor
     matrix_copies: int = 1  # of each cooperative matrix, that the driver keeps in registers as it multiplies
+    half_copies: int = 1  # registers that a word of two halves takes in fp16 arithmetic
     prefers_images: bool = False  # to buffers, for tensors between kernels
     shared_is_cache: bool = False  # shared memory is no faster than any other that is cached
 

@@ -14,7 +14,7 @@ from vkplan.runtime.format.families import PRESETS, with_family_facts
 from vkplan.runtime.format.target import PORTABLE, Target
 
 _MAX_DESCRIPTION_BYTES = 1 << 20
-_COUNTS = ("cores", "registers", "core_registers", "factor_copies", "matrix_copies")
+_COUNTS = ("cores", "registers", "core_registers", "factor_copies", "matrix_copies", "half_copies")
 _HOW_TO_SAVE = "save one with: vkplan devices --json > device.json"
 PRESET_NAMES = ", ".join(PRESETS)
 

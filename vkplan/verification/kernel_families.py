@@ -7,7 +7,7 @@ from typing import Literal
 from numpy.random import Generator
 
 from vkplan.runtime.format.records import Dispatch
-from vkplan.runtime.format.target import COOPERATIVE_MATRIX, WORKGROUP_FENCES
+from vkplan.runtime.format.target import COOPERATIVE_MATRIX, SUMS_HALVES, WORKGROUP_FENCES
 from vkplan.runtime.plan import Plan
 from vkplan.verification import specimens
 
@@ -54,6 +54,10 @@ FAMILIES = (
     Family("tiled fp32", specimens.products, "tiled", "tiled", rate="arithmetic"),
     Family("tiled fp16", specimens.products, "tiled", "tiled", "fp16", rate="arithmetic"),
     Family("tiled integers", specimens.integer_product, "tiled", "tiled", rate="arithmetic"),
+    Family("halves", specimens.products, "halves", "halves", "fp16", needs=SUMS_HALVES, rate="arithmetic"),
+    Family("winograd", specimens.windows, "winograd", "winograd", "fp16", rate="arithmetic"),
+    Family("direct fp32", specimens.products, "direct", "direct", rate="arithmetic"),
+    Family("direct fp16", specimens.products, "direct", "direct", "fp16", rate="arithmetic"),
     Family("split sums", specimens.long_sums, None, splits_sums=True, needs=(WORKGROUP_FENCES,), rate="arithmetic"),
     Family("matrix", specimens.products, "matrix", "matrix", "fp16", needs=_MATRICES, rate="arithmetic"),
     Family("halo", specimens.windows, "halo", "halo", "fp16", needs=_MATRICES, rate="arithmetic"),

@@ -7,6 +7,7 @@ import numpy as np
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, at_lane
 from vkplan.compiler.codegen.kernel import Access
+from vkplan.compiler.codegen.registers import most_held_words, words_read
 from vkplan.compiler.codegen.schedule import Sizes
 from vkplan.compiler.codegen.traversal import (
     MIN_PADDED,
@@ -27,6 +28,7 @@ from vkplan.runtime.format.target import Target
 
 SPILL_VECTORS = 1152
 MAX_BATCH = 4
+FEW_REGISTERS = 128
 _BITS = {
     "float": ("vec4", "uintBitsToFloat", "floatBitsToUint"),
     "int": ("ivec4", "ivec4", "uvec4"),
@@ -44,13 +46,17 @@ def vectors_along(axes: Index, width: int, multiple: int) -> Traversal:
     return Traversal(axes, width, multiple if axes and capacity(extent(axes[-1])) >= MIN_PADDED else 1)
 
 
-def add_operand(builder: KernelBuilder, name: str, body: Expr, place: list[Coordinate], summed: Coordinate) -> None:
-    """A loader of vectors along the last coordinate. It gives zeros beyond the end of the summed one."""
+def operand_lanes(body: Expr, place: list[Coordinate], summed: Coordinate) -> list[Expr]:
+    """A vector along the last coordinate, with zeros beyond the end of the summed one."""
     lanes = [(lane, lane.valid) for lane in summed.lanes()]
     for coordinate in place:
         if coordinate is not summed:
             lanes = [(lane & other, valid) for other in coordinate.lanes() for lane, valid in lanes]
-    builder.vector_loader(name, place, [where(valid, at_lane(lane, [body])[0], 0) for lane, valid in lanes])
+    return [where(valid, at_lane(lane, [body])[0], 0) for lane, valid in lanes]
+
+
+def add_operand(builder: KernelBuilder, name: str, body: Expr, place: list[Coordinate], summed: Coordinate) -> None:
+    builder.vector_loader(name, place, operand_lanes(body, place, summed))
 
 
 def reads_rows_first(body: Expr, rows: Index, columns: Index) -> bool:
@@ -65,7 +71,7 @@ class Tile:
     k: int
     threads: int
     groups_k: int
-    band: int  # the fewest rows that the epilogue can take in one pass
+    band: int  # the fewest rows that the epilogue can take in one pass; 0 if the sums stay in registers
     operand_vectors: int  # of shared memory
 
     def _spill_vectors(self, rows: int) -> int:
@@ -82,10 +88,27 @@ class Tile:
 
     @cached_property
     def shared_bytes(self) -> int:
-        return 16 * max(self.operand_vectors, self._spill_vectors(self.pass_rows))
+        return 16 * max(self.operand_vectors, self._spill_vectors(self.pass_rows)) if self.band else 0
 
     def fits(self, target: Target) -> bool:
         return self.threads <= target.max_invocations and self.shared_bytes <= target.max_shared_bytes
+
+
+def is_lean(target: Target) -> bool:
+    """With so few registers they all go to the sums: no load waits in one while others are made."""
+    return target.registers <= FEW_REGISTERS
+
+
+def held_words(node: Contract, width: int, target: Target) -> float:
+    """What the epilogue reads ahead for each vector of sums."""
+    words = words_read((store.body for store in node.stores), node.n[-1] if node.n else None, width)
+    return min(words, most_held_words(target))
+
+
+def define_values(builder: KernelBuilder, node: Contract, columns: Traversal) -> None:
+    value = builder.glsl.type_of(node.left.dtype)
+    vector, from_bits, to_bits = _BITS[value]
+    builder.define(VALUE=value, VALUE4=vector, FROM_BITS=from_bits, TO_BITS=to_bits, WIDTH=columns.width)
 
 
 def add_tile(
@@ -94,18 +117,18 @@ def add_tile(
     """Define what tile.glsl needs, and return the number of workgroups."""
     tiles_n = ceil_div(columns.elements, tile.n)
     tiles = Traversal(node.batch).count * tiles_m * tiles_n
-    value, store = builder.glsl.type_of(node.left.dtype), largest_store(node.stores)
+    store = largest_store(node.stores)
     along_n = (
         bool(node.n)
         and stride_along(store.index, store.target, node.n[-1]) == 1
         and capacity(extent(node.n[-1])) >= TEXEL
     )
-    vector, from_bits, to_bits = _BITS[value]
-    builder.define(VALUE=value, VALUE4=vector, FROM_BITS=from_bits, TO_BITS=to_bits, WIDTH=columns.width)
+    define_values(builder, node, columns)
     builder.define(TILE_M=tile.m, TILE_N=tile.n, TILE_K=tile.k, TILES_M=tiles_m, TILES_N=tiles_n, STEPS=steps)
     builder.define(GROUPS_K=tile.groups_k, SPLITS=splits, PASS_ROWS=tile.pass_rows, STAGE_SIZE=tile.shared_bytes // 16)
     items = ceil_div(tile.pass_rows * tile.n, columns.width * tile.threads)
-    builder.define(STORE_ROWS_FIRST=not along_n, BATCH=1 if builder.target.kind == "software" else _batch(items))
+    one_at_a_time = builder.target.kind == "software" or is_lean(builder.target)
+    builder.define(STORE_ROWS_FIRST=not along_n, BATCH=1 if one_at_a_time else _batch(items))
     if splits > 1:
         builder.slice_multiple = splits  # a run that stopped within a tile would leave its count for the next
         partials = builder.add_scratch(_words("split-K sums", capacity(tiles) * splits * tile.m * tile.n))
@@ -151,6 +174,10 @@ class Problem:
         batch, rows = Traversal(node.batch).count, Traversal(node.m).count
         b, m, n, k = (max(sizes(size), 1) for size in (batch, rows, columns.elements, depth.elements))
         return Problem(b, m, n, k, capacity(rows), capacity(batch), capacity(columns.elements))
+
+    def is_dwarfed_by(self, tile: Tile) -> bool:
+        """Whether half the tile or more would be empty along some side. The smallest tiles are excused."""
+        return tile.m >= 2 * max(self.m, 32) or tile.n >= 2 * max(self.n, 16) or tile.k >= 2 * max(self.k, 32)
 
     def tiles(self, tile: Tile) -> tuple[int, int]:
         """At the usual size, and at most."""

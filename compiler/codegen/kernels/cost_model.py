@@ -31,29 +31,30 @@ class Work(NamedTuple):
     weights: int  # read straight from memory
 
 
-KERNELS = ("matrix", "halo", "tiled")
+KERNELS = ("matrix", "halo", "tiled", "halves", "winograd")
 # Microseconds for each of the `features`, in their order, by kernel. benchmarks/fit_costs.py fits them.
-WEIGHTS: dict[str, tuple[float, float, float]] = {
-    "launch": (4.35, 4.12, 5.91),
-    "steps in turn": (0.045, 0.306, 0.033),
-    "thread's products": (2.17e-05, 4.08e-06, 0.000198),
-    "thread's staging": (0.000153, 0.00392, 0.00535),
-    "thread's gathers": (0.00868, 0, 0),
-    "thread's outputs": (0.00253, 0.00236, 0.0514),
-    "fences": (0.87, 0.618, 1.38),
-    "thread's partial sums": (0.00315, 0.00617, 0.00892),
-    "products": (1.8e-07, 4.1e-07, 4.15e-06),
-    "idle schedulers": (8.33e-07, 3.65e-07, 0),
-    "staging": (3.26e-06, 5.17e-06, 6.79e-05),
-    "staged rows": (0.000669, 0.000192, 0),
-    "crowded staging": (0.000316, 0.000706, 0),
-    "gathers": (0, 0, 1.51e-05),
-    "shared reads": (7.33e-06, 2.69e-06, 4.13e-06),
-    "spills": (8.75e-06, 0.000194, 0),
-    "sums": (0.000116, 9.04e-05, 6.19e-05),
-    "stored rows": (0, 0.00146, 0),
-    "partial sums": (0.000158, 0.000164, 0.000389),
-    "cache traffic": (1.15e-05, 4.3e-06, 0),
+WEIGHTS: dict[str, tuple[float, ...]] = {
+    "launch": (4.35, 4.12, 4.03, 3.99, 3.19),
+    "steps in turn": (0.045, 0.306, 0.034, 0.0399, 0.0567),
+    "products in turn": (0, 0, 5.97e-07, 1.32e-06, 0),
+    "thread's products": (2.17e-05, 4.08e-06, 0, 0, 0.000401),
+    "thread's staging": (0.000153, 0.00392, 7.47e-05, 0.000617, 0),
+    "thread's gathers": (0.00868, 0, 0.0171, 0, 0),
+    "thread's outputs": (0.00253, 0.00236, 0.000537, 0.0134, 0),
+    "fences": (0.87, 0.618, 0.514, 0.496, 0.63),
+    "thread's partial sums": (0.00315, 0.00617, 0, 0.00475, 0.00479),
+    "products": (1.8e-07, 4.1e-07, 4.69e-06, 5.15e-06, 1.23e-06),
+    "idle schedulers": (8.33e-07, 3.65e-07, 0, 0, 0),
+    "staging": (3.26e-06, 5.17e-06, 0, 1.87e-06, 4.98e-05),
+    "staged rows": (0.000669, 0.000192, 0.000539, 0.000472, 0.000331),
+    "crowded staging": (0.000316, 0.000706, 0, 0, 0),
+    "gathers": (0, 0, 0, 2.37e-05, 5.16e-05),
+    "shared reads": (7.33e-06, 2.69e-06, 1e-06, 1e-06, 1e-06),
+    "spills": (8.75e-06, 0.000194, 0, 2.6e-05, 6.56e-05),
+    "sums": (0.000116, 9.04e-05, 7.81e-05, 0.000108, 0.00012),
+    "stored rows": (0, 0.00146, 0.000953, 0, 0.00256),
+    "partial sums": (0.000158, 0.000164, 0.000305, 0.000182, 0.000135),
+    "cache traffic": (1.15e-05, 4.3e-06, 3.5e-05, 2.25e-05, 1.44e-07),
 }
 _COLUMNS = dict(zip(KERNELS, zip(*WEIGHTS.values(), strict=True), strict=True))
 
@@ -78,7 +79,7 @@ def features(work: Work, tiles: int, splits: int, target: Target) -> dict[str, f
     tile, steps = work.tile, ceil_div(work.steps, splits)
     per_core = ceil_div(tiles * splits, target.cores)
     by_registers = target.core_registers / (tile.threads * work.registers)
-    by_shared = SHARED_PER_CORE * target.max_shared_bytes / tile.shared_bytes
+    by_shared = SHARED_PER_CORE * target.max_shared_bytes / max(tile.shared_bytes, 1)
     resident = max(math.floor(min(THREADS_PER_CORE / tile.threads, by_registers, by_shared)), 1)
     rounds = 1 if per_core <= resident else per_core / resident + 0.3
     outputs, is_split, running = tile.m * tile.n, splits > 1, tile.threads * min(per_core, resident)
@@ -86,6 +87,7 @@ def features(work: Work, tiles: int, splits: int, target: Target) -> dict[str, f
     return {
         "launch": 1,
         "steps in turn": rounds * steps,
+        "products in turn": rounds * steps * work.products,
         "thread's products": thread_steps * work.products,
         "thread's staging": thread_steps * work.staged,
         "thread's gathers": thread_steps * work.gathered,

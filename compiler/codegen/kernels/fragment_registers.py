@@ -5,11 +5,10 @@ from typing import NamedTuple
 from vkplan.compiler.codegen.accessors import KernelBuilder
 from vkplan.compiler.codegen.kernels.contraction import MAX_BATCH
 from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, fragment_of
-from vkplan.compiler.codegen.registers import VECTOR_REGISTERS, Registers, most_held_words, words_read
+from vkplan.compiler.codegen.registers import VECTOR_REGISTERS, Registers, words_read
 from vkplan.compiler.codegen.traversal import is_contiguous
 from vkplan.compiler.ir.expr import Expr
 from vkplan.compiler.ir.indexing import Index
-from vkplan.compiler.ir.nodes import Contract
 from vkplan.runtime.format.target import Target
 
 HALVES_PER_REGISTER = 2
@@ -40,12 +39,6 @@ def operand_words(body: Expr, along: Index) -> float:
     """What is read to make one vector of a factor. Lanes that lie apart in memory take a word each."""
     words = words_read([body], along[-1] if along else None, HALVES)
     return words if is_contiguous([body], along) else max(words, HALVES)
-
-
-def held_words(node: Contract, target: Target) -> float:
-    """What the epilogue reads ahead for each vector of sums."""
-    words = words_read((store.body for store in node.stores), node.n[-1] if node.n else None, HALVES)
-    return min(words, most_held_words(target))
 
 
 def with_epilogue(addresses: int, sums: int, held: float, target: Target, **loop: float) -> Registers:

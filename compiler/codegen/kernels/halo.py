@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
 from vkplan.compiler.codegen.kernel import Kernel
@@ -11,32 +10,29 @@ from vkplan.compiler.codegen.kernels.contraction import (
     add_operand,
     add_tile,
     columns_of,
+    held_words,
     reads_rows_first,
 )
 from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
 from vkplan.compiler.codegen.kernels.fragment_registers import (
     HALVES_PER_REGISTER,
     Shares,
-    held_words,
     operand_words,
     with_epilogue,
 )
 from vkplan.compiler.codegen.kernels.fragments import Fragments, arrangements
 from vkplan.compiler.codegen.kernels.packed_weights import add_weights
 from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, depth_of, fragment_of, pitch_of
+from vkplan.compiler.codegen.kernels.windows import MAX_TAPS, Window, find_window
 from vkplan.compiler.codegen.registers import VECTOR_REGISTERS, Registers
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.traversal import MIN_PADDED, Coordinate, Traversal, lanes_of
-from vkplan.compiler.ir.expr import Dim, Expr, Var
-from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extent
+from vkplan.compiler.ir.indexing import capacity, ceil_div
 from vkplan.compiler.ir.nodes import Contract, Primitive
-from vkplan.compiler.ir.rewriting import find, substitution
-from vkplan.compiler.ir.values import Load
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import Target
 
 ADDRESS_REGISTERS = 26
-MAX_TAPS = 7
 MAX_UNROLLED = 576  # multiplications of fragments
 NEEDS = (
     f"it needs a 1-D or 2-D window of up to {MAX_TAPS} taps a side with no stride or dilation, "
@@ -44,64 +40,8 @@ NEEDS = (
 )
 
 
-class Slide(NamedTuple):
-    """An output axis and the taps that slide along it; either is empty if it has one position."""
-
-    axes: Index
-    taps: int
-    source: Index  # the padded input's coordinate
-
-    @property
-    def length(self) -> Dim:
-        return Traversal(self.axes).count
-
-
-class Window(NamedTuple):
-    images: Index
-    y: Slide
-    x: Slide
-    pixel: Expr  # the left factor, in terms of the slides' sources
-
-    @property
-    def moves(self) -> bool:
-        """Whether every tap slides. Otherwise neighbours share little, and the kernel is used only on request."""
-        return all(slide.axes or slide.taps == 1 for slide in (self.y, self.x))
-
-
-def find_window(node: Contract, target: Target) -> Window | None:
-    """Taps slide along an axis if the left factor depends only on their sum with it."""
-    taps = node.k[:-1]
-    if not node.packed or not 1 <= len(taps) <= 2 or depth_of(node, target).multiple == 1:
-        return None
-    pixel, slides, waiting, images = node.left, [], list(taps), list(node.m)
-    for name in "xy":
-        size = int(extent(waiting[-1])) if waiting else 1
-        if waiting and size <= MAX_TAPS and _stands_still(waiting[-1], node):
-            source = Var(f"source_{name}", size)
-            pixel = substitution({waiting.pop(): source})(pixel)
-            slides.append(Slide((), size, (source,)))
-            continue
-        if not images:
-            slides.append(Slide((), 1, ()))
-            continue
-        axis = images.pop()
-        source = Var(f"source_{name}", extent(axis) + size - 1)
-        slid = substitution({axis: source - waiting[-1]})(pixel) if waiting else pixel
-        if waiting and waiting[-1] not in slid.variables and size <= MAX_TAPS:
-            waiting.pop()
-        else:
-            size, source = 1, Var(f"source_{name}", extent(axis))
-            slid = substitution({axis: source})(pixel)
-        pixel = slid
-        slides.append(Slide((axis,), size, (source,)))
-    x, y = slides
-    return None if waiting else Window(tuple(images), y, x, pixel)
-
-
-def _stands_still(tap: Expr, node: Contract) -> bool:
-    """Whether the output has one position along the tap's axis, and so no axis there for it to slide along."""
-    indices = (at.variables for load in find(Load, [node.left]) for at in load.args)
-    return not any(tap in variables and not variables.isdisjoint(node.m) for variables in indices)
+def window_of(node: Contract) -> Window | None:
+    return find_window(node) if node.packed else None
 
 
 def _slices(target: Target) -> int:
@@ -145,7 +85,7 @@ class Halo(Fragments):
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
-        builder, window = KernelBuilder(node, target), find_window(node, target)
+        builder, window = KernelBuilder(node, target), window_of(node)
         assert window
         tile, columns, (width, _, fragment_k) = self.tile(window, target), columns_of(node), fragment_of(target)
         height, channels = tile.m // width, Traversal(node.k[-1:], 8, fragment_k)
@@ -179,13 +119,13 @@ class Halo(Fragments):
 
 def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
     target = options.target
-    if (window := find_window(node, target)) is None or not (window.moves or "halo" in options.algorithms):
+    if (window := window_of(node)) is None or not (window.moves or "halo" in options.algorithms):
         return
     width, fragment_n, fragment_k = fragment_of(target)
     columns, channels = int(columns_of(node).elements), int(depth_of(node, target).shape[-1])
     strips = Traversal(node.batch + window.images).count * ceil_div(window.x.length, width)
     usual_strips, height, taps = max(sizes(strips), 1), max(sizes(window.y.length), 1), window.y.taps * window.x.taps
-    words, held = operand_words(node.left, node.k), held_words(node, target)
+    words, held = operand_words(node.left, node.k), held_words(node, HALVES, target)
     most_strips, most_height = capacity(strips), capacity(window.y.length)
     for arrangement in arrangements(height, ceil_div(columns, fragment_n), channels // fragment_k, target):
         lines, across, deep, groups_m, groups_n, _ = arrangement

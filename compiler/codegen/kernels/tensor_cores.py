@@ -46,7 +46,7 @@ def is_legal(node: Contract, target: Target) -> bool:
 
 
 def is_preferred(node: Contract, options: Options) -> bool:
-    if not is_legal(node, options.target) or options.algorithms & {"tiled", "serial"}:
+    if not is_legal(node, options.target):
         return False
     is_forced = bool(options.algorithms & {"matrix", "halo"})
     is_wide = capacity(*extents(node.n)) >= MIN_COLUMNS or (len(node.k) > 1 and not node.batch)

@@ -1,7 +1,8 @@
-"""Contract in registers, for fp32, for integers, and for devices without tensor cores."""
+"""Contract in registers, with the factors staged in shared memory: in 32 bits, or two halves at a time."""
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
@@ -9,19 +10,27 @@ from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.kernels.contraction import (
     Problem,
     Tile,
-    add_operand,
     add_tile,
     columns_of,
+    held_words,
+    is_lean,
     reads_rows_first,
     vectors_along,
 )
 from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
-from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, unroll_hint
+from vkplan.compiler.codegen.kernels.thread_tile import QUAD, RUN, ThreadTile, add_factors
+from vkplan.compiler.codegen.registers import Registers
+from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, powers_of_two, unroll_hint
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, is_contiguous, lanes_of, texel_axis
-from vkplan.compiler.ir.indexing import ceil_div
+from vkplan.compiler.ir import indexing
 from vkplan.compiler.ir.nodes import Contract, Primitive
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import Target
+from vkplan.runtime.rounding import ceil_div
+
+ADDRESS_REGISTERS = 20  # for coordinates, addresses and the loop
+IN_FLIGHT_REGISTERS = 12  # for a vector on its way to shared memory, and its addresses at both ends
+MOST_STAGED = 8  # vectors, by one thread in a step
 
 
 def is_legal(node: Contract) -> bool:
@@ -41,61 +50,98 @@ class Tiled(Schedule):
     splits: int
 
     @property
+    def own(self) -> ThreadTile:
+        return ThreadTile(self.rows, self.quads)
+
+    @property
     def tile(self) -> Tile:
-        m, n, k = self.rows * self.threads_m, 4 * self.quads * self.threads_n, self.depth * self.groups_k
-        threads, operands = self.threads_m * self.threads_n * self.groups_k, m * (k // 4 | 1) + k * n // 4
-        return Tile(m, n, k, threads, self.groups_k, self.threads_m, operands)
+        m, n, k = self.rows * self.threads_m, QUAD * self.quads * self.threads_n, self.depth * self.groups_k
+        threads, lanes = self.threads_m * self.threads_n * self.groups_k, self.own.lanes
+        return Tile(m, n, k, threads, self.groups_k, self.threads_m, m * (k // lanes | 1) + k * n // lanes)
+
+    @property
+    def staged(self) -> int:
+        """Elements, in each step."""
+        return self.tile.k * (self.tile.m + self.tile.n)
+
+    def registers(self, held: float, target: Target) -> Registers:
+        """32-bit registers that one invocation keeps live. `held` is what the epilogue reads ahead for a vector."""
+        tile, own = self.tile, self.own
+        needed = {"addresses": ADDRESS_REGISTERS} | own.registers(target)
+        if is_lean(target):
+            return Registers(**needed, held=held)
+        vectors = sum(ceil_div(tile.k * side, own.lanes * tile.threads) for side in (tile.m, tile.n))
+        # A driver starts the next runs before it has folded the last.
+        next_runs = (own.in_halves and self.depth > RUN) * own.rows * own.columns
+        return Registers(**needed, in_flight=IN_FLIGHT_REGISTERS * vectors, next_runs=next_runs)
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
-        builder, tile = KernelBuilder(node, target), self.tile
-        columns, depth = columns_of(node, 4), vectors_along(node.k, 4, 4)
+        builder, tile, lanes = KernelBuilder(node, target), self.tile, self.own.lanes
+        columns, depth = columns_of(node, QUAD), vectors_along(node.k, lanes, lanes)
         batch, m = Coordinate("batch", Traversal(node.batch)), Coordinate("m", Traversal(node.m), tile.m)
-        n, k = Coordinate("n", columns, tile.n // 4), Coordinate("k", depth, tile.k // 4)
-        one_k = k.by_element()
-        add_operand(builder, "load_left", node.left, [batch, m, k], k)
-        add_operand(builder, "load_right", node.right, [batch, one_k, n], one_k)
-        builder.define(ROWS=self.rows, QUADS_N=self.quads, THREADS_M=self.threads_m, THREADS_N=self.threads_n)
-        builder.define(
-            LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k), UNROLL=unroll_hint(self.depth, 32, target)
-        )
+        n, k = Coordinate("n", columns, tile.n // QUAD), Coordinate("k", depth, tile.k // lanes)
+        add_factors(builder, node, batch, m, n, k)
+        self.own.define(builder, self.threads_m, self.threads_n)
+        builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
         builder.define(RIGHT_ROWS_FIRST=reads_rows_first(node.right, node.k, node.n))
-        tiles_m, steps = ceil_div(m.traversal.count, tile.m), ceil_div(depth.elements, tile.k)
+        builder.define(UNROLL="[[dont_unroll]]" if is_lean(target) else unroll_hint(self.depth // lanes, 8, target))
+        builder.define(LEAN=int(is_lean(target)))
+        tiles_m, steps = indexing.ceil_div(m.traversal.count, tile.m), indexing.ceil_div(depth.elements, tile.k)
         workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, steps)
-        builder.storer(
-            "store", [batch, m, n], stores_at(lanes_of([batch, m, n]), node.stores), "VALUE total0[4]", hold=True
-        )
-        return builder.finish("tiled", workgroups, tile.threads, tile.shared_bytes)
+        stores = stores_at(lanes_of([batch, m, n]), node.stores)
+        builder.storer("store", [batch, m, n], stores, "VALUE total0[WIDTH]", hold=True)
+        return builder.finish(self.kernel, workgroups, tile.threads, tile.shared_bytes)
 
 
-_THREAD_TILES = ((2, 1), (4, 1), (8, 1), (4, 2), (8, 2))
-_WORKGROUPS = [
-    shape
-    for shape in itertools.product((4, 8, 16, 32, 64, 128), (1, 2, 4, 8, 16), (1, 2, 4, 8))
-    if shape[0] * shape[1] * shape[2] in (128, 256)
-]
+@dataclass(frozen=True)
+class Halves(Tiled):
+    kernel = "halves"
+
+    @property
+    def own(self) -> ThreadTile:
+        return ThreadTile(self.rows, self.quads, in_halves=True)
+
+
+def _space(kind: type[Tiled], owns: Iterable[tuple[int, int]], depths: Iterable[int], *sizes: int) -> list[Tiled]:
+    """Every way to give such tiles to the threads of a workgroup of one of these sizes."""
+    shapes = itertools.product(powers_of_two(4, 128), powers_of_two(1, 16), powers_of_two(1, 8))
+    workgroups = [shape for shape in shapes if math.prod(shape) in sizes]
+    schedules = (kind(*own, depth, *group, 1) for own, depth, group in itertools.product(owns, depths, workgroups))
+    return [each for each in schedules if each.staged <= MOST_STAGED * each.own.lanes * each.tile.threads]
+
+
+_TILED = _space(Tiled, [(2, 1), (4, 1), (8, 1), (4, 2), (8, 2)], (8, 16, 32), 128, 256)
+_HALVES = _space(
+    Halves, [(2, 1), (3, 1), (4, 1), (5, 1), (6, 1), (8, 1), (4, 2), (6, 2)], (RUN, 2 * RUN, 4 * RUN), 128, 256, 512
+)
 
 
 def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
-    target = options.target
-    problem = Problem.of(node, columns_of(node, 4), vectors_along(node.k, 4, 4), sizes)
-    gathers = not is_contiguous([node.left], node.k)
-    for (rows, quads), depth, workgroup in itertools.product(_THREAD_TILES, (8, 16, 32), _WORKGROUPS):
-        schedule = Tiled(rows, quads, depth, *workgroup, 1)
-        tile = schedule.tile
-        staged = tile.k * (tile.m + tile.n)
-        if not tile.fits(target) or staged > 32 * tile.threads or tile.k >= 2 * max(problem.k, 32):
-            continue
-        if tile.m >= 2 * max(problem.m, 32) or tile.n >= 2 * max(problem.n, 16):
+    return _priced(_TILED, QUAD, node, options.target, sizes)
+
+
+def candidates_in_halves(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
+    return _priced(_HALVES, 2 * QUAD, node, options.target, sizes)
+
+
+def _priced(
+    schedules: Iterable[Tiled], lanes: int, node: Contract, target: Target, sizes: Sizes
+) -> Iterator[Candidate]:
+    problem = Problem.of(node, columns_of(node, QUAD), vectors_along(node.k, lanes, lanes), sizes)
+    gathers, held = not is_contiguous([node.left], node.k), held_words(node, QUAD, target)
+    for schedule in schedules:
+        tile, own = schedule.tile, schedule.own
+        if not tile.fits(target) or problem.is_dwarfed_by(tile):
             continue
         work = Work(
             tile=tile,
             steps=ceil_div(problem.k, tile.k),
-            registers=36 + 4 * quads * (rows + 4) + staged / tile.threads,
-            products=tile.m * tile.n * tile.k,
-            staged=staged,
+            registers=schedule.registers(held, target),
+            products=tile.threads * own.instructions(schedule.depth),
+            staged=schedule.staged,
             gathered=gathers * tile.k * tile.m,
-            shared_reads=tile.threads * depth * (rows + 4 * quads),
+            shared_reads=tile.threads * QUAD * own.vectors_read(schedule.depth),
             weights=0,
         )
         yield from with_splits(schedule, work, *problem.tiles(tile), target)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from vkplan.compiler.codegen.images import image_size
+from vkplan.compiler.codegen.selector import TILING
 from vkplan.compiler.codegen.traversal import MIN_PADDED, inner_axis_of, writes_vectors
 from vkplan.compiler.ir.algebra import divisor_of
 from vkplan.compiler.ir.dtypes import F16, F32, DType
@@ -134,5 +135,5 @@ def _layout(
 
 def _tiles_one_column(node: Primitive, options: Options) -> bool:
     """A tiled kernel's vectors run along the product's columns, so with only one it cannot fill a texel."""
-    is_forced = not options.algorithms.isdisjoint(("tiled", "matrix", "halo"))
+    is_forced = not options.algorithms.isdisjoint(TILING)
     return isinstance(node, Contract) and not node.n and (node.packed or is_forced)

@@ -6,6 +6,7 @@ import numpy as np
 
 from vkplan.compiler.codegen.kernels import tensor_cores
 from vkplan.compiler.codegen.kernels.contraction import columns_of
+from vkplan.compiler.codegen.selector import prefers_tensor_cores
 from vkplan.compiler.codegen.traversal import Traversal
 from vkplan.compiler.ir.dtypes import F16, Array
 from vkplan.compiler.ir.evaluate import Evaluator
@@ -31,7 +32,7 @@ def pack_weights(graph: Graph, options: Options) -> None:
 
 
 def _should_pack(node: Contract, options: Options) -> bool:
-    if not tensor_cores.is_preferred(node, options) or not is_constant(node.right):
+    if not prefers_tensor_cores(node, options) or not is_constant(node.right):
         return False
     sources = [load.tensor for load in find(Load, [node.right])]
     return (

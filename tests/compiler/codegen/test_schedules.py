@@ -35,6 +35,11 @@ def window(net):
     net.add("Add", y, net.input(1, 20, 11, 19))
 
 
+def square_window(net):
+    y = net.add("Conv", net.input(2, 44, 11, 18), net.normal(37, 44, 3, 3) / 20, net.normal(37), pads=[1, 0, 1, 2])
+    net.add("Add", y, net.input(2, 37, 11, 18))
+
+
 def normalisation(net):
     net.add("LayerNormalization", net.input(9, 1000), net.normal(1000), net.normal(1000))
 
@@ -54,6 +59,13 @@ CASES = [
     (window, "halo"),
     (product, "tiled"),
     (window, "tiled"),
+    (product, "halves"),
+    (product_of_inputs, "halves"),
+    (window, "halves"),
+    (product, "direct"),
+    (product_of_inputs, "direct"),
+    (window, "direct"),
+    (square_window, "winograd"),
     (normalisation, "reduce"),
     (column_sums, "reduce"),
     (attention, "attention"),
@@ -66,18 +78,21 @@ def check(monkeypatch, build, kernel, pick, **options):
     if on_tensor_cores and not vkplan.devices()[0].fragments:
         unavailable("the device has no cooperative matrices")
     build(net)
+    in_halves = on_tensor_cores or kernel == "halves" or (kernel == "direct" and build is not product)
+    if kernel in ("halves", "direct", "winograd"):
+        options["algorithm"] = kernel
 
     def one_candidate(*arguments):
         return [(0, pick([schedule for _, schedule in candidates(*arguments) if schedule.kernel == kernel]))]
 
     monkeypatch.setattr(choose_schedules, "candidates", one_candidate)
-    plan = vkplan.compile(net.model(), precision="fp16" if on_tensor_cores else "fp32", **options)
+    plan = vkplan.compile(net.model(), precision="fp16" if in_halves else "fp32", **options)
     assert [dispatch.kernel for dispatch in plan.dispatches] == [kernel]
     (expected,) = net.expected()
     with vkplan.load(plan) as session:
         for _ in range(2):  # a kernel that splits K must leave its counters ready
             (actual,) = session.run(net.feeds).values()
-            error = (1e-2 if on_tensor_cores else 1e-5) * np.abs(expected).max()
+            error = (1e-2 if in_halves else 1e-5) * np.abs(expected).max()
             np.testing.assert_allclose(actual, expected, rtol=0, atol=error, err_msg=plan.dispatches[0].schedule)
     return plan
 

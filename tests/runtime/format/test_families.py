@@ -28,7 +28,15 @@ SQUARE, OBLONG = ((16, 16, 16),), ((8, 16, 16),)
 FENCES, UNSHARED = vulkan.WORKGROUP_FENCES, vulkan.UNSHARED_FRAGMENTS
 BUILT_INS, CONVERTS = vulkan.IEEE_BUILT_INS, vulkan.CONVERTS_TINY_HALVES
 NOT_FROM_A_DRIVER = {FENCES, UNSHARED, BUILT_INS, CONVERTS}
-FACTS = ("registers", "core_registers", "factor_copies", "matrix_copies", "prefers_images", "shared_is_cache")
+FACTS = (
+    "registers",
+    "core_registers",
+    "factor_copies",
+    "matrix_copies",
+    "half_copies",
+    "prefers_images",
+    "shared_is_cache",
+)
 
 
 def facts(target):

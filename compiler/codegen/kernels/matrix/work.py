@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-from vkplan.compiler.codegen.kernels.contraction import Tile
+from vkplan.compiler.codegen.kernels.contraction import Tile, held_words
 from vkplan.compiler.codegen.kernels.cost_model import Work
 from vkplan.compiler.codegen.kernels.fragment_registers import (
     HALVES_PER_REGISTER,
     STAGED_REGISTERS,
     Shares,
-    held_words,
     operand_words,
     with_epilogue,
 )
@@ -40,7 +39,7 @@ class Operands(NamedTuple):
             gathers_left=not is_contiguous([node.left], node.k),
             left_words=operand_words(node.left, node.k),
             right_words=operand_words(node.right, node.n if right is RightFactor.ALONG_N else node.k),
-            held_words=held_words(node, target),
+            held_words=held_words(node, HALVES, target),
         )
 
 

@@ -1,0 +1,2 @@
+// The tiled contraction, with HALF_SUMS.
+#include "tiled.comp"

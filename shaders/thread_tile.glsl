@@ -1,0 +1,50 @@
+// The sums that one thread holds in registers: ROWS × QUADS_N vectors of four. A factor's vector is four words, along
+// K for the left and along N for the right. A word is a value as bits, or two halves if HALF_SUMS.
+//   uvec4 left_at(int i, int k_vector)       for the thread's row i
+//   uvec4 right_at(int k_word, int j)        for its vector j along N
+// The template passes what it loads through left_words or right_words, and one of the factors through `scaled`.
+uvec4 left_at(int i, int k_vector);
+uvec4 right_at(int k_word, int j);
+
+const int TILE_WORDS = HALF_SUMS == 1 ? TILE_K / 2 : TILE_K;  // along K
+
+VALUE4 sums[ROWS][QUADS_N];
+int thread_m, thread_n;  // a thread's rows and vectors interleave with its neighbours', to spread the banks
+
+// Threads lie in squares of four, so that each reads both factors with a neighbour and one read serves the two.
+void start_sums(int thread) {
+    const int WIDE = min(THREADS_N, 2);
+    thread_n = WIDE * remainder(quotient(thread, 2 * WIDE), THREADS_N / WIDE) + remainder(thread, WIDE);
+    thread_m = remainder(2 * quotient(thread, 2 * THREADS_N) + (quotient(thread, WIDE) & 1), THREADS_M);
+    [[unroll]] for (int i = 0; i < ROWS; ++i) {
+        [[unroll]] for (int j = 0; j < QUADS_N; ++j) sums[i][j] = VALUE4(0);
+    }
+}
+
+#if HALF_SUMS
+#include "half_sums.glsl"
+#else
+const int STRIDE = 1;  // vectors of K in a multiplication
+
+uvec4 scaled(uvec4 factor) { return factor; }
+
+// A loader leaves stored halves as they are: to convert them there would be to wait for them there.
+uvec4 widened(uvec4 loaded) { return floatBitsToUint(vec4(unpackHalf2x16(loaded.x), unpackHalf2x16(loaded.y))); }
+
+uvec4 left_words(uvec4 loaded) { return NARROW_LEFT ? widened(loaded) : loaded; }
+
+uvec4 right_words(uvec4 loaded) { return NARROW_RIGHT ? widened(loaded) : loaded; }
+
+void multiply(int k_vector) {
+    VALUE4 right[4][QUADS_N];
+    [[unroll]] for (int k = 0; k < 4; ++k) {
+        [[unroll]] for (int j = 0; j < QUADS_N; ++j) right[k][j] = FROM_BITS(right_at(4 * k_vector + k, j));
+    }
+    [[unroll]] for (int i = 0; i < ROWS; ++i) {
+        VALUE4 left = FROM_BITS(left_at(i, k_vector));
+        [[unroll]] for (int k = 0; k < 4; ++k) {
+            [[unroll]] for (int j = 0; j < QUADS_N; ++j) sums[i][j] += left[k] * right[k][j];
+        }
+    }
+}
+#endif
