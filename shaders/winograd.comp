@@ -20,7 +20,8 @@ int term;
 void fetch(int step) {
     if (thread < PATCHES) {
         int square = tile_m * SQUARES + quotient(thread, DEPTH), channels = step * DEPTH + remainder(thread, DEPTH);
-        [[unroll]] for (int pixel = 0; pixel < 16; ++pixel) next[pixel] = load_pixel(batch, square, pixel, channels);
+        // SwiftShader runs out of memory compiling so many guarded loads in a row.
+        UNROLL for (int pixel = 0; pixel < 16; ++pixel) next[pixel] = load_pixel(batch, square, pixel, channels);
     } else if (thread < PATCHES + FILTERS) {
         int channel = step * TILE_K + quotient(thread - PATCHES, COLUMNS);
         int vector = tile_n * COLUMNS + remainder(thread - PATCHES, COLUMNS);

@@ -75,7 +75,7 @@ def _say_report(report: Report) -> None:
             figure(each.error, ".1e"),
             figure(each.batch, "d"),
             figure(each.gb_per_s, ".2f"),
-            figure(each.tflops, ".4f"),
+            figure(each.tflops, ".3g"),
             each.reason,
         ]
         for each in report.families

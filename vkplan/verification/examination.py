@@ -44,7 +44,7 @@ def examine(family: Family, device: int, batch: int | None = None) -> tuple[Find
     """With the finding comes a larger batch, if this one was too quick to show the device's speed."""
     adapter = open_device(device).adapter
     if lacking := [feature for feature in family.needs if feature not in adapter.target.features]:
-        return Finding(family.name, "not offered", f"the device lacks {' and '.join(lacking)}"), None
+        return Finding(family.name, "not offered", f"the device lacks {', '.join(lacking)}"), None
     random = np.random.default_rng(0)
     specimen = family.specimen(random)
     model, is_trial = load_model(specimen.model()), batch is None

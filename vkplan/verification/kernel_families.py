@@ -55,6 +55,7 @@ FAMILIES = (
     Family("tiled fp16", specimens.products, "tiled", "tiled", "fp16", rate="arithmetic"),
     Family("tiled integers", specimens.integer_product, "tiled", "tiled", rate="arithmetic"),
     Family("halves", specimens.products, "halves", "halves", "fp16", needs=SUMS_HALVES, rate="arithmetic"),
+    Family("halves windows", specimens.windows, "halves", "halves", "fp16", needs=SUMS_HALVES, rate="arithmetic"),
     Family("winograd", specimens.windows, "winograd", "winograd", "fp16", rate="arithmetic"),
     Family("direct fp32", specimens.products, "direct", "direct", rate="arithmetic"),
     Family("direct fp16", specimens.products, "direct", "direct", "fp16", rate="arithmetic"),

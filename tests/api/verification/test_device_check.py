@@ -61,10 +61,11 @@ def test_this_device_passes(cli):
 
 
 def test_what_a_device_lacks_is_said_and_is_no_pass():
+    """Winograd's is also the kernel that SwiftShader finds hardest to compile."""
     script = """
 from vkplan.cli import main
 from vkplan.verification import device_check
-device_check.FAMILIES = [each for each in device_check.FAMILIES if each.name in ("int64", "matrix")]
+device_check.FAMILIES = [each for each in device_check.FAMILIES if each.name in ("winograd", "matrix")]
 main(["devices", "--check"])
 """
     with mock.patch.dict(os.environ, swiftshader()):
