@@ -63,7 +63,7 @@ def test_each_preset_that_this_device_names_runs_on_it(cli):
 @pytest.mark.parametrize(
     ("driver", "first", "never"),
     [
-        (drivers.swiftshader, "portable", NAMES[:-1]),
+        (drivers.swiftshader, "adreno", set(NAMES) - {"adreno", "portable"}),  # these two need no optional feature
         (lambda: drivers.radv("navi21"), "amd", ["amd-rdna3", "nvidia", "intel", "mali"]),
         (lambda: drivers.radv("navi31"), "amd-rdna3", ["nvidia", "intel-xe2", "mali"]),
     ],

@@ -60,12 +60,13 @@ def test_this_device_passes(cli):
             assert row["status"] == "not offered"
 
 
-def test_what_a_device_lacks_is_said_and_is_no_pass():
-    """Winograd's is also the kernel that SwiftShader finds hardest to compile."""
-    script = """
+@pytest.mark.parametrize("offered", ["int64", pytest.param("winograd", marks=pytest.mark.slow)])
+def test_what_a_device_lacks_is_said_and_is_no_pass(offered):
+    """Winograd's is the kernel that SwiftShader finds hardest to compile."""
+    script = f"""
 from vkplan.cli import main
 from vkplan.verification import device_check
-device_check.FAMILIES = [each for each in device_check.FAMILIES if each.name in ("winograd", "matrix")]
+device_check.FAMILIES = [each for each in device_check.FAMILIES if each.name in ("{offered}", "matrix")]
 main(["devices", "--check"])
 """
     with mock.patch.dict(os.environ, swiftshader()):
