@@ -9,11 +9,3 @@
         int column = int(ROWS_FIRST ? item / uint(ROWS) : item % uint(COLUMNS)); \
         if ((slot + 1) * THREADS <= (ROWS) * (COLUMNS) || item < uint((ROWS) * (COLUMNS))) { work; } \
     }
-
-// Where registers are few, one vector at a time, and none waits.
-#define FOR_MY_VECTORS_IN_TURN(ROWS, COLUMNS, ROWS_FIRST, work) \
-    [[dont_unroll]] for (uint item = uint(thread); item < uint((ROWS) * (COLUMNS)); item += THREADS) { \
-        int row = int(ROWS_FIRST ? item % uint(ROWS) : item / uint(COLUMNS)); \
-        int column = int(ROWS_FIRST ? item / uint(ROWS) : item % uint(COLUMNS)); \
-        work; \
-    }

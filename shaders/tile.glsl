@@ -6,7 +6,7 @@
 //   Held hold_row(int row, int vector)    what the epilogue reads for a row of the tile and a vector of all N
 //   void store_row(int row, int vector, VALUE total0[WIDTH], Held held)
 // With OWN_TOTALS, the template says how what was spilled makes four columns of a row of a pass:
-//   VALUE4 total_at(int row, int column)
+//   VALUE4 total_at(int row, int quad)
 #include "grid.glsl"
 
 const int SPILL_PITCH = TILE_N / 4 + 1;
@@ -37,11 +37,11 @@ bool find_tile() {
 int spill_index(int part, int row, int column) { return (part * PASS_ROWS + row) * SPILL_PITCH + column / 4; }
 
 #ifdef OWN_TOTALS
-VALUE4 total_at(int row, int column);
+VALUE4 total_at(int row, int quad);
 #else
-VALUE4 total_at(int row, int column) {
-    VALUE4 total = FROM_BITS(stage[spill_index(0, row, column)]);
-    [[unroll]] for (int part = 1; part < GROUPS_K; ++part) total += FROM_BITS(stage[spill_index(part, row, column)]);
+VALUE4 total_at(int row, int quad) {
+    VALUE4 total = FROM_BITS(stage[spill_index(0, row, 0) + quad]);
+    [[unroll]] for (int part = 1; part < GROUPS_K; ++part) total += FROM_BITS(stage[spill_index(part, row, 0) + quad]);
     return total;
 }
 #endif
@@ -124,7 +124,7 @@ void finish_item(int pass, int first, Held held) {
     ivec2 at = place_of(first, PASS_ROWS);
     VALUE4 sums[QUADS];
     [[unroll]] for (int quad = 0; quad < QUADS; ++quad) {
-        sums[quad] = total_at(at.x, at.y * WIDTH + 4 * quad);
+        sums[quad] = total_at(at.x, at.y * QUADS + quad);
 #if SPLITS > 1
         store_partial(partial_index(split, tile_row(pass, at.x), at.y, quad), TO_BITS(sums[quad]));
 #endif

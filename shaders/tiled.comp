@@ -5,51 +5,32 @@
 #include "tile.glsl"
 #include "staging.glsl"
 #include "thread_tile.glsl"
+#include "afresh.glsl"
 
 const int LEFT_COLUMNS = TILE_WORDS / 4, LEFT_PITCH = LEFT_COLUMNS | 1;
 const int RIGHT_COLUMNS = TILE_N / 4, RIGHT_START = TILE_M * LEFT_PITCH;
 const int DEPTH = LEFT_COLUMNS / GROUPS_K;  // vectors of K that a thread takes in a step
 const int PASS_SHARE = PASS_ROWS / THREADS_M;
 
-int group_k;
-
-uvec4 fetch_left(int step, int row, int column) {
-    return load_left(batch, tile_m * TILE_M + row, step * LEFT_COLUMNS + column);
-}
-
-uvec4 fetch_right(int step, int row, int column) {
-    return load_right(batch, step * TILE_WORDS + row, tile_n * RIGHT_COLUMNS + column);
-}
-
-void publish_left(int row, int column, uvec4 loaded) { stage[row * LEFT_PITCH + column] = left_words(loaded); }
-
-void publish_right(int row, int column, uvec4 loaded) {
-    stage[RIGHT_START + row * RIGHT_COLUMNS + column] = scaled(right_words(loaded));
-}
-
-#if LEAN
-void fetch(int step) {}
-
-void publish(int step) {
-    FOR_MY_VECTORS_IN_TURN(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
-        publish_left(row, column, fetch_left(step, row, column)))
-    FOR_MY_VECTORS_IN_TURN(TILE_WORDS, RIGHT_COLUMNS, RIGHT_ROWS_FIRST,
-        publish_right(row, column, fetch_right(step, row, column)))
-}
-#else
 uvec4 next_left[SHARE_OF(TILE_M, LEFT_COLUMNS)];
 uvec4 next_right[SHARE_OF(TILE_WORDS, RIGHT_COLUMNS)];
+int group_k;
 
-void fetch(int step) {
-    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST, next_left[slot] = fetch_left(step, row, column))
-    FOR_MY_VECTORS(TILE_WORDS, RIGHT_COLUMNS, RIGHT_ROWS_FIRST, next_right[slot] = fetch_right(step, row, column))
+void fetch(int step, int thread) {
+    // A thread may have no last vector. What it then keeps from the step before would stay in registers.
+    if (!PREFETCH) next_left[next_left.length() - 1] = next_right[next_right.length() - 1] = uvec4(0);
+    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
+        next_left[slot] = load_left(batch, tile_m * TILE_M + row, step * LEFT_COLUMNS + column))
+    FOR_MY_VECTORS(TILE_WORDS, RIGHT_COLUMNS, RIGHT_ROWS_FIRST,
+        next_right[slot] = load_right(batch, step * TILE_WORDS + row, tile_n * RIGHT_COLUMNS + column))
 }
 
-void publish(int step) {
-    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST, publish_left(row, column, next_left[slot]))
-    FOR_MY_VECTORS(TILE_WORDS, RIGHT_COLUMNS, RIGHT_ROWS_FIRST, publish_right(row, column, next_right[slot]))
+void publish(int thread) {
+    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
+        stage[row * LEFT_PITCH + column] = left_words(next_left[slot]))
+    FOR_MY_VECTORS(TILE_WORDS, RIGHT_COLUMNS, RIGHT_ROWS_FIRST,
+        stage[RIGHT_START + row * RIGHT_COLUMNS + column] = scaled(right_words(next_right[slot])))
 }
-#endif
 
 uvec4 left_at(int i, int k_vector) { return stage[(i * THREADS_M + thread_m) * LEFT_PITCH + k_vector]; }
 
@@ -80,12 +61,13 @@ void main() {
     if (!find_tile()) return;
     start_sums(thread);
     group_k = remainder(quotient(thread, THREADS_N * THREADS_M), GROUPS_K);
-    if (first_step < end_step) fetch(first_step);
+    if (PREFETCH && first_step < end_step) fetch(first_step, thread);
     [[dont_unroll]] for (int step = first_step; step < end_step; ++step) {
+        if (!PREFETCH) fetch(step, thread + afresh(step));
         if (step > first_step) barrier();
-        publish(step);
+        publish(thread + afresh(step));
         barrier();
-        if (step + 1 < end_step) fetch(step + 1);
+        if (PREFETCH && step + 1 < end_step) fetch(step + 1, thread);
         UNROLL for (int vector = 0; vector < DEPTH; vector += STRIDE) multiply(group_k * DEPTH + vector);
     }
     finish();

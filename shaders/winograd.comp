@@ -77,24 +77,24 @@ uvec4 right_at(int k_word, int j) {
     return stage[RIGHT_START + term * FILTERS + k_word * COLUMNS + j * THREADS_N + thread_n];
 }
 
-int spilled_at(int term, int square, int column) { return spill_index(0, term * PASS_SQUARES + square, column); }
+int spilled_at(int term, int square, int quad) { return spill_index(0, term * PASS_SQUARES + square, 0) + quad; }
 
 void spill(int pass) {
     [[unroll]] for (int i = 0; i < ROWS; ++i) {
         if (i / PASS_SHARE != pass) continue;
         [[unroll]] for (int j = 0; j < QUADS_N; ++j) {
             int square = i % PASS_SHARE * THREADS_M + thread_m;
-            stage[spilled_at(term, square, 4 * (j * THREADS_N + thread_n))] = floatBitsToUint(sums[i][j]);
+            stage[spilled_at(term, square, j * THREADS_N + thread_n)] = floatBitsToUint(sums[i][j]);
         }
     }
 }
 
-vec4 total_at(int row, int column) {
+vec4 total_at(int row, int quad) {
     int square = row >> 2, y = row >> 1 & 1, x = row & 1;
     vec4 terms[3][3], lines[3];
     [[unroll]] for (int i = 0; i < 3; ++i) {
         [[unroll]] for (int j = 0; j < 3; ++j) {
-            terms[i][j] = uintBitsToFloat(stage[spilled_at(4 * (y + i) + x + j, square, column)]);
+            terms[i][j] = uintBitsToFloat(stage[spilled_at(4 * (y + i) + x + j, square, quad)]);
         }
         lines[i] = output_from(x, terms[i][0], terms[i][1], terms[i][2]);
     }

@@ -93,6 +93,10 @@ class KernelBuilder:
                 value = f"find_{name.lower()}()"
             self.add(f"#define {name} {str(value).lower() if isinstance(value, bool) else value}")
 
+    def define_afresh(self, is_needed: bool) -> None:
+        """For afresh.glsl: whether the driver is to be kept from seeing that its result is zero."""
+        self.define(HIDDEN_ZERO=self.glsl.helper("vk_hidden", "0") if is_needed else 0)
+
     def access(self, value: Value, kind: Access) -> str:
         """The name of a function that reads or writes raw words of an operand."""
         self._accesses[self._operands[value], kind] = None

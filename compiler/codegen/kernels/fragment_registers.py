@@ -50,4 +50,4 @@ def with_epilogue(addresses: int, sums: int, held: float, target: Target, **loop
 
 def define_hidden_zero(builder: KernelBuilder) -> None:
     """For afresh.glsl. A driver would keep the address of every piece of a factor in a register, all through a loop."""
-    builder.define(HIDDEN_ZERO=builder.glsl.helper("vk_hidden", "0") if Shares.of(builder.target).in_pieces else 0)
+    builder.define_afresh(Shares.of(builder.target).in_pieces)

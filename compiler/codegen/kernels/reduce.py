@@ -104,6 +104,7 @@ class Rows(Schedule):
         builder.storer("store", [row], stores_at(row.lanes(), node.stores, shared))
         builder.storer("store_row", [row, step], stores_at(lanes_of([row, step]), node.row_stores, shared), hold=True)
         steps = self.steps(node)
+        builder.define_afresh(self.rereads(node, target))
         builder.define(
             LANES=outer.width,
             SHARE=self.share,
@@ -111,7 +112,6 @@ class Rows(Schedule):
             STEPS=steps,
             STORE_STEPS=steps if node.row_stores else 0,
             HELD_STEPS=_held_steps(steps) if node.row_stores else 0,
-            HIDDEN_ZERO=builder.glsl.helper("vk_hidden", "0") if self.rereads(node, target) else 0,
             STAGES=" ".join(calls),
             UNROLL=unroll_hint(steps, MAX_UNROLL, target),
         )

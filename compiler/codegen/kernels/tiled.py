@@ -29,6 +29,7 @@ from vkplan.runtime.format.target import Target
 from vkplan.runtime.rounding import ceil_div
 
 ADDRESS_REGISTERS = 20  # for coordinates, addresses and the loop
+ARRIVING_REGISTERS = 5  # for a vector that is being loaded, and its address
 IN_FLIGHT_REGISTERS = 12  # for a vector on its way to shared memory, and its addresses at both ends
 MOST_STAGED = 8  # vectors, by one thread in a step
 
@@ -68,9 +69,10 @@ class Tiled(Schedule):
         """32-bit registers that one invocation keeps live. `held` is what the epilogue reads ahead for a vector."""
         tile, own = self.tile, self.own
         needed = {"addresses": ADDRESS_REGISTERS} | own.registers(target)
-        if is_lean(target):
-            return Registers(**needed, held=held)
         vectors = sum(ceil_div(tile.k * side, own.lanes * tile.threads) for side in (tile.m, tile.n))
+        if is_lean(target):  # a step's vectors arrive in the registers that its multiplications use next
+            arriving = max(ARRIVING_REGISTERS * vectors - needed["factors"] - needed.get("runs", 0), 0)
+            return Registers(**needed, held=held, arriving=arriving)
         # A driver starts the next runs before it has folded the last.
         next_runs = (own.in_halves and self.depth > RUN) * own.rows * own.columns
         return Registers(**needed, in_flight=IN_FLIGHT_REGISTERS * vectors, next_runs=next_runs)
@@ -86,7 +88,8 @@ class Tiled(Schedule):
         builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
         builder.define(RIGHT_ROWS_FIRST=reads_rows_first(node.right, node.k, node.n))
         builder.define(UNROLL="[[dont_unroll]]" if is_lean(target) else unroll_hint(self.depth // lanes, 8, target))
-        builder.define(LEAN=int(is_lean(target)))
+        builder.define(PREFETCH=not is_lean(target))
+        builder.define_afresh(is_lean(target))
         tiles_m, steps = indexing.ceil_div(m.traversal.count, tile.m), indexing.ceil_div(depth.elements, tile.k)
         workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, steps)
         stores = stores_at(lanes_of([batch, m, n]), node.stores)
