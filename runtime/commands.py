@@ -118,6 +118,7 @@ class Batch:
         self._info.commandBufferCount = self._count
         self._count, self._seconds = 0, 0.0
         with device.queue_lock:
+            device.unfinished.add(self._fence)
             result = lib.vkResetFences(device.handle, 1, self._fences) or lib.vkQueueSubmit(
                 device.queue, 1, self._info, self._fence
             )
@@ -138,6 +139,7 @@ class Batch:
             result = vk.lib.vkWaitForFences(handle, 1, self._fences, 1, _BLOCK_NANOSECONDS)
         if result:
             self.device.check(result, "running")
+        self.device.unfinished.discard(fence)
         self._in_flight = False
 
     def flush(self) -> None:

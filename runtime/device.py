@@ -12,7 +12,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, TypeAlias
 
 from vkplan.runtime import vk
 from vkplan.runtime.adapter import Adapter, enumerate_all, text
@@ -145,6 +145,7 @@ class Device:
         self.lost = False
         self.inherited = False  # through a fork
         self.live_objects: set[object] = set()  # a token for each object made on the device, to show leaks
+        self.unfinished: set[vk.Handle] = set()  # the fences of submits that have not been seen to end
         self.queue_lock = threading.RLock()  # re-entrant, since the garbage collector may close a session
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=adapter.queue_family, pQueuePriorities=[1.0])
         info = vk.VkDeviceCreateInfo(
@@ -188,23 +189,21 @@ class Device:
             return
         with self.queue_lock:
             self.lost |= vk.lib.vkQueueWaitIdle(self.queue) == vk.VK_ERROR_DEVICE_LOST
+            self.unfinished.clear()
 
 
-class _Owned(list[tuple[Callable[..., None], vk.Handle, object]]):
-    """A scope's objects, each with the function that destroys it and its token."""
-
-    in_use = False
+_Owned: TypeAlias = list[tuple[Callable[..., None], vk.Handle, object]]  # each object's destroyer, handle and token
 
 
 class Scope:
     """Owns Vulkan objects, and destroys them, newest first, when it is closed or collected.
 
-    A `with` block must end its work on the device. If it is cut short, the scope waits for the device first.
+    It first waits for any unfinished work: interrupts can skip every wait that its owner would have made.
     """
 
     def __init__(self, device: Device) -> None:
         self.device = device
-        self._owned = _Owned()
+        self._owned: _Owned = []
         self._finalizer = weakref.finalize(self, _destroy, device, self._owned)
         self._finalizer.atexit = False
 
@@ -225,16 +224,14 @@ class Scope:
         self._finalizer()
 
     def __enter__(self) -> "Scope":
-        self._owned.in_use = True  # noted now, since a second interrupt can skip __exit__
         return self
 
-    def __exit__(self, failure: type[BaseException] | None, *details: Any) -> None:
-        self._owned.in_use = failure is not None
+    def __exit__(self, *exception: Any) -> None:
         self.close()
 
 
 def _destroy(device: Device, owned: _Owned) -> None:
-    if owned.in_use:
+    if owned and device.unfinished:
         device.drain()
     while owned and not device.inherited:
         destroy, handle, token = owned.pop()

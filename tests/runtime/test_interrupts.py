@@ -1,18 +1,21 @@
 """However often Ctrl-C comes, no thread is left working on memory that the interrupted call goes on to free."""
 
+import gc
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from support.plans import doubling
+from support.plans import Builder, doubling
 from support.processes import run_script
-from vkplan.runtime import vk
-from vkplan.runtime.device import Scope, open_device
+from vkplan.runtime.device import open_device
+from vkplan.runtime.format.records import Copy
 from vkplan.runtime.session import Session
 from vkplan.runtime.teamwork import share
 
@@ -70,11 +73,36 @@ def test_a_helpers_error_reaches_the_caller():
         share(lambda: None, [(lambda attempt: helper.submit(attempt).result(), lambda: 1 / 0)])
 
 
-def test_a_scope_that_an_interrupt_cut_short_waits_for_the_device(driver):
-    scope = Scope(open_device()).__enter__()
-    scope.create("Fence", vk.VkFenceCreateInfo())
-    del scope  # as when a second interrupt keeps __exit__ from running
-    assert driver.calls[-2:] == ["vkQueueWaitIdle", "vkDestroyFence"]
+@pytest.mark.parametrize("skipped_waits", range(4))
+def test_an_interrupted_load_frees_nothing_that_the_device_may_be_writing(driver, monkeypatch, skipped_waits):
+    gc.collect()  # so that no earlier test's session ends during this one
+    device, b = open_device(), Builder()
+    b.image(4, 4, "r32f", bytes(64))  # an image is staged on any device
+    plan = b.plan(Copy(b.constant(np.ones(4, np.float32)), b.port("output", "y", [4])))
+    drain, interrupts = device.drain, [KeyboardInterrupt] * skipped_waits
+
+    def interrupted_drain():
+        if interrupts:
+            raise interrupts.pop()
+        drain()
+
+    monkeypatch.setattr(device, "drain", interrupted_drain)
+    monkeypatch.setattr(sys, "unraisablehook", lambda _: None)  # an interrupt may land in a finaliser
+    driver.fail("vkGetFenceStatus", KeyboardInterrupt())
+    with suppress(KeyboardInterrupt):
+        Session(plan)
+    driver.fail("vkGetFenceStatus", None, times=0)  # the interrupt's traceback holds the session
+    gc.collect()
+    drain()
+    calls = driver.calls[driver.calls.index("vkGetFenceStatus") :]
+    assert calls[1] == "vkQueueWaitIdle"
+
+
+def test_nothing_waits_for_a_device_whose_work_has_ended(driver):
+    with Session(doubling()) as session:
+        driver.calls.clear()
+        session.run({"x": session.to_device(np.ones(8, np.float32))}, on_device=["y"])["y"].numpy()
+        assert "vkDestroyFence" in driver.calls and "vkQueueWaitIdle" not in driver.calls
 
 
 @pytest.mark.parametrize("call", ["vkQueueSubmit", "vkGetFenceStatus"])
