@@ -13,16 +13,17 @@ from vkplan.runtime.cache import Cache
 from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.format.records import Binding, Dispatch, Shader, Span
 from vkplan.runtime.plan import Plan
-from vkplan.runtime.slices import may_be_sliced
 from vkplan.runtime.teamwork import Work, share
 
 PIPELINE_CACHE = Cache("pipelines", max_bytes=1 << 30, max_entries=256)
+# The number of a slice's first workgroup. vkCmdDispatchBase would need none, but a driver has been seen to ignore its
+# base once it has built the same shader without that ability.
+PUSHED_BYTES = 4
 _REQUIRE_FULL_SUBGROUPS = 2  # a shader stage flag, which the bindings define as None
 _ROBUSTNESS_DISABLED = 1
-_DISPATCH_BASE = 0x10  # a pipeline flag, which the bindings lack
 
 _Slots: TypeAlias = tuple[int, ...]  # descriptor types
-_Key: TypeAlias = tuple[int, tuple[int, ...], _Slots, int]  # shader, specialisation constants, slots, flags
+_Key: TypeAlias = tuple[int, tuple[int, ...], _Slots]  # shader, specialisation constants, slots
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,14 @@ def build_pipelines(scope: Scope, plan: Plan, *, capture_statistics: bool = Fals
 
     Those that capture statistics bypass the cache on disk, whose entries need not hold any.
     """
-    keys = [_key(dispatch, plan, scope.device) for dispatch in plan.dispatches_and_setup]
+    keys = [_key(dispatch) for dispatch in plan.dispatches_and_setup]
     distinct = list(dict.fromkeys(keys))
     if not distinct:
         return []
-    layouts = {slots: _layouts(scope, slots) for slots in {slots for _, _, slots, _ in distinct}}
+    layouts = {slots: _layouts(scope, slots) for slots in {slots for _, _, slots in distinct}}
     cache_key = _cache_key(scope.device, plan, distinct)
     stored = None if capture_statistics else PIPELINE_CACHE.read(cache_key)
-    capture = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if capture_statistics else 0
+    flags = vk.VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR if capture_statistics else 0
     with Scope(scope.device) as scratch:
         initial = vk.ffi.from_buffer(stored) if stored else None
         cache_info = vk.VkPipelineCacheCreateInfo(initialDataSize=len(stored or b""), pInitialData=initial)
@@ -64,8 +65,7 @@ def build_pipelines(scope: Scope, plan: Plan, *, capture_statistics: bool = Fals
         def build() -> None:
             try:
                 while key := _next(waiting):
-                    index, constants, slots, flags = key
-                    flags |= capture
+                    index, constants, slots = key
                     layout, set_layout = layouts[slots]
                     handle = _compile(scope, cache, layout, modules[index], plan.shaders[index], constants, flags)
                     pipelines[key] = Pipeline(handle, layout, set_layout)
@@ -88,9 +88,8 @@ def _start_thread(work: Work) -> None:
     threading.Thread(target=work, name="vkplan-pipeline").start()
 
 
-def _key(dispatch: Dispatch, plan: Plan, device: Device) -> _Key:
-    flags = _DISPATCH_BASE if may_be_sliced(dispatch, device.target, plan) else 0
-    return dispatch.shader, dispatch.constants, tuple(map(descriptor_type, dispatch.bindings)), flags
+def _key(dispatch: Dispatch) -> _Key:
+    return dispatch.shader, dispatch.constants, tuple(map(descriptor_type, dispatch.bindings))
 
 
 def _cache_key(device: Device, plan: Plan, keys: list[_Key]) -> str:
@@ -112,7 +111,9 @@ def _cache_data(device: Device, cache: vk.Handle) -> bytes | None:
 def _layouts(scope: Scope, slots: _Slots) -> tuple[vk.Handle, vk.Handle]:
     bindings = [[slot, kind, 1, vk.VK_SHADER_STAGE_COMPUTE_BIT] for slot, kind in enumerate(slots)]
     set_layout = scope.create("DescriptorSetLayout", vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings))
-    return scope.create("PipelineLayout", vk.VkPipelineLayoutCreateInfo(pSetLayouts=[set_layout])), set_layout
+    pushed = [vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSHED_BYTES]
+    info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[set_layout], pPushConstantRanges=[pushed])
+    return scope.create("PipelineLayout", info), set_layout
 
 
 def _module(scope: Scope, shader: Shader) -> vk.Handle:

@@ -1,5 +1,6 @@
 """Recording steps that the device can run without the host."""
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -11,6 +12,7 @@ from vkplan.runtime.durations import Duration, fits_a_submit
 from vkplan.runtime.format.errors import DeviceError
 from vkplan.runtime.format.formulas import Formula, Formulas, Sizes, evaluate, symbols_in
 from vkplan.runtime.format.records import Barrier, Copy, Dispatch, Fill
+from vkplan.runtime.pipelines import PUSHED_BYTES
 from vkplan.runtime.resources import GRID_BYTES, Resources
 from vkplan.runtime.slices import Slice, slices_of
 
@@ -191,10 +193,10 @@ class Recording:
             self._transfer(commands, piece.step)
         elif stamp:
             stamp(piece.number)
-            self._dispatch_boxes(commands, piece)
+            self._dispatch(commands.handle, piece.number, piece.grid, piece.first_workgroup)
             stamp(piece.number)
         else:
-            self._dispatch_boxes(commands, piece)
+            self._dispatch(commands.handle, piece.number, piece.grid, piece.first_workgroup)
         commands.end()
         return commands
 
@@ -207,22 +209,14 @@ class Recording:
             nbytes = min(source.nbytes, to.nbytes)
             commands.copy(blocks[source.block], source.offset, blocks[to.block], to.offset, nbytes)
 
-    def _bind(self, handle: vk.Handle, number: int) -> None:
+    def _dispatch(self, handle: vk.Handle, number: int, grid: Grid | int, first_workgroup: int = 0) -> None:
         lib, resources, compute = vk.lib, self._resources, vk.VK_PIPELINE_BIND_POINT_COMPUTE
         pipeline, descriptor_set = resources.pipelines[number], resources.descriptor_sets + number
         lib.vkCmdBindPipeline(handle, compute, pipeline.handle)
         lib.vkCmdBindDescriptorSets(handle, compute, pipeline.layout, 0, 1, descriptor_set, 0, vk.ffi.NULL)
-
-    def _dispatch(self, handle: vk.Handle, number: int, grid: Grid | int) -> None:
-        self._bind(handle, number)
+        pushed = first_workgroup.to_bytes(PUSHED_BYTES, sys.byteorder)
+        lib.vkCmdPushConstants(handle, pipeline.layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSHED_BYTES, pushed)
         if isinstance(grid, int):
-            vk.lib.vkCmdDispatchIndirect(handle, self._resources.parameters.handle, self._offset + GRID_BYTES * grid)
+            lib.vkCmdDispatchIndirect(handle, resources.parameters.handle, self._offset + GRID_BYTES * grid)
         else:
-            vk.lib.vkCmdDispatch(handle, *grid)
-
-    def _dispatch_boxes(self, commands: Commands, piece: Slice) -> None:
-        self._bind(commands.handle, piece.number)
-        for index, box in enumerate(piece.boxes):
-            if index:  # the validation layer cannot know that boxes write apart
-                commands.barrier(transfers=False)
-            vk.lib.vkCmdDispatchBase(commands.handle, *box.first, *box.counts)
+            lib.vkCmdDispatch(handle, *grid)

@@ -1,8 +1,10 @@
 layout(local_size_x = THREADS) in;
 
+// Zero, unless the runtime has cut a long dispatch into slices.
+layout(push_constant) uniform Slice { uint first_workgroup; };
+
 // A grid too long for one axis is folded onto two, so the last row has spare workgroups.
-// Its width is not gl_NumWorkGroups.x, which is that of a slice when the runtime cuts a long dispatch.
-int workgroup_index() { return int(gl_WorkGroupID.y * FOLDED_WIDTH + gl_WorkGroupID.x); }
+int workgroup_index() { return int(first_workgroup + gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
 
 #if SUBGROUP > 0
 int thread_index() { return int(gl_SubgroupID) * SUBGROUP + int(gl_SubgroupInvocationID); }

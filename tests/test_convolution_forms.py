@@ -103,7 +103,8 @@ def check(net, elempack, storage, precision, algorithm=()):
     (expected,) = net.expected()
     np.testing.assert_allclose(actual, expected, rtol=0, atol=ERROR[precision] * np.abs(expected).max(), strict=True)
 
-    internal = sorted((tensor for tensor in plan.tensors if tensor.role == "arena"), key=lambda tensor: tensor.lifetime)
+    activations = (tensor for tensor in plan.tensors if tensor.role == "arena" and "float" in tensor.format)
+    internal = sorted(activations, key=lambda tensor: tensor.lifetime)
     assert {tensor.elempack for tensor in internal} == {elempack}
     assert internal[0].storage == storage  # a later one is a buffer if its kernel cannot write whole texels
     assert storage == "image" or not plan.images

@@ -52,7 +52,6 @@ def source_of(kernel: Kernel, declarations: str, declared: Set[Capability], targ
         *(f"#extension {name} : require" for name in extensions),
         *preamble,
         *declarations_of(promises),
-        f"#define FOLDED_WIDTH {target.max_workgroups}u",
         declarations,
         *helpers_for(kernel),
         kernel.code,

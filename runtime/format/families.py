@@ -28,6 +28,7 @@ from vkplan.runtime.format.target import (
 _AMD, _APPLE, _ARM, _INTEL, _MESA, _NVIDIA, _QUALCOMM = 0x1002, 0x106B, 0x13B5, 0x8086, 0x10005, 0x10DE, 0x5143
 # Before version 3.2, Metal's language has no fence between workgroups, and a translator drops ours.
 _DRIVERS_OVER_METAL = ("MoltenVK", "KosmicKrisp")
+_METAL_BUFFERS = 29  # of its 31, two hold the plan's parameters and the push constant
 # Their built-in functions keep special values. SwiftShader, which makes Vulkan's promise, loses NaN in exp.
 _IEEE_VENDORS = (_AMD, _INTEL, _MESA, _NVIDIA)
 # What a driver cannot be asked. A device takes these from its family's preset.
@@ -136,7 +137,7 @@ _PRESETS = (
         subgroup_size=32,
         registers=128,
         core_registers=48 * _KIB,
-        max_storage_buffers=30,  # of Metal's 31, one holds the plan's parameters
+        max_storage_buffers=_METAL_BUFFERS,
         max_storage_images=8,
     ),
     # No fp16 arithmetic: Turnip flushes its subnormals before 8xx, and Qualcomm's float controls are reported broken.
@@ -184,7 +185,9 @@ def with_family_facts(device: Target) -> Target:
         return device
     features = set(device.features)
     is_metal = device.vendor_id == _APPLE or device.driver.startswith(_DRIVERS_OVER_METAL)
-    if not is_metal:
+    if is_metal:
+        device = replace(device, max_storage_buffers=min(device.max_storage_buffers, _METAL_BUFFERS))
+    else:
         features.add(WORKGROUP_FENCES)
     if is_metal or device.vendor_id == _MESA or KEEPS_TINY_HALVES in features:
         features.add(CONVERTS_TINY_HALVES)

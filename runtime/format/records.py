@@ -126,6 +126,7 @@ class Dispatch:
     flops: Formula = 0  # these two decide where long work is cut
     nbytes: Formula = 0
     # If not 0, the grid may run as slices of a multiple of this many workgroups, counted row by row.
+    # Its shader then adds the push constant to its workgroup's number.
     slice_multiple: int = 0
 
 

@@ -22,28 +22,25 @@ from vkplan.runtime.device import open_device
 from vkplan.runtime.durations import SUBMIT_SECONDS
 from vkplan.runtime.format.families import PRESETS
 from vkplan.runtime.format.records import Dispatch
-from vkplan.runtime.slices import boxes_between, slices_of
+from vkplan.runtime.slices import slices_of
 
 CORES = 2
 
 
-@given(st.integers(0, 60), st.integers(0, 60), st.integers(1, 9))
-def test_boxes_cover_each_workgroup_once(start, count, width):
-    boxes = list(boxes_between(start, start + count, width))
-    covered = [
-        (y + row) * width + x + column
-        for (x, y, _), (columns, rows, _) in boxes
-        for row in range(rows)
-        for column in range(columns)
-    ]
-    assert covered == list(range(start, start + count)) and len(boxes) <= 3
-    assert all(box.first[0] + box.counts[0] <= width for box in boxes)
+@given(st.integers(1, 40), st.integers(1, 9), st.integers(1, 7), st.integers(1, 100))
+def test_slices_cover_each_workgroup_once_and_fit_a_row(width, height, multiple, seconds):
+    device = replace(PRESETS["intel"], cores=CORES, max_workgroups=40)
+    dispatch = Dispatch(0, (), (width, height, 1), flops=seconds * 10**11, slice_multiple=multiple)
+    slices = list(slices_of([dispatch], 0, device, {}))
+    covered = [each.first_workgroup + n for each in slices for n in range(each.grid[0])]
+    assert covered == list(range(width * height))
+    assert all(each.first_workgroup % multiple == 0 and each.grid <= (40, 1, 1) for each in slices)
 
 
 def test_the_idle_end_of_a_folded_grid_does_not_thin_the_estimate():
     folded = Dispatch(0, (), (65535, 2, 1), flops=99 * 10**9, slice_multiple=1)  # perhaps of 65,536 workgroups
     first, *_ = slices_of([folded], 0, PRESETS["intel"], {})
-    assert first.boxes[0].counts == (65536 // 4, 1, 1)
+    assert first.grid == (65536 // 4, 1, 1)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +98,6 @@ def test_every_kernel_gives_the_same_bits(driver, few_cores, precision, width):
     with vkplan.load(plan) as whole, vkplan.load(endless(plan)) as sliced:
         oracle.assert_same(whole.run(net.feeds), oracle.reference(net.model(), net.feeds), rtol=0.02, atol=0.1)
         expected = bits_of(whole, net)
-        assert "vkCmdDispatchBase" not in driver.calls
         driver.calls.clear()
         assert bits_of(sliced, net) == expected
     assert slices_in(plan) > 3 * len(plan.dispatches)

@@ -1,14 +1,13 @@
 """A dispatch that could run for seconds is cut into slices, each in a submit of its own."""
 
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from support.plans import WORKGROUP, Builder
-from vkplan.runtime import durations, vk
+from vkplan.runtime import durations
 from vkplan.runtime.device import open_device
 from vkplan.runtime.format.errors import DeviceError, PlanError
 from vkplan.runtime.format.records import Barrier, Copy, Fill, Repeat, While
@@ -43,10 +42,10 @@ class Visits:
 
 
 def counted(driver, session, visits=1, **sizes):
-    """The slices that a run records, and its submits."""
+    """The direct dispatches that a run records, and its submits."""
     driver.calls.clear()
     assert (session.run({name: np.zeros(size) for name, size in sizes.items()})["y"] == visits).all()
-    return driver.calls.count("vkCmdDispatchBase"), driver.calls.count("vkQueueSubmit")
+    return driver.calls.count("vkCmdDispatch"), driver.calls.count("vkQueueSubmit")
 
 
 @pytest.mark.parametrize(
@@ -68,15 +67,6 @@ def test_the_work_decides_the_slices(driver, seconds, multiple, slices, submits)
         assert counted(driver, session) == (0, submits)
 
 
-def test_only_a_pipeline_that_may_be_sliced_is_built_for_it(monkeypatch):
-    info = mock.Mock(wraps=vk.VkComputePipelineCreateInfo)
-    monkeypatch.setattr(vk, "VkComputePipelineCreateInfo", info)
-    plans = Visits()
-    plans.load(plans.visit(SECOND // 3), Barrier(), plans.visit(SECOND, slice_multiple=0)).close()
-    plans.load(plans.visit(SECOND)).close()
-    assert [call.kwargs["flags"] for call in info.call_args_list] == [0, 0x10]
-
-
 def test_medium_dispatches_share_submits_whole(driver):
     plans = Visits()
     with plans.load(*(plans.visit(SECOND // 5), Barrier()) * 7) as session:
@@ -87,7 +77,7 @@ def test_each_size_has_its_own_slices(driver):
     plans = Visits("n", n=(0, SIZE))
     with plans.load(plans.visit(("mul", "n", 29 * SECOND // 10 // SIZE))) as session:
         sizes = [SIZE, 100, SIZE // 2, SIZE // 2, 0, SIZE - 1, 100]
-        expected = [(6, 6), (0, 1), (3, 3), (0, 3), (0, 1), (6, 6), (0, 1)]
+        expected = [(6, 6), (0, 1), (3, 3), (0, 3), (0, 1), (6, 6), (1, 1)]
         assert [counted(driver, session, n=n) for n in sizes] == expected
 
 
@@ -128,10 +118,10 @@ def test_a_profile_is_sliced_too(driver):
     with plans.load(plans.visit(SECOND * 29 // 10)) as session:
         driver.calls.clear()
         (seconds,) = session.profile({}, runs=1, warm_up=0).dispatches
-    assert seconds > 0 and driver.calls.count("vkCmdDispatchBase") == 2 * 6 and "vkCmdDispatch" not in driver.calls
+    assert seconds > 0 and driver.calls.count("vkCmdDispatch") == 2 * 6
 
 
-@pytest.mark.parametrize("call", ["vkCmdDispatchBase", "vkQueueSubmit"])
+@pytest.mark.parametrize("call", ["vkCmdDispatch", "vkQueueSubmit"])
 def test_an_interrupt_among_the_slices_leaves_the_session_usable(driver, call):
     plans = Visits("n", n=(0, SIZE))
     with plans.load(plans.visit(("mul", "n", SECOND // 2000))) as session:

@@ -39,8 +39,9 @@ def shader(declarations, body):
     glsl = f"""#version 450
 #extension GL_EXT_samplerless_texture_functions : require
 layout(local_size_x = {WORKGROUP}) in;
+layout(push_constant) uniform Slice {{ uint first_workgroup; }};
 {declarations}
-void main() {{ int i = int(gl_GlobalInvocationID.x); {body} }}"""
+void main() {{ int i = int(first_workgroup * {WORKGROUP} + gl_GlobalInvocationID.x); {body} }}"""
     return Shader(compile_glsl(glsl), glsl, WORKGROUP)
 
 
