@@ -14,12 +14,14 @@ THREADS_PER_CORE = 2048
 SHARED_PER_CORE = 4.5  # times a workgroup's limit
 LANES_PER_CORE = 128  # threads that issue together, on all its schedulers
 EASY_VECTORS = 8  # that a thread can stage in a step before its registers run short
+# A run's first use of a kernel waits 0.007 µs for each instruction, and about half are first uses. Trials hide this.
+COLD_CODE_MICROSECONDS = 0.003
 MAX_PARTIAL_BYTES = 1 << 26
 SPLITS = (2, 3, 4, 6, 8, 12, 16)
 
 
 class Work(NamedTuple):
-    """What a workgroup does. The last five are for each step along K, and count elements."""
+    """What a workgroup does. From `products` to `weights`, each is for one step along K, and counts elements."""
 
     tile: Tile
     steps: int
@@ -29,6 +31,7 @@ class Work(NamedTuple):
     gathered: int  # of those, read one at a time
     shared_reads: int
     weights: int  # read straight from memory
+    code: int = 0  # instructions of a thread's main loop, where those are many
 
 
 KERNELS = ("matrix", "halo", "tiled", "halves", "winograd")
@@ -113,7 +116,7 @@ def estimate(kernel: str, work: Work, tiles: int, splits: int, target: Target) -
     if target.kind == "software":
         return _software_estimate(work, tiles, splits)
     total: float = sum(map(operator.mul, _COLUMNS[kernel], features(work, tiles, splits, target).values()))
-    return total
+    return total + COLD_CODE_MICROSECONDS * work.code
 
 
 def _software_estimate(work: Work, tiles: int, splits: int) -> float:

@@ -146,5 +146,6 @@ def _priced(
             gathered=gathers * tile.k * tile.m,
             shared_reads=tile.threads * QUAD * own.vectors_read(schedule.depth),
             weights=0,
+            code=own.instructions(own.stride if is_lean(target) else schedule.depth),
         )
         yield from with_splits(schedule, work, *problem.tiles(tile), target)

@@ -151,5 +151,6 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
             gathered=TERMS * tile.k * schedule.rows * schedule.threads_m,
             shared_reads=tile.threads * QUAD * own.vectors_read(tile.k),
             weights=0,
+            code=own.instructions(tile.k),
         )
         yield from with_splits(schedule, work, *problem.tiles(tile), target)
