@@ -29,7 +29,12 @@ const int STRIDE = 1;  // vectors of K in a multiplication
 uvec4 scaled(uvec4 factor) { return factor; }
 
 // A loader leaves stored halves as they are: to convert them there would be to wait for them there.
-uvec4 widened(uvec4 loaded) { return floatBitsToUint(vec4(unpackHalf2x16(loaded.x), unpackHalf2x16(loaded.y))); }
+uvec4 widened(uvec4 loaded) {
+#if WIDENS
+    loaded = floatBitsToUint(vec4(vk_unpack_halves(loaded.x), vk_unpack_halves(loaded.y)));
+#endif
+    return loaded;
+}
 
 uvec4 left_words(uvec4 loaded) { return NARROW_LEFT ? widened(loaded) : loaded; }
 

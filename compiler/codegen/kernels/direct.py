@@ -11,11 +11,12 @@ from vkplan.compiler.codegen.kernels.thread_tile import (
     ThreadTile,
     add_factors,
     can_sum_halves,
+    coordinates_of,
     may_round_sums,
 )
 from vkplan.compiler.codegen.registers import Registers
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
-from vkplan.compiler.codegen.traversal import Coordinate, Traversal, is_contiguous, lanes_of
+from vkplan.compiler.codegen.traversal import is_contiguous, lanes_of
 from vkplan.compiler.ir import indexing
 from vkplan.compiler.ir.indexing import extents, size_of
 from vkplan.compiler.ir.nodes import Contract, Primitive
@@ -77,9 +78,8 @@ class Direct(Schedule):
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
         builder, tile, lanes = KernelBuilder(node, target), self.tile, self.own.lanes
-        columns, depth = columns_of(node, QUAD), vectors_along(node.k, lanes, lanes)
-        batch, m = Coordinate("batch", Traversal(node.batch)), Coordinate("m", Traversal(node.m), tile.m)
-        n, k = Coordinate("n", columns, tile.n // QUAD), Coordinate("k", depth, tile.k // lanes)
+        batch, m, n, k = coordinates_of(node, tile, lanes)
+        columns, depth = n.traversal, k.traversal
         add_factors(builder, node, batch, m, n, k)
         self.own.define(builder, self.threads_m, self.threads_n)
         define_values(builder, node, columns)

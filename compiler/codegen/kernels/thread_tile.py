@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from vkplan.compiler.codegen.accessors import Function, KernelBuilder
 from vkplan.compiler.codegen.capabilities import Capability
-from vkplan.compiler.codegen.kernels.contraction import add_operand, operand_lanes
-from vkplan.compiler.codegen.traversal import MIN_PADDED, Coordinate, is_contiguous
+from vkplan.compiler.codegen.kernels.contraction import Tile, add_operand, columns_of, operand_lanes, vectors_along
+from vkplan.compiler.codegen.traversal import MIN_PADDED, Coordinate, Traversal, is_contiguous
 from vkplan.compiler.ir.dtypes import F16
 from vkplan.compiler.ir.expr import Const, Expr
 from vkplan.compiler.ir.indexing import Index, capacity, extent
@@ -19,6 +19,7 @@ from vkplan.runtime.format.target import SUMS_HALVES, Target
 QUAD = 4  # words in a vector
 RUN = 16  # products that a word sums in fp16, eight in each half, before they are folded into fp32
 FOLD = 2  # instructions: one converts and adds each half
+_UNPACK = "vk_unpack_halves"
 
 
 class ThreadTile(NamedTuple):
@@ -58,7 +59,7 @@ class ThreadTile(NamedTuple):
 
     def define(self, builder: KernelBuilder, threads_m: int, threads_n: int) -> None:
         builder.define(ROWS=self.rows, QUADS_N=self.quads, THREADS_M=threads_m, THREADS_N=threads_n)
-        builder.define(HALF_SUMS=int(self.in_halves))
+        builder.define(HALF_SUMS=int(self.in_halves), WIDENS=int(_UNPACK in builder.glsl.helpers))
         if self.in_halves:
             builder.glsl.capabilities.add(Capability.FLOAT16)
 
@@ -91,10 +92,18 @@ def add_factor(builder: KernelBuilder, name: str, factor: Expr, place: list[Coor
     if not is_narrow(factor, place[-1].traversal.axes):
         builder.vector_loader(name, place, lanes)
         return False
+    builder.glsl.helpers.add(_UNPACK)
     body = Function(builder, place, lanes)
     low, high = (body(body.reads.pack_halves(*pair)) for pair in (lanes[:2], lanes[2:]))
     body.finish(f"uvec4 {name}", f"return uvec4({low}, {high}, 0, 0);")
     return True
+
+
+def coordinates_of(node: Contract, tile: Tile, lanes: int) -> tuple[Coordinate, Coordinate, Coordinate, Coordinate]:
+    """Batch, M, N and K."""
+    batch, m = Coordinate("batch", Traversal(node.batch)), Coordinate("m", Traversal(node.m), tile.m)
+    n = Coordinate("n", columns_of(node, QUAD), tile.n // QUAD)
+    return batch, m, n, Coordinate("k", vectors_along(node.k, lanes, lanes), tile.k // lanes)
 
 
 def add_factors(

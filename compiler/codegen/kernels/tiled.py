@@ -18,10 +18,10 @@ from vkplan.compiler.codegen.kernels.contraction import (
     vectors_along,
 )
 from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
-from vkplan.compiler.codegen.kernels.thread_tile import QUAD, RUN, ThreadTile, add_factors
+from vkplan.compiler.codegen.kernels.thread_tile import QUAD, RUN, ThreadTile, add_factors, coordinates_of
 from vkplan.compiler.codegen.registers import Registers
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, powers_of_two, unroll_hint
-from vkplan.compiler.codegen.traversal import Coordinate, Traversal, is_contiguous, lanes_of, texel_axis
+from vkplan.compiler.codegen.traversal import is_contiguous, lanes_of, texel_axis
 from vkplan.compiler.ir import indexing
 from vkplan.compiler.ir.nodes import Contract, Primitive
 from vkplan.compiler.passes.options import Options
@@ -80,9 +80,8 @@ class Tiled(Schedule):
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
         builder, tile, lanes = KernelBuilder(node, target), self.tile, self.own.lanes
-        columns, depth = columns_of(node, QUAD), vectors_along(node.k, lanes, lanes)
-        batch, m = Coordinate("batch", Traversal(node.batch)), Coordinate("m", Traversal(node.m), tile.m)
-        n, k = Coordinate("n", columns, tile.n // QUAD), Coordinate("k", depth, tile.k // lanes)
+        batch, m, n, k = coordinates_of(node, tile, lanes)
+        columns, depth = n.traversal, k.traversal
         add_factors(builder, node, batch, m, n, k)
         self.own.define(builder, self.threads_m, self.threads_n)
         builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))

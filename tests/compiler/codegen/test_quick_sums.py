@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import vkplan
-from support import oracle
+from support import drivers, oracle
 from support.compiling import LARGE_GPU, compiled
 from support.layers import conv, linear, weights
 from support.net import Net
+from support.processes import run_tests
 from vkplan.runtime.format import target as vulkan
 from vkplan.runtime.format.families import PRESETS
 
@@ -61,6 +62,20 @@ def test_sums_keep_their_digits_over_the_range_of_fp16(kernel, scale):
     x, w = drawn()
     net = window_over(x * np.float32(scale), w)
     assert error_of(run(net, kernel), *net.expected()) < 6e-4
+
+
+@on_a_device
+@pytest.mark.parametrize("kernel", ["tiled", "direct"])
+def test_subnormal_weights_count_without_float_controls(kernel):
+    x, w = drawn()
+    w *= np.float32(1e-4)
+    x[:, 0], w[:, 0] = 0, 1  # or the weights would be kept in fp32
+    net = window_over(100 * x, w)
+    assert error_of(run(net, kernel, target="portable"), *net.expected()) < 1e-5
+
+
+def test_they_count_on_swiftshader():
+    run_tests(drivers.swiftshader(), f"{__file__}::test_subnormal_weights_count_without_float_controls")
 
 
 @on_a_device
