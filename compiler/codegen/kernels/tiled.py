@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
 from vkplan.compiler.codegen.kernel import Kernel
@@ -19,17 +20,21 @@ from vkplan.compiler.codegen.kernels.contraction import (
 )
 from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
 from vkplan.compiler.codegen.kernels.thread_tile import QUAD, RUN, ThreadTile, add_factors, coordinates_of
-from vkplan.compiler.codegen.registers import Registers
+from vkplan.compiler.codegen.registers import Registers, words_read
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, powers_of_two, unroll_hint
 from vkplan.compiler.codegen.traversal import is_contiguous, lanes_of, texel_axis
 from vkplan.compiler.ir import indexing
+from vkplan.compiler.ir.expr import Expr
+from vkplan.compiler.ir.indexing import Index
 from vkplan.compiler.ir.nodes import Contract, Primitive
+from vkplan.compiler.ir.rewriting import find
+from vkplan.compiler.ir.values import Load
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import Target
 from vkplan.runtime.rounding import ceil_div
 
 ADDRESS_REGISTERS = 20  # for coordinates, addresses and the loop
-ARRIVING_REGISTERS = 5  # for a vector that is being loaded, and its address
+FIRST_ARRIVAL = 10  # the most registers that a factor's first vector counts for: its loads can be made in turn
 IN_FLIGHT_REGISTERS = 12  # for a vector on its way to shared memory, and its addresses at both ends
 MOST_STAGED = 8  # vectors, by one thread in a step
 
@@ -37,6 +42,23 @@ MOST_STAGED = 8  # vectors, by one thread in a step
 def is_legal(node: Contract) -> bool:
     dtype = node.left.dtype
     return (dtype.bits == 32 or (dtype.is_float and dtype.bits < 32)) and texel_axis(node) in (None, *node.n[-1:])
+
+
+class Reads(NamedTuple):
+    """The registers that one vector takes as it is loaded: of each factor, and of what the epilogue reads ahead."""
+
+    left: float
+    right: float
+    held: float
+
+    @staticmethod
+    def of(node: Contract, lanes: int, target: Target) -> "Reads":
+        def with_addresses(factor: Expr, along: Index) -> float:
+            loads = len(find(Load, [factor])) * (1 if is_contiguous([factor], along) else lanes)
+            return loads + max(words_read([factor], along[-1] if along else None, lanes), loads)
+
+        left, right = with_addresses(node.left, node.k), with_addresses(node.right, node.n)
+        return Reads(left, right, held_words(node, QUAD, target))
 
 
 @dataclass(frozen=True)
@@ -65,17 +87,19 @@ class Tiled(Schedule):
         """Elements, in each step."""
         return self.tile.k * (self.tile.m + self.tile.n)
 
-    def registers(self, held: float, target: Target) -> Registers:
-        """32-bit registers that one invocation keeps live. `held` is what the epilogue reads ahead for a vector."""
+    def registers(self, reads: Reads, target: Target) -> Registers:
+        """32-bit registers that one invocation keeps live in the main loop."""
         tile, own = self.tile, self.own
         needed = {"addresses": ADDRESS_REGISTERS} | own.registers(target)
-        vectors = sum(ceil_div(tile.k * side, own.lanes * tile.threads) for side in (tile.m, tile.n))
+        vectors = [ceil_div(tile.k * side, own.lanes * tile.threads) for side in (tile.m, tile.n)]
         if is_lean(target):  # a step's vectors arrive in the registers that its multiplications use next
-            arriving = max(ARRIVING_REGISTERS * vectors - needed["factors"] - needed.get("runs", 0), 0)
-            return Registers(**needed, held=held, arriving=arriving)
+            pairs = zip(vectors, (reads.left, reads.right), strict=True)
+            arriving = sum(min(each, FIRST_ARRIVAL) + (count - 1) * each for count, each in pairs)
+            beyond = max(arriving - needed["factors"] - needed.get("runs", 0), 0)
+            return Registers(**needed, held=reads.held, arriving=beyond)
         # A driver starts the next runs before it has folded the last.
         next_runs = (own.in_halves and self.depth > RUN) * own.rows * own.columns
-        return Registers(**needed, in_flight=IN_FLIGHT_REGISTERS * vectors, next_runs=next_runs)
+        return Registers(**needed, in_flight=IN_FLIGHT_REGISTERS * sum(vectors), next_runs=next_runs)
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
@@ -131,7 +155,7 @@ def _priced(
     schedules: Iterable[Tiled], lanes: int, node: Contract, target: Target, sizes: Sizes
 ) -> Iterator[Candidate]:
     problem = Problem.of(node, columns_of(node, QUAD), vectors_along(node.k, lanes, lanes), sizes)
-    gathers, held = not is_contiguous([node.left], node.k), held_words(node, QUAD, target)
+    gathers, reads = not is_contiguous([node.left], node.k), Reads.of(node, lanes, target)
     for schedule in schedules:
         tile, own = schedule.tile, schedule.own
         if not tile.fits(target) or problem.is_dwarfed_by(tile):
@@ -139,7 +163,7 @@ def _priced(
         work = Work(
             tile=tile,
             steps=ceil_div(problem.k, tile.k),
-            registers=schedule.registers(held, target),
+            registers=schedule.registers(reads, target),
             products=tile.threads * own.instructions(schedule.depth),
             staged=schedule.staged,
             gathered=gathers * tile.k * tile.m,

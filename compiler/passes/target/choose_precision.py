@@ -1,4 +1,4 @@
-"""Decide what fp16 may touch. Arithmetic is always fp32: only stored tensors and factors of products are rounded."""
+"""Decide what fp16 may touch: only stored tensors, and products. All other arithmetic is fp32."""
 
 import math
 from dataclasses import replace

@@ -11,6 +11,8 @@ from support.compiling import LARGE_GPU, compiled
 from support.layers import conv, linear, weights
 from support.net import Net
 from support.processes import run_tests
+from vkplan.compiler.codegen.selector import candidates, usual_sizes
+from vkplan.request.compilation import Request
 from vkplan.runtime.format import target as vulkan
 from vkplan.runtime.format.families import PRESETS
 
@@ -179,3 +181,15 @@ def test_few_outputs_still_share_their_sum_where_shared_memory_is_cache():
 
 def test_forcing_winograd_leaves_other_products_on_tensor_cores():
     assert compiled(large_layers(), precision="fp16", algorithm="winograd").kernels == ["matrix", "winograd", "matrix"]
+
+
+@pytest.mark.parametrize("pieces", [1, 8])
+def test_few_registers_load_a_factor_of_many_pieces_a_vector_at_a_time(pieces):
+    """SwiftShader, for one, cannot compile a loop that has three such loads."""
+    net = Net()
+    parts = [conv(net, net.input(1, 8, 32, 32), 8, 96 // pieces) for _ in range(pieces)]
+    conv(net, net.add("Concat", *parts, axis=1), 96, 24, 3)
+    *_, last = compiled(net.model(), PRESETS["portable"], precision="fp16").graph.primitives()
+    options = Request.checked(target="portable", precision="fp16").options
+    tiles = [schedule.tile for _, schedule in candidates(last, options, usual_sizes(last, options))]
+    assert (max(tile.m * tile.k / 4 / tile.threads for tile in tiles) <= 1) == (pieces == 8)
