@@ -42,7 +42,7 @@ def compile(
         shapes: the shape of each input. An axis is a size, (min, max) or (min, max, multiple).
         dims: the same by dimension name. Under a tensor's name, a bound on a size that depends on the data.
         constants: inputs to pin to a value. They are not inputs of the plan.
-        precision: "fp16" stores tensors as halves and uses tensor cores. Sums stay fp32.
+        precision: "fp16" stores tensors as halves and multiplies them, on tensor cores if any. Totals stay fp32.
         keep_fp32: ONNX nodes that "fp16" must leave alone; `verify` finds them.
         target: "auto" (the best device here), a preset such as "portable" or "amd-rdna3", a Target, or a file
             that `vkplan devices --json` printed.
