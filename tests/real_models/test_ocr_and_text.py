@@ -75,17 +75,19 @@ def test_the_detector_runs_from_a_portable_plan():
 
 
 def test_quantised_minilm_points_the_same_way():
-    """A last-bit difference moves a rounding step, so onnxruntime differs from itself here: compare by cosine."""
+    """A last-bit difference moves a rounding step, so onnxruntime's own cosine with itself can fall to 0.9954."""
     model = fetch("minilm-int8")
     reference = Reference(model)
     plan = vkplan.compile(model, dims={"batch_size": 1, "sequence_length": (1, 128)}, target=TARGET)
     assert len(plan.to_bytes()) < 1.2 * model.stat().st_size  # the weights stay 8-bit
+    cosines = []
     with vkplan.load(plan) as session:
-        for length in (128, 23):
+        for length in (128, *range(21, 27)):
             inputs = sample_inputs("minilm-int8", length=length)
             found, wanted = (engine.run(inputs)["last_hidden_state"] for engine in (session, reference))
             assert found.shape == wanted.shape
-            assert np.vdot(found, wanted) / (np.linalg.norm(found) * np.linalg.norm(wanted)) >= 0.998
+            cosines.append(np.vdot(found, wanted) / (np.linalg.norm(found) * np.linalg.norm(wanted)))
+    assert min(cosines) >= 0.99 and np.median(cosines) >= 0.9995, cosines
 
 
 @pytest.mark.parametrize("precision", TOLERANCES)
