@@ -14,7 +14,10 @@ from support.net import Net
 
 ERROR = {"fp32": 2e-5, "fp16": 6e-3}  # at any element, relative to the largest
 KERNELS = [*product(["serial", "tiled"], ["fp32", "fp16"]), ("matrix", "fp16")]
-QUICK_KERNELS = [("halves", "fp16"), *product(["direct", "winograd"], ["fp32", "fp16"])]
+QUICK_KERNELS = [
+    *product(["halves", "direct", "winograd"], ["fp16"]),
+    *(pytest.param(kernel, "fp32", marks=pytest.mark.slow) for kernel in ("direct", "winograd")),
+]
 SLIDING = ("halo", "winograd")  # they take only windows with no stride or dilation, over enough channels
 
 every_layout = pytest.mark.parametrize(("elempack", "storage"), list(product([1, 4, 8], ["buffer", "image"])))
@@ -123,7 +126,7 @@ def test_conv(net, kernel, precision, elempack, storage):
 
 
 @every_layout
-@pytest.mark.parametrize(("kernel", "precision"), [*KERNELS, ("halves", "fp16")])
+@pytest.mark.parametrize(("kernel", "precision"), [*KERNELS, pytest.param("halves", "fp16", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("algorithm", ["gather", "col2im", "phases"])
 def test_conv_transpose(net, algorithm, kernel, precision, elempack, storage):
     add_convolution(net, "ConvTranspose", kernel)

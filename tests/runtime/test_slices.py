@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from support.memory_tables import TABLES, Simulation
 from support.plans import WORKGROUP, Builder
 from vkplan.runtime import durations
 from vkplan.runtime.device import open_device
@@ -98,12 +99,14 @@ def test_slices_in_a_repeat(driver, count):
         assert counted(driver, session, visits=3, n=3) == (3, 9)
 
 
-def test_slices_in_a_loop_that_the_device_ends(driver):
+@pytest.mark.parametrize(("memory", "downloads"), [("mali", 0), ("nvidia", 1)])
+def test_slices_in_a_loop_that_the_device_ends(driver, monkeypatch, memory, downloads):
+    Simulation(monkeypatch, open_device(), TABLES[memory])
     plans = Visits()
     flag = plans.b.span("control")
     test = plans.b.dispatch(f"z[0] = int(x[{SIZE - 1}] < 3.0)", 1, x=plans.y, z=flag, ints="z")
     with plans.load(test, While(flag, (plans.visit(SECOND * 14 // 10), Barrier(), test))) as session:
-        assert counted(driver, session, visits=3) == (3, 1 + 9)
+        assert counted(driver, session, visits=3) == (3, 1 + 9 + downloads)
 
 
 def test_sliced_runs_in_flight():
