@@ -82,7 +82,7 @@ def features(work: Work, tiles: int, splits: int, target: Target) -> dict[str, f
     tile, steps = work.tile, ceil_div(work.steps, splits)
     per_core = ceil_div(tiles * splits, target.cores)
     by_registers = target.core_registers / (tile.threads * work.registers)
-    by_shared = SHARED_PER_CORE * target.max_shared_bytes / max(tile.shared_bytes, 1)
+    by_shared = SHARED_PER_CORE * target.max_shared_bytes / tile.shared_bytes
     resident = max(math.floor(min(THREADS_PER_CORE / tile.threads, by_registers, by_shared)), 1)
     rounds = 1 if per_core <= resident else per_core / resident + 0.3
     outputs, is_split, running = tile.m * tile.n, splits > 1, tile.threads * min(per_core, resident)

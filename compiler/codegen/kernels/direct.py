@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
 from vkplan.compiler.codegen.kernel import Kernel
-from vkplan.compiler.codegen.kernels.contraction import Problem, Tile, columns_of, define_values, vectors_along
+from vkplan.compiler.codegen.kernels.contraction import Problem, Tile, define_values
 from vkplan.compiler.codegen.kernels.thread_tile import (
-    QUAD,
     ThreadTile,
     add_factors,
     can_sum_halves,
     coordinates_of,
     may_round_sums,
+    problem_of,
 )
 from vkplan.compiler.codegen.registers import Registers
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
@@ -35,10 +35,6 @@ def _gathers_left(node: Contract) -> bool:
 
 def _gathers_right(node: Contract) -> bool:
     return not is_contiguous([node.right], node.n)
-
-
-def _problem(node: Contract, own: ThreadTile, sizes: Sizes) -> Problem:
-    return Problem.of(node, columns_of(node, QUAD), vectors_along(node.k, own.lanes, own.lanes), sizes)
 
 
 @dataclass(frozen=True)
@@ -66,10 +62,9 @@ class Direct(Schedule):
         addresses, gathers = ADDRESS_REGISTERS + 2 * self.rows, 2 * self.own.lanes * gathered
         return Registers(addresses=addresses, gathers=gathers, **self.own.registers(target))
 
-    def cycles(self, node: Contract, target: Target, sizes: Sizes) -> float:
+    def cycles(self, node: Contract, problem: Problem, target: Target) -> float:
         """Each thread's instructions, on the busiest core. The cache brings a step's factors once for a workgroup."""
         tile, own = self.tile, self.own
-        problem = _problem(node, own, sizes)
         reads = own.vectors_read(tile.k) + (own.lanes - 1) * self.rows * _gathers_left(node) * tile.k // own.lanes
         brought = tile.k * (tile.m + tile.n) / own.lanes
         step = tile.threads * (own.instructions(tile.k) + READ_CYCLES * reads) + READ_CYCLES * brought
@@ -102,10 +97,10 @@ def fills_device(node: Contract, target: Target, sizes: Sizes) -> bool:
 def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
     target = options.target
     for own in _IN_WORDS + _IN_HALVES * (may_round_sums(node, options) and can_sum_halves(target)):
-        problem = _problem(node, own, sizes)
+        problem = problem_of(node, own.lanes, sizes)
         for workgroup in _WORKGROUPS:
             schedule = Direct(*own, *workgroup)
             tile = schedule.tile
             fits = tile.fits(target) and schedule.registers(node, target) <= target.registers_each(tile.threads)
             if fits and not problem.is_dwarfed_by(tile):
-                yield schedule.cycles(node, target, sizes), schedule
+                yield schedule.cycles(node, problem, target), schedule

@@ -5,7 +5,15 @@ from typing import NamedTuple
 
 from vkplan.compiler.codegen.accessors import Function, KernelBuilder
 from vkplan.compiler.codegen.capabilities import Capability
-from vkplan.compiler.codegen.kernels.contraction import Tile, add_operand, columns_of, operand_lanes, vectors_along
+from vkplan.compiler.codegen.kernels.contraction import (
+    Problem,
+    Tile,
+    add_operand,
+    columns_of,
+    operand_lanes,
+    vectors_along,
+)
+from vkplan.compiler.codegen.schedule import Sizes
 from vkplan.compiler.codegen.traversal import MIN_PADDED, Coordinate, Traversal, is_contiguous
 from vkplan.compiler.ir.dtypes import F16
 from vkplan.compiler.ir.expr import Const, Expr
@@ -97,6 +105,10 @@ def add_factor(builder: KernelBuilder, name: str, factor: Expr, place: list[Coor
     low, high = (body(body.reads.pack_halves(*pair)) for pair in (lanes[:2], lanes[2:]))
     body.finish(f"uvec4 {name}", f"return uvec4({low}, {high}, 0, 0);")
     return True
+
+
+def problem_of(node: Contract, lanes: int, sizes: Sizes) -> Problem:
+    return Problem.of(node, columns_of(node, QUAD), vectors_along(node.k, lanes, lanes), sizes)
 
 
 def coordinates_of(node: Contract, tile: Tile, lanes: int) -> tuple[Coordinate, Coordinate, Coordinate, Coordinate]:

@@ -9,17 +9,14 @@ from typing import NamedTuple
 from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
 from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.codegen.kernels.contraction import (
-    Problem,
     Tile,
     add_tile,
-    columns_of,
     held_words,
     is_lean,
     reads_rows_first,
-    vectors_along,
 )
 from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
-from vkplan.compiler.codegen.kernels.thread_tile import QUAD, RUN, ThreadTile, add_factors, coordinates_of
+from vkplan.compiler.codegen.kernels.thread_tile import QUAD, RUN, ThreadTile, add_factors, coordinates_of, problem_of
 from vkplan.compiler.codegen.registers import Registers, words_read
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, powers_of_two, unroll_hint
 from vkplan.compiler.codegen.traversal import is_contiguous, lanes_of, texel_axis
@@ -85,7 +82,8 @@ class Tiled(Schedule):
     @property
     def staged(self) -> int:
         """Elements, in each step."""
-        return self.tile.k * (self.tile.m + self.tile.n)
+        tile = self.tile
+        return tile.k * (tile.m + tile.n)
 
     def registers(self, reads: Reads, target: Target) -> Registers:
         """32-bit registers that one invocation keeps live in the main loop."""
@@ -154,7 +152,7 @@ def candidates_in_halves(node: Contract, options: Options, sizes: Sizes) -> Iter
 def _priced(
     schedules: Iterable[Tiled], lanes: int, node: Contract, target: Target, sizes: Sizes
 ) -> Iterator[Candidate]:
-    problem = Problem.of(node, columns_of(node, QUAD), vectors_along(node.k, lanes, lanes), sizes)
+    problem = problem_of(node, lanes, sizes)
     gathers, reads = not is_contiguous([node.left], node.k), Reads.of(node, lanes, target)
     for schedule in schedules:
         tile, own = schedule.tile, schedule.own
