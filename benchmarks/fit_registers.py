@@ -20,6 +20,12 @@ import numpy as np
 from scipy.optimize import linprog
 
 from vkplan.compiler.codegen.kernels import cost_model
+from vkplan.compiler.codegen.kernels.resident.blocks import Blocks
+from vkplan.compiler.codegen.kernels.resident.choice import registers_of
+from vkplan.compiler.codegen.kernels.resident.schedule import Resident
+from vkplan.compiler.codegen.kernels.strips.schedule import Strips
+from vkplan.compiler.codegen.kernels.strips.stencil import stencil_of
+from vkplan.compiler.codegen.kernels.strips.work import Work as StripsWork
 from vkplan.compiler.codegen.schedule import Schedule, Variant
 from vkplan.compiler.codegen.selector import candidates, usual_sizes
 from vkplan.compiler.codegen.signature import signature_of
@@ -27,7 +33,7 @@ from vkplan.compiler.frontend.loading import load_model
 from vkplan.compiler.ir.nodes import Primitive
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.plan.build import build_plan
-from vkplan.compiler.plan.program import linearise
+from vkplan.compiler.plan.program import Control, linearise
 from vkplan.request.compilation import Request
 from vkplan.runtime.statistics import Statistics, dispatch_statistics
 
@@ -57,14 +63,26 @@ def described(kernel: str, work: cost_model.Work, *rest: object, estimate=cost_m
 
 
 def estimates(node: Primitive, options: Options) -> dict[Schedule, dict[str, float]]:
-    """Best guess first. A family gives its registers to the cost model, or else has a method for them."""
+    """The one that is chosen comes first, and then the cheapest."""
+    sizes = usual_sizes(node, options)
     with patch.object(cost_model, "estimate", described):
-        ranked = candidates(node, options, usual_sizes(node, options))
-    totals = {
-        schedule: cost.registers if isinstance(cost, Described) else schedule.registers(node, options.target)
-        for cost, schedule in ranked
-    }
-    return {schedule: getattr(total, "parts", {"all": total}) for schedule, total in totals.items()}
+        chosen, ranked = (candidates(node, replace(options, prices_all=each), sizes) for each in (False, True))
+    return {schedule: parts_of(schedule, cost, node, options) for cost, schedule in chosen[:1] + ranked}
+
+
+def parts_of(schedule: Schedule, cost: float, node: Primitive, options: Options) -> dict[str, float]:
+    """A family gives its registers to the cost model, or has its own way to count them, or needs no estimate."""
+    if isinstance(cost, Described):
+        total = cost.registers
+    elif isinstance(schedule, Strips):
+        total = StripsWork.of(schedule, stencil_of(node), usual_sizes(node, options)).registers(options.target)
+    elif isinstance(schedule, Resident):
+        total = registers_of(schedule, Blocks.of(node, options.target), options.target)
+    elif hasattr(schedule, "registers"):
+        total = schedule.registers(node, options.target)
+    else:
+        return {}
+    return getattr(total, "parts", {"all": total})
 
 
 def pressure_of(statistics: Statistics, subgroup_size: int) -> float:
@@ -78,17 +96,20 @@ def measure(layer: str, request: Request, kernels: tuple[str, ...], count: int, 
     """Of each node: the best guess, some that are nearly as good, and some of those with the most registers."""
     request.compile_imported(imported := request.imported(load_model(large_model(layer))))
     options, draw, drawn = request.options, random.Random(seed), {}
-    for node in {signature_of(node, exact=False): node for node in imported.graph.primitives()}.values():
+    nodes = {signature_of(node, exact=False): node for node in imported.graph.primitives()}
+    for name, node in nodes.items():
         parts = {s: each for s, each in estimates(node, options).items() if not kernels or s.kernel in kernels}
         best, largest = list(parts), sorted(parts, key=lambda schedule: -sum(parts[schedule].values()))
         pools = (ranked[: max(len(parts) // 5, count)] for ranked in (best, largest))
         chosen = best[:1] + [schedule for pool in pools for schedule in draw.sample(pool, min(count // 2, len(pool)))]
-        drawn[node] = {schedule: parts[schedule] for schedule in chosen}
-    variants = {node: tuple(Variant(schedule, "drawn") for schedule in each) for node, each in drawn.items()}
+        drawn[name] = {schedule: parts[schedule] for schedule in chosen}
+    # A loop launches copies of its nodes, so a launch is known by its variants' reason.
+    variants = {nodes[name]: tuple(Variant(schedule, name) for schedule in each) for name, each in drawn.items()}
     program = linearise(imported.graph, variants, options)
-    launches = [launch for launch in program.launches() if drawn.get(launch.node)]
-    plan = build_plan(replace(program, items=launches, outputs=[]), options)
-    kernels_built = [each for launch in launches for each in drawn[launch.node].items()]
+    launches = {name: launch for launch in program.launches() if (name := launch.kernels[0][0].reason) in drawn}
+    binds = [item for item in program.items if isinstance(item, Control) and item.bind]  # of sizes that data decides
+    plan = build_plan(replace(program, items=[*binds, *launches.values()], outputs=[]), options)
+    kernels_built = [each for name in launches for each in drawn[name].items()]
     for (schedule, parts), found in zip(kernels_built, dispatch_statistics(plan), strict=True):
         if found.spills is None:
             raise click.ClickException("this driver does not report spills")
@@ -122,9 +143,11 @@ def main(layers, target, precisions, kernels, algorithms, count, seed) -> None:
                     counts = f"{sample.pressure:.0f} registers, estimated at {sum(sample.parts.values()):.0f}"
                     click.echo(f"spills: {layer}, {precision}, {sample.schedule}: {counts}")
     for kernel, samples in families.items():
+        click.echo(f"{kernel}: {sum(sample.spills > 0 for sample in samples)} of {len(samples)} schedules spill")
+        if not samples[0].parts:
+            continue
         margins = [sum(sample.parts.values()) - sample.pressure for sample in samples]
         low, middle, high = np.percentile(margins, [0, 50, 100])
-        click.echo(f"{kernel}: {sum(sample.spills > 0 for sample in samples)} of {len(samples)} schedules spill")
         click.echo(f"  estimate less count: from {low:.0f} to {high:.0f}, median {middle:.0f}")
         click.echo("  factors: " + ", ".join(f"{name} {factor:.2f}" for name, factor in fit(samples).items()))
     sys.exit(any(sample.spills for samples in families.values() for sample in samples))

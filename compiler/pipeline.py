@@ -20,11 +20,16 @@ from vkplan.compiler.passes.merge_siblings import merge_siblings
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.passes.order_by_depth import order_by_depth
 from vkplan.compiler.passes.orient_contractions import orient_contractions
+from vkplan.compiler.passes.refine_rows import refine_rows
 from vkplan.compiler.passes.specialise_constants import specialise_constants
+from vkplan.compiler.passes.target.bound_hidden_keys import bound_hidden_keys
 from vkplan.compiler.passes.target.choose_layouts import choose_layouts, dense_layout
 from vkplan.compiler.passes.target.choose_precision import choose_precision
 from vkplan.compiler.passes.target.choose_schedules import choose_schedules
+from vkplan.compiler.passes.target.fold_taps import fold_taps
+from vkplan.compiler.passes.target.fold_upsampling import fold_upsampling
 from vkplan.compiler.passes.target.fuse_attention import fuse_attention
+from vkplan.compiler.passes.target.join_gates import join_gates
 from vkplan.compiler.passes.target.narrow_integers import narrow_integers
 from vkplan.compiler.passes.target.pack_weights import pack_weights
 from vkplan.compiler.passes.target.split_reductions import split_reductions
@@ -44,7 +49,6 @@ PASSES: tuple[Pass, ...] = (
     fold_padding,
     choose_algorithms,
     specialise_constants,
-    split_reductions,
     inline_views,
     order_by_depth,
     attach_epilogues,
@@ -52,10 +56,16 @@ PASSES: tuple[Pass, ...] = (
     orient_contractions,
     choose_precision,
     fuse_attention,
+    bound_hidden_keys,
     merge_siblings,
+    join_gates,
     order_by_depth,
+    fold_upsampling,
+    fold_taps,
     pack_weights,
+    refine_rows,
     choose_layouts,
+    split_reductions,
     narrow_integers,
 )
 # The others take one region at a time, innermost first.

@@ -23,6 +23,8 @@ _FEATURES = {
     "PipelineExecutableProperties": ("VK_KHR_pipeline_executable_properties", _NEVER, ["pipelineExecutableInfo"]),
     "CooperativeMatrix": ("VK_KHR_cooperative_matrix", _NEVER, [target.COOPERATIVE_MATRIX]),
 }
+# The bindings are older than VK_KHR_shader_bfloat16. This numbers both its struct of features and its component type.
+_BF16 = 1000141000
 _CORE_FEATURES = (target.FLOAT64, target.INT64, "shaderInt16")
 _FLOAT_CONTROLS = {  # with the property that says at which other widths each then holds too
     target.ROUNDS_HALVES_EVENLY: "roundingModeIndependence",
@@ -72,6 +74,7 @@ class Adapter:
         self._offered = {text(extension.extensionName) for extension in offered}
         self._choose_queue()
         self._choose_features()
+        self._choose_bf16()
         self._choose_float_controls()
         self._find_subgroup_sizes()
         self.target = families.with_family_facts(self._describe(instance))
@@ -112,6 +115,19 @@ class Adapter:
             if self.version < core_since:
                 self.extensions.append(extension)
 
+    def _choose_bf16(self) -> None:
+        extension = "VK_KHR_shader_bfloat16"
+        if not self._has(extension) or target.COOPERATIVE_MATRIX not in self.enabled:
+            return
+        # A struct of the same shape: three flags, here for the type, its dot products and its matrices.
+        flags = vk.VkPhysicalDeviceVulkanMemoryModelFeatures(sType=_BF16)
+        query = vk.VkPhysicalDeviceFeatures2(pNext=flags)
+        vk.lib.vkGetPhysicalDeviceFeatures2(self.handle, vk.ffi.addressof(query))
+        if flags.vulkanMemoryModel and flags.vulkanMemoryModelAvailabilityVisibilityChains:
+            self.feature_chain = vk.VkPhysicalDeviceVulkanMemoryModelFeatures(_BF16, self.feature_chain, 1, 0, 1)
+            self.enabled.add(target.BF16_MATRICES)
+            self.extensions.append(extension)
+
     def _choose_float_controls(self) -> None:
         extension, core_since = "VK_KHR_shader_float_controls", (1, 2)
         if self._has(extension, core_since):
@@ -141,7 +157,7 @@ class Adapter:
         limits = self.properties.limits
         wanted = (families.usual_subgroup_size(self.properties.vendorID), self._subgroups.subgroupSize)
         subgroup_size = next((size for size in wanted if size in self.subgroup_sizes), 0)
-        fragments = self._fragments(instance) if subgroup_size else ()
+        fragments = self._fragments(instance, vk.VK_COMPONENT_TYPE_FLOAT16_KHR) if subgroup_size else ()
         features = self.enabled & {
             target.FLOAT16,
             target.FLOAT64,
@@ -153,6 +169,8 @@ class Adapter:
         }
         if fragments:
             features.add(target.COOPERATIVE_MATRIX)
+            if target.BF16_MATRICES in self.enabled and fragments[0] in self._fragments(instance, _BF16):
+                features.add(target.BF16_MATRICES)
         operations = vk.VK_SUBGROUP_FEATURE_BASIC_BIT | vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
         in_compute = self._subgroups.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
         if in_compute and self._subgroups.supportedOperations & operations == operations:
@@ -167,6 +185,7 @@ class Adapter:
             features=tuple(sorted(features)),
             subgroup_size=subgroup_size,
             fragments=fragments,
+            matrix_speed=families.matrix_speed(self.properties.vendorID, self._generation()),
             cores=self._cores(),
             max_invocations=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
             max_workgroups=min(limits.maxComputeWorkGroupCount),
@@ -194,7 +213,7 @@ class Adapter:
             return int(arrays * core.computeUnitsPerShaderArray) or Target.cores  # a device that only compiles has none
         return Target.cores
 
-    def _fragments(self, instance: vk.Handle) -> tuple[tuple[int, int, int], ...]:
+    def _fragments(self, instance: vk.Handle, factors: int) -> tuple[tuple[int, int, int], ...]:
         needed = {target.COOPERATIVE_MATRIX, target.FLOAT16, "vulkanMemoryModel"}
         if not needed <= self.enabled or not families.has_sound_matrices(self.properties.vendorID, self._generation()):
             return ()
@@ -202,8 +221,8 @@ class Adapter:
         function = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(instance, name.encode()))
         blank = {"sType": vk.VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR}
         forms = enumerate_all(function, "VkCooperativeMatrixPropertiesKHR", self.handle, blank=blank)
-        half, single = vk.VK_COMPONENT_TYPE_FLOAT16_KHR, vk.VK_COMPONENT_TYPE_FLOAT32_KHR
-        wanted = (half, half, single, single, vk.VK_SCOPE_SUBGROUP_KHR)
+        single = vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+        wanted = (factors, factors, single, single, vk.VK_SCOPE_SUBGROUP_KHR)
         shapes = {
             (f.MSize, f.NSize, f.KSize) for f in forms if (f.AType, f.BType, f.CType, f.ResultType, f.scope) == wanted
         }
@@ -214,4 +233,7 @@ class Adapter:
         if self._has("VK_KHR_shader_integer_dot_product", (1, 3)):
             dot = self._query(vk.VkPhysicalDeviceShaderIntegerDotProductProperties())
             mixed = bool(dot.integerDotProduct4x8BitPackedMixedSignednessAccelerated)
-        return families.Generation(min(self.subgroup_sizes), mixed)
+        resident = 0
+        if self._has("VK_NV_shader_sm_builtins"):
+            resident = self._query(vk.VkPhysicalDeviceShaderSMBuiltinsPropertiesNV()).shaderWarpsPerSM
+        return families.Generation(min(self.subgroup_sizes, default=0), mixed, resident)

@@ -122,6 +122,7 @@ class Batch:
             result = lib.vkResetFences(device.handle, 1, self._fences) or lib.vkQueueSubmit(
                 device.queue, 1, self._info, self._fence
             )
+            device.unfinished.add(self._fence)  # again: the garbage collector may have drained the queue in between
         if result:
             device.check(result, "submitting work")
         self._in_flight = True

@@ -15,6 +15,7 @@ from vkplan.runtime.format.records import Port, Step
 from vkplan.runtime.memory import Array, Buffer
 from vkplan.runtime.program import Program
 from vkplan.runtime.recording import Recording
+from vkplan.runtime.requirements import failed_probes
 from vkplan.runtime.resources import Resources, Shared
 from vkplan.runtime.signature import Shape, Signature, Tensor
 from vkplan.runtime.tensors import DeviceTensor, Lease, Pool, locate
@@ -63,6 +64,8 @@ class Frame:
         if plan.setup:
             Recording(self._resources, self.batch, list(plan.setup), len(plan.dispatches), 1, repeated=False).run({})
             self.batch.flush()
+        if absent := [probe.feature for probe in plan.probes if self._resources.word(probe.verdict)[0]]:
+            raise failed_probes(absent, self.batch.device.target)
         if plan.symbols:
             self._ready_memory()
 
@@ -174,7 +177,7 @@ class Frame:
         return found if found and found[0].lies_apart(found[1], array.nbytes) else None
 
     def _can_lend(self) -> bool:
-        leased = list(self._host_pool.leased.values())
+        leased = [buffer.nbytes for buffer in list(self._host_pool.leased.values())]
         return self._lends and len(leased) <= MAX_LENT_OUTPUTS and sum(leased) <= MAX_LENT_BYTES
 
 

@@ -11,6 +11,7 @@ from typing import TypeAlias
 from vkplan.runtime import vk
 from vkplan.runtime.cache import Cache
 from vkplan.runtime.device import Device, Scope
+from vkplan.runtime.durations import fits_a_submit, most_seconds
 from vkplan.runtime.format.records import Binding, Dispatch, Shader, Span
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.teamwork import Work, share
@@ -19,11 +20,13 @@ PIPELINE_CACHE = Cache("pipelines", max_bytes=1 << 30, max_entries=256)
 # The number of a slice's first workgroup. vkCmdDispatchBase would need none, but a driver has been seen to ignore its
 # base once it has built the same shader without that ability.
 PUSHED_BYTES = 4
+_MAY_BE_SLICED = 1000  # the id of a specialisation constant, without which a shader need not read that number
 _REQUIRE_FULL_SUBGROUPS = 2  # a shader stage flag, which the bindings define as None
 _ROBUSTNESS_DISABLED = 1
 
 _Slots: TypeAlias = tuple[int, ...]  # descriptor types
-_Key: TypeAlias = tuple[int, tuple[int, ...], _Slots]  # shader, specialisation constants, slots
+_Constants: TypeAlias = tuple[tuple[int, int], ...]  # the id and value of each specialisation constant
+_Key: TypeAlias = tuple[int, _Constants, _Slots]  # with the shader first
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def build_pipelines(scope: Scope, plan: Plan, *, capture_statistics: bool = Fals
 
     Those that capture statistics bypass the cache on disk, whose entries need not hold any.
     """
-    keys = [_key(dispatch) for dispatch in plan.dispatches_and_setup]
+    keys = [_key(dispatch, plan, scope.device) for dispatch in plan.dispatches_and_setup]
     distinct = list(dict.fromkeys(keys))
     if not distinct:
         return []
@@ -88,8 +91,10 @@ def _start_thread(work: Work) -> None:
     threading.Thread(target=work, name="vkplan-pipeline").start()
 
 
-def _key(dispatch: Dispatch) -> _Key:
-    return dispatch.shader, dispatch.constants, tuple(map(descriptor_type, dispatch.bindings))
+def _key(dispatch: Dispatch, plan: Plan, device: Device) -> _Key:
+    may_be_sliced = not fits_a_submit(most_seconds([dispatch], device.target, plan))
+    constants = (*enumerate(dispatch.constants), (_MAY_BE_SLICED, may_be_sliced))
+    return dispatch.shader, constants, tuple(map(descriptor_type, dispatch.bindings))
 
 
 def _cache_key(device: Device, plan: Plan, keys: list[_Key]) -> str:
@@ -126,13 +131,15 @@ def _compile(
     layout: vk.Handle,
     module: vk.Handle,
     shader: Shader,
-    constants: tuple[int, ...],
+    constants: _Constants,
     flags: int,
 ) -> vk.Handle:
     device, adapter = scope.device, scope.device.adapter
-    words = vk.ffi.new("uint32_t[]", [constant & 0xFFFFFFFF for constant in constants])
+    words = vk.ffi.new("uint32_t[]", [constant & 0xFFFFFFFF for _, constant in constants])
     specialisation = vk.VkSpecializationInfo(
-        pMapEntries=[[n, 4 * n, 4] for n in range(len(constants))], dataSize=4 * len(constants), pData=words
+        pMapEntries=[[name, 4 * n, 4] for n, (name, _) in enumerate(constants)],
+        dataSize=4 * len(constants),
+        pData=words,
     )
     pinned = shader.subgroup_size and adapter.max_pinned_subgroups
     full = shader.subgroup_size and "computeFullSubgroups" in adapter.enabled
@@ -144,7 +151,7 @@ def _compile(
         stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
         module=module,
         pName="main",
-        pSpecializationInfo=specialisation if constants else None,
+        pSpecializationInfo=specialisation,
     )
     # The shaders guard their own accesses. Unless told not to, a driver may test every one again.
     unchecked = vk.VkPipelineRobustnessCreateInfoEXT(

@@ -23,6 +23,14 @@ def check_requirements(plan: Plan, adapter: Adapter) -> None:
         )
 
 
+def failed_probes(features: list[str], device: Target) -> DeviceError:
+    return DeviceError(
+        f"the plan relies on {' and '.join(features)}, and a trial shows that {device.name} lacks it under this "
+        "driver. Save the device's description with: vkplan devices --json > device.json; take that out of its "
+        "features, and compile the model with --target device.json"
+    )
+
+
 def loadable_presets(adapter: Adapter) -> list[str]:
     """The presets of which the device can load any plan, its own family's first."""
     fitting = [preset for preset in PRESETS.values() if _offers_all_of(preset, adapter)]

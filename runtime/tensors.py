@@ -25,7 +25,7 @@ class Lease:
     def __init__(self, pool: "Pool", buffer: Buffer) -> None:
         self.buffer = buffer
         self._pool = pool
-        pool.leased[id(self)] = buffer.nbytes
+        pool.leased[id(self)] = buffer
 
     def __del__(self) -> None:
         self._pool.leased.pop(id(self), None)
@@ -52,7 +52,8 @@ class Pool:
     def __init__(self, device: Device, place: Place) -> None:
         self._device, self._place = device, place
         self.idle: dict[int, deque[Buffer]] = defaultdict(lambda: deque(maxlen=_MAX_IDLE_PER_SIZE))
-        self.leased: dict[int, int] = {}  # the bytes of each lease
+        # By lease. Held only by one that died in a reference cycle, a buffer would be destroyed and then reused.
+        self.leased: dict[int, Buffer] = {}
         self.closed = False
         self._reserved: set[int] = set()  # sizes
         self._has_warned = False

@@ -2,6 +2,7 @@
 // is GROUPS_M × GROUPS_N × GROUPS_K subgroups.
 #include "tile.glsl"
 #include "afresh.glsl"
+#include "factors.glsl"
 
 const int PASS_FRAGMENTS = PASS_ROWS / GROUPS_M / FRAGMENT_M;
 
@@ -35,14 +36,3 @@ int tile_row(int pass, int row) {
 }
 
 int fragment_column(int j) { return (tile_n * GROUPS_N + group_n) * FRAGMENTS_N + j; }
-
-// Weights on their way stay plain words: a driver waits for a load as soon as it becomes a matrix.
-#if SWIZZLED
-RIGHT fragment_of(uvec4 share) {
-    RIGHT whole;
-    [[unroll]] for (int i = 0; i < 8; ++i) whole[i] = unpackFloat2x16(share[i / 2])[i % 2];
-    return whole;
-}
-#else
-#define fragment_of(whole) whole
-#endif

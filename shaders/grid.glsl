@@ -2,9 +2,13 @@ layout(local_size_x = THREADS) in;
 
 // Zero, unless the runtime has cut a long dispatch into slices.
 layout(push_constant) uniform Slice { uint first_workgroup; };
+// The runtime clears this for a dispatch that is never so long. To read the push constant adds 3% to a short one.
+layout(constant_id = 1000) const bool MAY_BE_SLICED = true;
 
 // A grid too long for one axis is folded onto two, so the last row has spare workgroups.
-int workgroup_index() { return int(first_workgroup + gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x); }
+int workgroup_index() {
+    return int((MAY_BE_SLICED ? first_workgroup : 0u) + gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x);
+}
 
 #if SUBGROUP > 0
 int thread_index() { return int(gl_SubgroupID) * SUBGROUP + int(gl_SubgroupInvocationID); }
@@ -15,3 +19,10 @@ int thread_index() { return int(gl_LocalInvocationIndex); }
 // For numbers that cannot be negative, which spares the driver its corrections for the sign.
 int quotient(int a, int b) { return int(uint(a) / uint(b)); }
 int remainder(int a, int b) { return int(uint(a) % uint(b)); }
+
+// Takes the fastest coordinate off a position.
+int take(inout int position, int count) {
+    int rest = quotient(position, count), coordinate = position - rest * count;
+    position = rest;
+    return coordinate;
+}

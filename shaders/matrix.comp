@@ -1,22 +1,28 @@
-// A contraction on tensor cores. Vectors are eight halves, and zero beyond the end of K.
-//   uvec4 load_left(int batch, int m, int k_vector)
+// A contraction on tensor cores. Vectors are eight elements, and zero beyond the end of K.
+//   VECTOR load_left(int batch, int m, int k_vector)
 //   if PACKED:   WEIGHTS load_weights(int batch, int n_fragment, int k_fragment)
-//   otherwise:   uvec4 load_right(int batch, int n, int k_vector), or (batch, k, n_vector) if RIGHT_ALONG_N
+//   otherwise:   VECTOR load_right(int batch, int n, int k_vector), or (batch, k, n_vector) if RIGHT_ALONG_N
 //   void store(int batch, int m, int n_vector, float total0[WIDTH], Held held), and Held hold(batch, m, n_vector)
+//   if SUMS_AGAIN: mat2x4 terms(int batch, int m, int n_vector, int k)
 #include "fragments.glsl"
 #include "staging.glsl"
 
 // An odd pitch keeps the rows of a fragment in different banks.
-const int LEFT_COLUMNS = TILE_K / 8, LEFT_PITCH = LEFT_COLUMNS | 1;
+const int LEFT_COLUMNS = TILE_K / 8, LEFT_PITCH = PIECES * LEFT_COLUMNS | 1;
 const int RIGHT_ROWS = RIGHT_ALONG_N ? TILE_K : TILE_N;
-const int RIGHT_COLUMNS = (RIGHT_ALONG_N ? TILE_N : TILE_K) / 8, RIGHT_PITCH = RIGHT_COLUMNS | 1;
+const int RIGHT_COLUMNS = (RIGHT_ALONG_N ? TILE_N : TILE_K) / 8, RIGHT_PITCH = PIECES * RIGHT_COLUMNS | 1;
 const int RIGHT_START = TILE_M * LEFT_PITCH;
 const int BUFFER_SIZE = RIGHT_START + (PACKED == 1 ? 0 : RIGHT_ROWS * RIGHT_PITCH);
 
 // The loads of AHEAD steps are in flight at once, each step's in its own turn of these rings.
-uvec4 next_left[AHEAD][SHARE_OF(TILE_M, LEFT_COLUMNS)];
+VECTOR next_left[AHEAD][SHARE_OF(TILE_M, LEFT_COLUMNS)];
 #if PACKED
-WEIGHTS next_weights[AHEAD][FRAGMENTS_K][FRAGMENTS_N], weights[FRAGMENTS_K][FRAGMENTS_N];
+WEIGHTS next_weights[AHEAD][FRAGMENTS_K][FRAGMENTS_N];
+#if CARRIES
+WEIGHTS weights[FRAGMENTS_K][FRAGMENTS_N];
+#else
+RIGHT weights[FRAGMENTS_K][FRAGMENTS_N][PIECES];
+#endif
 
 void fetch_weights(out WEIGHTS fetched[FRAGMENTS_K][FRAGMENTS_N], int step) {
     [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) {
@@ -25,11 +31,11 @@ void fetch_weights(out WEIGHTS fetched[FRAGMENTS_K][FRAGMENTS_N], int step) {
     }
 }
 #else
-uvec4 next_right[AHEAD][SHARE_OF(RIGHT_ROWS, RIGHT_COLUMNS)];
+VECTOR next_right[AHEAD][SHARE_OF(RIGHT_ROWS, RIGHT_COLUMNS)];
 #endif
 
 void fetch(int turn, int step) {
-    if (step >= end_step) return;
+    if (CARRIES == 1 && step >= end_step) return;
     FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
         next_left[turn][slot] = load_left(batch, tile_m * TILE_M + row, step * LEFT_COLUMNS + column))
 #if SWIZZLED
@@ -43,37 +49,47 @@ void fetch(int turn, int step) {
 
 void publish(int turn, int base) {
     FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
-        stage[base + row * LEFT_PITCH + column] = next_left[turn][slot])
-#if SWIZZLED
+        stage_vector(base + row * LEFT_PITCH + column, LEFT_COLUMNS, next_left[turn][slot]))
+#if SWIZZLED && CARRIES
     weights = next_weights[turn];
+#elif SWIZZLED
+    [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) {
+        [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) unpack_weights(next_weights[turn][k][j], weights[k][j]);
+    }
 #elif !PACKED
     FOR_MY_VECTORS(RIGHT_ROWS, RIGHT_COLUMNS, false,
-        stage[base + RIGHT_START + row * RIGHT_PITCH + column] = next_right[turn][slot])
+        stage_vector(base + RIGHT_START + row * RIGHT_PITCH + column, RIGHT_COLUMNS, next_right[turn][slot]))
 #endif
 }
 
 void multiply(int base, int k) {
     int depth = (group_k * FRAGMENTS_K + k) * FRAGMENT_K;
-    RIGHT right[FRAGMENTS_N];
+    RIGHT right[FRAGMENTS_N][PIECES];
     [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
-#if PACKED
-        right[j] = fragment_of(weights[k][j]);
+#if PACKED && CARRIES
+        unpack_weights(weights[k][j], right[j]);
+#elif PACKED
+        right[j] = weights[k][j];
 #else
         int column = (group_n * FRAGMENTS_N + j) * FRAGMENT_N;
         int at = RIGHT_ALONG_N ? depth * RIGHT_PITCH + column / 8 : column * RIGHT_PITCH + depth / 8;
-        coopMatLoad(right[j], stage, base + RIGHT_START + at, RIGHT_PITCH, RIGHT_ALONG_N ? ROW_MAJOR : COLUMN_MAJOR);
+        READ_STAGED(right[j], base + RIGHT_START + at, RIGHT_COLUMNS, RIGHT_PITCH,
+            RIGHT_ALONG_N ? ROW_MAJOR : COLUMN_MAJOR)
 #endif
     }
     [[unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) {
-        LEFT left;
+        LEFT left[PIECES];
         int row = (group_m * FRAGMENTS_M + i) * FRAGMENT_M;
-        coopMatLoad(left, stage, base + row * LEFT_PITCH + depth / 8, LEFT_PITCH, ROW_MAJOR);
-        [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) sums[i][j] = coopMatMulAdd(left, right[j], sums[i][j]);
+        READ_STAGED(left, base + row * LEFT_PITCH + depth / 8, LEFT_COLUMNS, LEFT_PITCH, ROW_MAJOR)
+        [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) sums[i][j] = add_product(sums[i][j], left, right[j]);
     }
 }
 
+int base_of(int step) { return (step & (BUFFERS - 1)) * BUFFER_SIZE + afresh(step); }
+
+#if CARRIES
 void take_step(int turn, int step) {
-    int base = (step & (BUFFERS - 1)) * BUFFER_SIZE + afresh(step);
+    int base = base_of(step);
     if (BUFFERS == 1 && step > first_step) barrier();
     publish(turn, base);
     fetch(turn, step + AHEAD);
@@ -85,15 +101,7 @@ void take_step(int turn, int step) {
     [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) multiply(base, k);
 }
 
-Held hold_row(int row, int vector) { return hold(batch, tile_m * TILE_M + row, vector); }
-
-void store_row(int row, int vector, VALUE total0[WIDTH], Held held) {
-    store(batch, tile_m * TILE_M + row, vector, total0, held);
-}
-
-void main() {
-    if (!find_tile()) return;
-    start_sums();
+void sum_steps() {
     [[unroll]] for (int turn = 0; turn < AHEAD; ++turn) fetch(turn, first_step + turn);
     // Written out, because a driver does not unroll a loop that holds a barrier.
     [[dont_unroll]] for (int step = first_step; step < end_step; step += AHEAD) {
@@ -103,5 +111,38 @@ void main() {
         take_step(1, step + 1);
 #endif
     }
+}
+#else
+// A driver copies what a loop carries at the loop's end, and so waits for it there. Here a step makes the next one's
+// loads and puts them in place itself. The last step loads its own again, since a branch would keep the driver from
+// working out addresses between the products.
+void sum_steps() {
+    fetch(0, first_step);
+    publish(0, base_of(first_step));
+    barrier();
+    [[dont_unroll]] for (int step = first_step; ; ++step) {
+        fetch(0, min(step + 1, end_step - 1));
+        [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) multiply(base_of(step), k);
+        if (step + 1 >= end_step) break;
+        if (BUFFERS == 1) barrier();
+        publish(0, base_of(step + 1));
+        barrier();
+    }
+}
+#endif
+
+Held hold_row(int row, int vector) { return hold(batch, tile_m * TILE_M + row, vector); }
+
+void store_row(int row, int vector, VALUE total0[WIDTH], Held held) {
+#if SUMS_AGAIN
+    SUM_PLAINLY_UNLESS_FINITE(total0, terms(batch, tile_m * TILE_M + row, vector, k))
+#endif
+    store(batch, tile_m * TILE_M + row, vector, total0, held);
+}
+
+void main() {
+    if (!find_tile()) return;
+    start_sums();
+    sum_steps();
     finish();
 }

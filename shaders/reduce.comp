@@ -1,7 +1,8 @@
 // SHARE threads take each row, and run through it once for each stage. With SHARE 1 this is a plain loop.
 // A thread's vector holds either neighbours in one row, or LANES neighbouring rows.
-//   totalN[LANES], and for each stage N: startN(), accumulateN(row, step), combineN(a, b)
-//   void store(int row), void store_row(int row, int step, Held held), Held hold(int row, int step)
+//   totalN[LANES], and for each stage N: startN(), accumulateN(row, step, kept), combineN(a, b)
+//   int steps_in(int row), void store(int row, Kept kept), void store_row(int row, int step, Kept kept, Held held)
+//   Kept keep(int row, int step): what all passes read; Held hold(int row, int step): what the store reads besides
 #include "grid.glsl"
 #include "afresh.glsl"
 
@@ -38,27 +39,58 @@ const int SPAN = GAP * SHARE, APART = min(max(max(GAP, SUBGROUP), SPAN / 8), SPA
         [[unroll]] for (int part = APART; part < SPAN; part += APART) total[lane] = combine(total[lane], board[first + part]); \
     }
 
+// With several rows to a thread, each row's parts are added up once, by one thread. The spare lane spreads the banks.
+const int PITCH = (LANES + 1) * ROWS;
+#define TABULATE(total, combine, board) \
+    [[unroll]] for (int lane = 0; lane < LANES; ++lane) board[sharer * PITCH + lane * ROWS + own] = total[lane]; \
+    barrier(); \
+    for (int column = thread; column < LANES * ROWS; column += THREADS) { \
+        total[0] = board[column]; \
+        [[unroll]] for (int part = 1; part < SHARE; ++part) total[0] = combine(total[0], board[part * PITCH + column]); \
+        board[column] = total[0]; \
+    } \
+    barrier(); \
+    [[unroll]] for (int lane = 0; lane < LANES; ++lane) total[lane] = board[lane * ROWS + own];
+
+#if TABULATES
+#define JOIN TABULATE
+#else
+// Two loops: in one that holds a barrier too, a driver tests the subgroup's convergence before every shuffle.
+#define JOIN(total, combine, board) \
+    [[unroll]] for (int distance = GAP; distance < min(SUBGROUP, APART); distance *= 2) { \
+        SHUFFLE(total, combine, distance) \
+    } \
+    [[unroll]] for (int distance = max(GAP, SUBGROUP); distance < APART; distance *= 2) { \
+        EXCHANGE(total, combine, board, distance) \
+    } \
+    if (APART < SPAN) { COLLECT(total, combine, board) }
+#endif
+
+#define KEPT(step) kept[KEPT_STEPS > 0 ? step : 0]  // empty unless the row fits in registers
+
 // At the end, every thread of a row holds the same total.
 #define STAGE(number, start, accumulate, total, combine, board) \
     start(); \
-    UNROLL for (int step = 0; step < STEPS; ++step) accumulate(row, step * SHARE + sharer + afresh(number + 1)); \
-    [[unroll]] for (int distance = GAP; distance < APART; distance *= 2) { \
-        if (distance < SUBGROUP) { SHUFFLE(total, combine, distance) } else { EXCHANGE(total, combine, board, distance) } \
-    } \
-    if (APART < SPAN) { COLLECT(total, combine, board) }
+    UNROLL for (int step = 0; step < steps; ++step) accumulate(row, step * SHARE + sharer + afresh(number + 1), KEPT(step)); \
+    JOIN(total, combine, board)
 
 void main() {
     int group = workgroup_index(), thread = thread_index();
     if (group >= WORKGROUPS) return;
+    // The cache holds the end of what the last kernel wrote, and will hold the start for the next to read.
+    if (BACKWARDS) group = WORKGROUPS - 1 - group;
     int sharer = remainder(quotient(thread, GAP), SHARE);
-    int row = group * ROWS + (SHARERS_ADJACENT ? quotient(thread, SHARE) : remainder(thread, ROWS));
+    int own = SHARERS_ADJACENT ? quotient(thread, SHARE) : remainder(thread, ROWS), row = group * ROWS + own;
+    int steps = steps_in(row);
+    Kept kept[max(KEPT_STEPS, 1)];
+    UNROLL for (int step = 0; step < max(KEPT_STEPS, 1); ++step) kept[step] = keep(row, step * SHARE + sharer);
     // A short row's scale and bias are on their way while it is summed.
     Held held[max(HELD_STEPS, 1)];
     [[unroll]] for (int step = 0; step < HELD_STEPS; ++step) held[step] = hold(row, step * SHARE + sharer);
     STAGES
-    if (sharer == 0) store(row);
-    [[unroll]] for (int step = 0; step < HELD_STEPS; ++step) store_row(row, step * SHARE + sharer, held[step]);
+    if (sharer == 0) store(row, kept[0]);
+    [[unroll]] for (int step = 0; step < HELD_STEPS; ++step) store_row(row, step * SHARE + sharer, KEPT(step), held[step]);
     UNROLL for (int step = HELD_STEPS; step < STORE_STEPS; ++step) {
-        store_row(row, step * SHARE + sharer, hold(row, step * SHARE + sharer));
+        store_row(row, step * SHARE + sharer, KEPT(step), hold(row, step * SHARE + sharer));
     }
 }

@@ -18,7 +18,7 @@ QUICK_KERNELS = [
     *product(["halves", "direct", "winograd"], ["fp16"]),
     *(pytest.param(kernel, "fp32", marks=pytest.mark.slow) for kernel in ("direct", "winograd")),
 ]
-SLIDING = ("halo", "winograd")  # they take only windows with no stride or dilation, over enough channels
+SLIDING = ("halo", "winograd")  # they take only windows, over enough channels
 
 every_layout = pytest.mark.parametrize(("elempack", "storage"), list(product([1, 4, 8], ["buffer", "image"])))
 
@@ -58,9 +58,9 @@ def draw_channels(net, sliding):
 
 def draw_geometry(net, operator, sliding, taps):
     """The input's spatial shape, and the attributes. They keep to what onnxruntime accepts."""
-    rng, rank = net.rng, 2 if sliding else pick(net, 1, 2, 2, 3)
+    rng, rank = net.rng, 2 if taps else pick(net, 1, 2, 2, 3)
     kernel = np.full(rank, taps) if taps else rng.integers(2 if sliding else 1, 4 if rank == 3 else 5, rank)
-    strides, dilations = rng.integers(1, 2 if sliding else 4, rank), rng.integers(1, 2 if sliding else 3, rank)
+    strides, dilations = rng.integers(1, 2 if taps else 4, rank), rng.integers(1, 2 if taps else 3, rank)
     padding = pick(net, "pads", "pads", "SAME_UPPER", "SAME_LOWER", "VALID")
     if operator == "Conv" and padding.startswith("SAME"):
         dilations[:] = 1
@@ -125,9 +125,17 @@ def test_conv(net, kernel, precision, elempack, storage):
     assert kernel in kernels_of(check(net, elempack, storage, precision, [kernel]))
 
 
-@every_layout
-@pytest.mark.parametrize(("kernel", "precision"), [*KERNELS, pytest.param("halves", "fp16", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("algorithm", ["gather", "col2im", "phases"])
+def transposed_forms():
+    """CI takes a chequerboard: each algorithm with each kernel and elempack, and any two choices with both storages."""
+    kernels = [*KERNELS, ("halves", "fp16")]
+    choices = (["gather", "col2im", "phases"], kernels, [1, 4, 8], ["buffer", "image"])
+    for numbered in product(*map(enumerate, choices)):
+        numbers, (algorithm, kernel, *layout) = zip(*numbered, strict=True)
+        is_slow = sum(numbers) % 2 or kernel not in KERNELS
+        yield pytest.param(algorithm, *kernel, *layout, marks=[pytest.mark.slow] if is_slow else [])
+
+
+@pytest.mark.parametrize(("algorithm", "kernel", "precision", "elempack", "storage"), list(transposed_forms()))
 def test_conv_transpose(net, algorithm, kernel, precision, elempack, storage):
     add_convolution(net, "ConvTranspose", kernel)
     dispatches = check(net, elempack, storage, precision, [algorithm, kernel])

@@ -103,8 +103,11 @@ def test_the_package_works_from_the_checkout_root(installation, monkeypatch):
     assert Path(installation.python("-c", script, cwd=CHECKOUT).strip()).samefile(CHECKOUT / "compiler/__init__.py")
 
 
-@pytest.mark.parametrize("name", SMALL_SIZES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name == "minilm" else pytest.mark.slow) for name in SMALL_SIZES]
+)
 def test_cli_matches_onnxruntime(installation, name, tmp_path):
+    """Every file is installed, so one model shows enough. tests/real_models runs all four through the commands."""
     model, inputs = fetch(name), sample_inputs(name, **SMALL_SIZES[name])
     shapes, files = [], []
     for key, value in inputs.items():

@@ -16,10 +16,24 @@ from vkplan.compiler.codegen.traversal import Coordinate, Lane
 from vkplan.compiler.codegen.two_words import vocabulary_for
 from vkplan.compiler.codegen.writes import writes_for
 from vkplan.compiler.ir.conditionals import checked
-from vkplan.compiler.ir.expr import TRUE, Apply, Checked, Const, Dim, Expr, Result, RunNumber, SymbolRef, Var, dim
+from vkplan.compiler.ir.expr import (
+    FALSE,
+    TRUE,
+    Apply,
+    Checked,
+    Const,
+    Dim,
+    Expr,
+    Result,
+    RunNumber,
+    SymbolRef,
+    Var,
+    dim,
+    lift,
+)
 from vkplan.compiler.ir.indexing import extent
 from vkplan.compiler.ir.named_sizes import NamedSize
-from vkplan.compiler.ir.nodes import Primitive, Store
+from vkplan.compiler.ir.nodes import Bundled, Primitive, Store
 from vkplan.compiler.ir.number_formats import encode
 from vkplan.compiler.ir.rewriting import find, rewriting, substitution
 from vkplan.compiler.ir.spans import terms_of
@@ -29,6 +43,7 @@ from vkplan.runtime.format.target import Target
 
 _VECTORS = {1: "uint", 2: "uvec2", 4: "uvec4"}
 _GETS = {1: Access.GET1, 2: Access.GET2, 4: Access.GET4}
+_MOST_HELD_FOR_A_VECTOR = 32  # words
 
 
 def at_lane(lane: Lane, bodies: Sequence[Expr], totals: Mapping[Expr, Expr] | None = None) -> list[Expr]:
@@ -45,7 +60,13 @@ def at_lane(lane: Lane, bodies: Sequence[Expr], totals: Mapping[Expr, Expr] | No
 def totals_at(bodies: Iterable[Expr], lane: int, shared: Sequence[int] = ()) -> dict[Expr, Expr]:
     """Each `result` as an element of the template's array `totalN`; the `shared` stages have one for all lanes."""
     results = (part for body in bodies for part in body.variables if isinstance(part, Result))
-    return {part: Total(part.stage, 0 if part.stage in shared else lane, part.dtype) for part in results}
+    return {
+        part: Total(part.stage, 0 if part.stage in shared else lane + _lanes_on(part), part.dtype) for part in results
+    }
+
+
+def _lanes_on(result: Result) -> int:
+    return result.offset if isinstance(result, Bundled) else 0
 
 
 def stores_at(lanes: Sequence[Lane], stores: Sequence[Store], shared: Sequence[int] = ()) -> list[Store]:
@@ -54,6 +75,8 @@ def stores_at(lanes: Sequence[Lane], stores: Sequence[Store], shared: Sequence[i
         totals = totals_at([store.body for store in stores], number, shared)
         guards = at_lane(lane, [store.guard for store in stores])
         for store, guard in zip(stores, guards, strict=True):
+            if guard is FALSE:
+                continue
             body, *index = at_lane(replace(lane, present=lane.present & guard), [store.body, *store.index], totals)
             placed.append(Store(store.target, tuple(index), body, lane.within(_spare_lanes(store, lane)) & guard))
     return placed
@@ -73,6 +96,7 @@ class KernelBuilder:
         self.target = target
         self.glsl = vocabulary_for(target)
         self.slice_multiple = 1
+        self.masks_reads = False  # a guarded read is made anyway, at a safe place, so that no branch holds it back
         self._operands = {value: number for number, value in enumerate(node.inputs + node.outputs)}
         self._faults = faults_of(node)
         self._scratch: list[Value] = []
@@ -126,21 +150,35 @@ class KernelBuilder:
         body = Function(self, coordinates, [value])
         body.finish(f"{self.glsl.type_of(value.dtype)} {name}", f"return {body(value)};")
 
-    def vector_loader(self, name: str, coordinates: Sequence[Coordinate], lanes: Sequence[Expr]) -> None:
-        """A function that returns 16 bytes: four lanes as they are, or eight as halves."""
+    def vector_loader(
+        self, name: str, coordinates: Sequence[Coordinate], lanes: Sequence[Expr], in_fp32: bool = False
+    ) -> None:
+        """A function that returns four lanes as they are, or eight as halves; or eight `in_fp32`, as a mat2x4."""
+        vector = vector_type(in_fp32)
         body = Function(self, coordinates, lanes)
-        if len(lanes) == 8:
-            words = [body.reads.pack_halves(a, b) for a, b in zip(lanes[::2], lanes[1::2], strict=True)]
-        else:
-            words = [encode(lane, lane.dtype.register) for lane in lanes]
-        body.finish(f"uvec4 {name}", f"return uvec4({', '.join(map(body, words))});")
+        body.finish(f"{vector} {name}", f"return {vector}({_parts_of(lanes, body, in_fp32)});")
+
+    def held_vector_loader(
+        self, name: str, coordinates: Sequence[Coordinate], lanes: Sequence[Expr], in_fp32: bool = False
+    ) -> None:
+        """The same in two functions, so that a template need not wait for the reads where it starts them."""
+        body = Function(self, coordinates, lanes, _MOST_HELD_FOR_A_VECTOR)
+        vector, parts = vector_type(in_fp32), _parts_of(lanes, body, in_fp32)
+        self._reader(name.title(), f"hold_{name}", Function(self, coordinates, lanes), body.held)
+        body.finish(f"{vector} load_{name}", f"return {vector}({parts});", arguments=[f"{name.title()} held"])
 
     def storer(
-        self, name: str, coordinates: Sequence[Coordinate], stores: Sequence[Store], *arguments: str, hold: bool = False
+        self,
+        name: str,
+        coordinates: Sequence[Coordinate],
+        stores: Sequence[Store],
+        *arguments: str,
+        hold: bool = False,
+        given: Mapping[Read, str] | None = None,
     ) -> None:
         """With `hold`, a function of that name makes the store's reads, so that a template can start them early."""
         roots = [part for store in stores for part in (store.body, store.guard, *store.index)]
-        body = Function(self, coordinates, roots, most_held_words(self.target) * hold)
+        body = Function(self, coordinates, roots, most_held_words(self.target) * hold, given)
         calls = []
         for write in writes_for(stores, body.reads, self.target):
             vector = "vec4" if write.access is Access.PAINT else _VECTORS[len(write.parts)]
@@ -148,13 +186,21 @@ class KernelBuilder:
             test = "" if write.condition is TRUE else f"if ({body(write.condition)}) "
             calls.append(f"{test}{self.access(write.value, write.access)}({', '.join(operands)});")
         if hold:
-            self._holder(Function(self, coordinates, roots), body.held)
+            self._reader("Held", "hold", Function(self, coordinates, roots), body.held)
         body.finish(f"void {name}", *calls, arguments=[*arguments, *["Held held"] * hold])
 
-    def _holder(self, body: Function, reads: Sequence[Read]) -> None:
+    def keeper(self, coordinates: Sequence[Coordinate], roots: Sequence[Expr]) -> dict[Read, str]:
+        """A function `keep` that makes the reads of these expressions. Gives their names in a `Kept kept`."""
+        trial = Function(self, coordinates, roots, held_words=self.target.registers)
+        for root in roots:
+            trial(root)
+        self._reader("Kept", "keep", Function(self, coordinates, roots), trial.held)
+        return {read: f"kept.part{number}" for number, read in enumerate(trial.held)}
+
+    def _reader(self, struct: str, name: str, body: Function, reads: Sequence[Read]) -> None:
         fields = [f"{_type_read(read)} part{number};" for number, read in enumerate(reads)]
-        self.add(f"struct Held {{ {' '.join(fields) or 'int nothing;'} }};")
-        body.finish("Held hold", f"return Held({', '.join(map(body, reads)) or 0});")
+        self.add(f"struct {struct} {{ {' '.join(fields) or 'int nothing;'} }};")
+        body.finish(f"{struct} {name}", f"return {struct}({', '.join(map(body, reads)) or 0});")
 
     def finish(
         self,
@@ -188,8 +234,14 @@ class Function:
     """One generated function. Calling it with an expression gives the name of that value."""
 
     def __init__(
-        self, builder: KernelBuilder, coordinates: Sequence[Coordinate], roots: Iterable[Expr], held_words: int = 0
+        self,
+        builder: KernelBuilder,
+        coordinates: Sequence[Coordinate],
+        roots: Iterable[Expr],
+        held_words: int = 0,
+        given: Mapping[Read, str] | None = None,  # reads that have been made already, and their names
     ) -> None:
+        self._given = given or {}
         self._builder, self._coordinates = builder, coordinates
         self.held: list[Read] = []  # reads that arrive in an argument
         self._room = held_words
@@ -218,7 +270,7 @@ class Function:
             case Component():
                 return f"{self(expr.args[0])}.{'xyzw'[expr.number]}"
             case Read():
-                return self._read(expr)
+                return self._given.get(expr) or self._read(expr)
             case SymbolRef():
                 return self._builder.multiples_of(expr.symbol)
             case NamedSize():
@@ -237,6 +289,9 @@ class Function:
             self.held.append(read)
             return f"held.part{len(self.held) - 1}"
         vector, kind = _type_read(read), Access.FETCH if read.is_texel else _GETS[read.words]
+        if self._builder.masks_reads and condition is not TRUE and not read.is_texel and lift(read.tensor.size).low > 0:
+            test, access = self(condition), self._builder.access(read.tensor, kind)
+            return self.emitter.define(vector, f"{access}({test} ? {self(place[0])} : 0) & ({test} ? ~0u : 0u)")
         coordinates = map(self._texel_coordinate if read.is_texel else self, place)
         call = f"{self._builder.access(read.tensor, kind)}({', '.join(coordinates)})"
         return self.emitter.define(vector, call if condition is TRUE else f"{self(condition)} ? {call} : {vector}(0)")
@@ -245,6 +300,21 @@ class Function:
         """A driver may make an added constant the fetch's offset, and then give zeros where the rest is negative."""
         constant = terms_of(at)[1]
         return self._builder.glsl.helper("vk_hidden", self(at)) if constant > max(at.low, 0) else self(at)
+
+
+def vector_type(in_fp32: bool) -> str:
+    return "mat2x4" if in_fp32 else "uvec4"
+
+
+def _parts_of(lanes: Sequence[Expr], body: Function, in_fp32: bool) -> str:
+    """What a loader's vector is made from."""
+    if in_fp32:
+        parts = list(lanes)
+    elif len(lanes) == 8:
+        parts = [body.reads.pack_halves(a, b) for a, b in zip(lanes[::2], lanes[1::2], strict=True)]
+    else:
+        parts = [encode(lane, lane.dtype.register) for lane in lanes]
+    return ", ".join(map(body, parts))
 
 
 def _type_read(read: Read) -> str:

@@ -8,7 +8,7 @@ from vkplan.compiler.codegen.vocabulary import Vocabulary, share_a_type
 from vkplan.compiler.codegen.wide_indices import without_wrapping
 from vkplan.compiler.ir.conditionals import clamp, where
 from vkplan.compiler.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, INDEX, U32, U64, DType
-from vkplan.compiler.ir.expr import Const, Expr, IndexConst, Sum, Var, equal
+from vkplan.compiler.ir.expr import Const, Expr, IndexConst, Sum, Var, const, equal
 from vkplan.compiler.ir.indexing import ceil_div
 from vkplan.compiler.ir.number_formats import round_to
 from vkplan.compiler.ir.opcodes import Op
@@ -115,6 +115,8 @@ class Emitter:
             return round_to(_rounded_to_odd(source), dtype)
         if dtype.is_float and dtype.bits < 32:
             is_exact = dtype.bits == 16 and not source.dtype.is_float and source.dtype.bits <= 8
+            if dtype is F16 and not is_exact and source.op is not Op.BITCAST:  # quicker, but for the payload of a NaN
+                return HalfOf(PackedHalves(source.cast(F32), const(0, F32), U32), 0, F32)
             return source.cast(F32) if is_exact else round_to(source.cast(F32), dtype)
         x, kind, glsl = self(source), source.dtype, self._glsl
         if kind.is_float and source.op is Op.CAST and all(map(_is_finer, (source.args[0].dtype, dtype))):

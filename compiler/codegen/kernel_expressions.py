@@ -38,7 +38,7 @@ class Read(Expr):
     """A vector of `words` from a buffer, or a texel. It is zero unless its last operand holds."""
 
     __slots__ = fields = ("tensor", "words")
-    tag, needs_device = "read", True
+    tag, needs_device, holds_tensor = "read", True, True
     tensor: Value
     words: int
 

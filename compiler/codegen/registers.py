@@ -10,7 +10,8 @@ from vkplan.compiler.ir.values import Load
 from vkplan.runtime.format.target import Target
 
 MAX_HELD_WORDS = 24
-VECTOR_REGISTERS = 4  # for the 16 bytes that are the most that one instruction loads
+VECTOR_BYTES = 16  # the most that one instruction loads
+VECTOR_BITS, VECTOR_REGISTERS = 8 * VECTOR_BYTES, VECTOR_BYTES // 4
 
 
 class Registers(float):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Self, TypeAlias
 
 from vkplan.compiler.codegen.kernel import Kernel
 from vkplan.compiler.ir.evaluate import Evaluator
@@ -18,7 +18,15 @@ class Schedule:
     kernel: ClassVar[str]
 
     def __str__(self) -> str:
-        return " ".join([self.kernel, *(f"{field.name}={getattr(self, field.name)}" for field in fields(self))])
+        """Tuning records hold this. A field at its default is left out, so that adding one keeps them valid."""
+        stated = (field.name for field in fields(self) if getattr(self, field.name) != field.default)
+        return " ".join([self.kernel, *(f"{name}={getattr(self, name)}" for name in stated)])
+
+    def changed(self, **fields: int) -> Self:
+        """As `dataclasses.replace`, which is too slow for the tens of thousands that a compile prices."""
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), **fields)
+        return copy
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         raise NotImplementedError

@@ -4,28 +4,35 @@ import math
 from collections.abc import Iterable, Iterator
 
 from vkplan.compiler.codegen.kernels import (
-    attention,
     direct,
     elementwise,
-    halo,
     prefix,
-    reduce,
+    reduce_choice,
     scatter,
+    sieve,
     tensor_cores,
     tiled,
     transpose,
     winograd,
 )
+from vkplan.compiler.codegen.kernels.attention import choice as attention
+from vkplan.compiler.codegen.kernels.halo import choice as halo
 from vkplan.compiler.codegen.kernels.matrix import choice as matrix
+from vkplan.compiler.codegen.kernels.resident import choice as resident
+from vkplan.compiler.codegen.kernels.resident.blocks import Blocks
+from vkplan.compiler.codegen.kernels.strips import choice as strips
+from vkplan.compiler.codegen.kernels.strips.stencil import is_stencil
 from vkplan.compiler.codegen.kernels.thread_tile import can_sum_halves, may_round_sums
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.traversal import texel_axis
 from vkplan.compiler.ir import deconvolution
+from vkplan.compiler.ir.dtypes import F32
 from vkplan.compiler.ir.indexing import capacity, extents, size_of
-from vkplan.compiler.ir.nodes import Attention, Contract, Map, Prefix, Primitive, Reduce, Scatter
+from vkplan.compiler.ir.nodes import Attention, Contract, Map, Prefix, Primitive, Reduce, Scatter, Sieve
 from vkplan.compiler.passes.options import Options
 
 TILING = {
+    "resident": resident.candidates,
     "halo": halo.candidates,
     "matrix": matrix.candidates,
     "winograd": winograd.candidates,
@@ -34,8 +41,9 @@ TILING = {
     "tiled": tiled.candidates,
 }
 _ON_TENSOR_CORES = ("halo", "matrix")
-CONTRACTION_KERNELS = {name: name for name in TILING} | {"serial": "reduce"}  # by option
-ALGORITHMS = (*deconvolution.ALGORITHMS, *CONTRACTION_KERNELS)
+CONTRACTION_KERNELS = {name: name for name in TILING} | {"strips": "strips", "serial": "reduce"}  # by option
+FUSED_ATTENTION = "attention"
+ALGORITHMS = (*deconvolution.ALGORITHMS, *CONTRACTION_KERNELS, FUSED_ATTENTION)
 MIN_TILED = 4  # rows and columns; with fewer there is little for a tile to reuse
 
 
@@ -48,11 +56,13 @@ def _unordered(node: Primitive, options: Options, sizes: Sizes) -> Iterable[Cand
         case Map():
             return [*elementwise.candidates(node, options, sizes), *transpose.candidates(node, options, sizes)]
         case Reduce():
-            return reduce.candidates(node, options, sizes)
+            return _just_ahead(_in_strips(node, options, sizes), list(reduce_choice.candidates(node, options, sizes)))
         case Prefix():
             return prefix.candidates(node, options, sizes)
         case Scatter():
             return scatter.candidates(node, options, sizes)
+        case Sieve():
+            return sieve.candidates(node, options, sizes)
         case Attention():
             return attention.candidates(node, options, sizes)
     assert isinstance(node, Contract)
@@ -63,7 +73,14 @@ def _unordered(node: Primitive, options: Options, sizes: Sizes) -> Iterable[Cand
     preferred = [each for name in families for each in _contraction(name, node, options, sizes)]
     if "tiled" in families and options.target.shared_is_cache and direct.fills_device(node, options.target, sizes):
         preferred = _just_ahead(list(_contraction("direct", node, options, sizes)), preferred)
-    return preferred or reduce.candidates(node, options, sizes)
+    if preferred and "tiled" not in families:
+        return preferred
+    others = preferred or list(reduce_choice.candidates(node, options, sizes))
+    return _just_ahead(_in_strips(node, options, sizes), others)
+
+
+def _in_strips(node: Primitive, options: Options, sizes: Sizes) -> list[Candidate]:
+    return list(strips.candidates(node, options, sizes)) if strips.is_preferred(node, options.target, sizes) else []
 
 
 def _just_ahead(first: list[Candidate], others: list[Candidate]) -> list[Candidate]:
@@ -78,6 +95,8 @@ def _families(node: Contract, options: Options, sizes: Sizes) -> list[str]:
     """Those that compete for a contraction when none is forced."""
     if prefers_tensor_cores(node, options):
         return list(_ON_TENSOR_CORES)
+    if resident.is_preferred(node, options.target):
+        return ["resident"]
     if any(sizes(size_of(extents(axes))) < MIN_TILED for axes in (node.m, node.n)):
         return []
     is_quick = may_round_sums(node, options) and not tensor_cores.has_tensor_cores(options.target)
@@ -85,27 +104,32 @@ def _families(node: Contract, options: Options, sizes: Sizes) -> list[str]:
 
 
 def prefers_tensor_cores(node: Contract, options: Options) -> bool:
-    """Unless another kernel is forced and can do it."""
+    """For `matrix` and `halo`. Not if another kernel is forced and can do it, or suits so few channels better."""
+    is_forced = not options.algorithms.isdisjoint(_ON_TENSOR_CORES)
+    if not is_forced and (resident.is_preferred(node, options.target) or strips.beats_tensor_cores(node)):
+        return False
     others = options.algorithms.intersection(CONTRACTION_KERNELS).difference(_ON_TENSOR_CORES)
     return tensor_cores.is_preferred(node, options) and all(obstacle(name, node, options) for name in others)
 
 
 def _contraction(name: str, node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
     if name == "serial":
-        yield from reduce.candidates(node, options, sizes)
+        yield from reduce_choice.candidates(node, options, sizes)
     elif not obstacle(name, node, options):
-        yield from TILING[name](node, options, sizes)
+        yield from (strips.candidates if name == "strips" else TILING[name])(node, options, sizes)
 
 
 def obstacle(name: str, node: Contract, options: Options) -> str | None:
     """Why a kernel cannot do this contraction with any schedule, if it cannot."""
     if name == "serial":
         return None
+    if name == "strips":
+        return None if is_stencil(node) else strips.NEEDS
     if capacity(*extents(node.k)) == 0:
         return "the sum is empty"
     if texel_axis(node) not in (None, *node.n[-1:]):
         return "its output is an image whose texels do not run along the product's columns"
-    if name in _ON_TENSOR_CORES:
+    if name in (*_ON_TENSOR_CORES, "resident"):
         return _obstacle_on_tensor_cores(name, node, options)
     if not tiled.is_legal(node):
         return f"it does not multiply {node.left.dtype}"
@@ -120,8 +144,10 @@ def _obstacle_on_tensor_cores(name: str, node: Contract, options: Options) -> st
     if not tensor_cores.has_tensor_cores(options.target):
         return "the target has no tensor cores"
     if not tensor_cores.is_legal(node, options.target):
-        return "the operands are not fp16"
-    if name == "halo" and halo.window_of(node) is None:
+        return "the operands are not fp16" + (", and the target has no bf16 matrices" if node.left.dtype is F32 else "")
+    if name == "resident" and not Blocks.of(node, options.target):
+        return resident.NEEDS
+    if name == "halo" and not halo.is_legal(node):
         return halo.NEEDS
     return None
 

@@ -3,7 +3,7 @@
 import hashlib
 
 from vkplan.compiler.ir.expr import Apply, Checked, Const, Expr, RunNumber
-from vkplan.compiler.ir.nodes import Attention, Contract, Prefix, Primitive, Reduce, Scatter
+from vkplan.compiler.ir.nodes import Attention, Contract, Prefix, Primitive, Reduce, Scatter, Sieve
 from vkplan.compiler.ir.rewriting import find, walk
 from vkplan.compiler.ir.values import Load
 
@@ -55,8 +55,10 @@ def _structure(node: Primitive) -> object:
             return [stage.combiner.text for stage in node.stages]
         case Prefix():
             return node.along, node.stage.combiner.text
+        case Sieve():
+            return node.along
         case Scatter():
             return node.combiner and node.combiner.text
         case Attention():
-            return node.query, node.column
+            return (node.query, node.column) if node.half else (node.query, node.column, "fp32")
     return None

@@ -49,7 +49,7 @@ def source_of(kernel: Kernel, declarations: str, declared: Set[Capability], targ
         extensions.append("GL_EXT_spirv_intrinsics")
     parts = [
         "#version 450",
-        *(f"#extension {name} : require" for name in extensions),
+        *(f"#extension {name} : require" for name in dict.fromkeys(extensions)),
         *preamble,
         *declarations_of(promises),
         declarations,

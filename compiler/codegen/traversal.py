@@ -18,7 +18,7 @@ from vkplan.compiler.ir.indexing import (
     size_of,
     unflatten,
 )
-from vkplan.compiler.ir.nodes import Attention, Contract, Prefix, Primitive, Reduce, Store
+from vkplan.compiler.ir.nodes import Attention, Contract, Prefix, Primitive, Reduce, Sieve, Store
 from vkplan.compiler.ir.rewriting import find, substitution, walk
 from vkplan.compiler.ir.values import Load, Value
 
@@ -86,6 +86,22 @@ class Traversal:
 
 
 @dataclass(frozen=True)
+class Spaced(Traversal):
+    """One axis, in vectors whose lanes are `gap` apart. So many neighbouring vectors interleave."""
+
+    gap: int = 1
+
+    @property
+    def count(self) -> Dim:
+        return ceil_div(self.elements, self.width * self.gap) * self.gap
+
+    def lanes(self, vector: Expr, present: Expr = TRUE) -> list[Lane]:
+        first = vector // self.gap * self.gap * self.width + vector % self.gap
+        places = [first + lane * self.gap for lane in range(self.width)]
+        return [Lane(dict.fromkeys(self.axes, at), present & (at < self.elements)) for at in places]
+
+
+@dataclass(frozen=True)
 class Coordinate:
     """An argument of an accessor. A template may run on to a whole tile, or by an overhang, and is then clamped."""
 
@@ -115,6 +131,11 @@ class Coordinate:
 
     def lanes(self) -> list[Lane]:
         return self.traversal.lanes(lift(0) if self.traversal.count == 1 else self.clamped, self.present)
+
+
+def counter(name: str, count: Dim) -> Coordinate:
+    """One that runs along no axis of the node."""
+    return Coordinate(name, Traversal((Var(name, count),)))
 
 
 def lanes_of(coordinates: Iterable[Coordinate]) -> list[Lane]:
@@ -189,7 +210,7 @@ def writes_vectors(node: Primitive, value: Value, inner: int) -> bool:
     """Whether one thread can write every aligned run of four along this dimension of its output."""
     store = next(store for store in node.all_stores if store.target is value)
     at = store.index[inner]
-    if isinstance(node, Prefix) or (axis := _sole_axis(at)) is None or texel_axis(node) not in (None, axis):
+    if isinstance(node, Prefix | Sieve) or (axis := _sole_axis(at)) is None or texel_axis(node) not in (None, axis):
         return False
     if isinstance(node, Reduce):
         if axis in node.row and store not in node.row_stores:

@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from vkplan.compiler.frontend.analysis.stretching import joint_size, may_stretch
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.ir.conditionals import minimum
-from vkplan.compiler.ir.dtypes import BOOL, Array, DType
+from vkplan.compiler.ir.dtypes import BOOL, I32, Array, DType
 from vkplan.compiler.ir.expr import FALSE, TRUE, Dim, Expr, Operand, Result, Var, all_of, apply, equal, lift
 from vkplan.compiler.ir.indexing import Index, Shape, axes_for, flatten, size_of, unflatten, variables_in
 from vkplan.compiler.ir.named_sizes import shortened
-from vkplan.compiler.ir.nodes import Contract, Map, Prefix, Reduce, Require, Scatter, Stage, Store
+from vkplan.compiler.ir.nodes import Contract, Map, Prefix, Reduce, Require, Scatter, Sieve, Stage, Store
 from vkplan.compiler.ir.opcodes import Combiner, Op
 from vkplan.compiler.ir.values import Load, Value
 
@@ -246,6 +246,25 @@ def prefix(combiner: Combiner, x: Tensor, axis: int) -> Tensor:
     builder().add(
         Prefix(axes=variables_in(index), along=index[axis], stage=stage, stores=(store,), origin=builder().origin)
     )
+    return Tensor(output)
+
+
+def sieve(shape: Sequence[Dim], admits: Callable[[Index], Expr], excludes: Callable[[Index, Expr], Expr]) -> Tensor:
+    """The int32 positions that are kept along the last axis, which has two or more, and then -1s.
+
+    In order, each `i` is kept if `admits(i)`, unless `excludes(i, earlier)` for an earlier position that was kept.
+    """
+    index, earlier, output = axes_for(shape), Var("earlier", shape[-1]), builder().value(shape, I32)
+    node = Sieve(
+        axes=variables_in(index),
+        along=index[-1],
+        earlier=earlier,
+        admits=admits(index),
+        excludes=excludes(index, earlier),
+        stores=(Store(output, index, Result(0, I32)),),
+        origin=builder().origin,
+    )
+    builder().add(node)
     return Tensor(output)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 
 from vkplan.compiler.ir.dtypes import BOOL, INDEX
 from vkplan.compiler.ir.expr import (
@@ -250,4 +251,12 @@ _RULES: dict[Op, Callable[..., Expr]] = {
     Op.LE: lambda a, b: _is_negative(linear([(a, 1), (b, -1)], -1)),
     Op.EQ: _equal,
 }
-INDEX_RULES.update(_RULES)
+
+
+def remembering(rule: Callable[..., Expr]) -> Callable[..., Expr]:
+    """The lanes of a vector, and similar layers, repeat most of their arithmetic. No tensor is kept alive for that."""
+    remembered = lru_cache(maxsize=2048)(rule)
+    return lambda *args: (rule if args[0].reads or args[-1].reads else remembered)(*args)
+
+
+INDEX_RULES.update({op: remembering(rule) for op, rule in _RULES.items()})

@@ -110,3 +110,10 @@ class Loop(RegionNode):
     def expressions(self) -> Iterator[Expr]:
         if self.count is not None:
             yield lift(self.count)
+
+    def renewed(self, is_needed: Callable[[Value], bool]) -> Self:
+        kept = [n for n, value in enumerate(self.results) if n < len(self.initial) or is_needed(value)]
+        if len(kept) < len(self.results):
+            self.body.outputs = [self.body.outputs[n] for n in kept]
+            self.body.prune()
+        return replace(self, results=tuple(self.results[n] for n in kept))

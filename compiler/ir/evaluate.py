@@ -10,7 +10,7 @@ import numpy as np
 from vkplan.compiler.ir import scalar
 from vkplan.compiler.ir.control import If, Loop, When
 from vkplan.compiler.ir.convolution import define
-from vkplan.compiler.ir.dtypes import INDEX, Array, DType
+from vkplan.compiler.ir.dtypes import I32, INDEX, Array, DType
 from vkplan.compiler.ir.expr import TRUE, Apply, Checked, Const, Dim, Expr, Result, RunNumber, Sum, SymbolRef, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, extent, symbols_among
@@ -26,6 +26,7 @@ from vkplan.compiler.ir.nodes import (
     Reduce,
     Require,
     Scatter,
+    Sieve,
     Store,
     identity_of,
 )
@@ -157,8 +158,12 @@ class Evaluator:
             case Contract():
                 total = space.contract(space.spread(node.left, node.k), space.spread(node.right, node.k), node.k)
                 space.give(Result(0, node.left.dtype), total)
+                for each in node.bundled:
+                    space.give(each, np.roll(total, -each.offset, space.axes.index(node.n[-1])))
             case Attention():
                 self._attend(node, space)
+            case Sieve():
+                space.give(Result(0, I32), _sifted(node, space))
             case Prefix():
                 body = node.stage.body
                 accumulate = scalar.OPERATIONS[node.stage.combiner].numpy.accumulate  # type: ignore[attr-defined]
@@ -179,6 +184,16 @@ class Evaluator:
         weights /= weights.sum(along, keepdims=True)
         total = space.contract(weights, space.spread(node.values, [node.key]), [node.key])
         space.give(Result(0, node.values.dtype), total)
+
+
+def _sifted(node: Sieve, space: "_Space") -> Array:
+    along = space.axes.index(node.along)
+    standing = np.moveaxis(space.spread(node.admits, node.axes), along, -2)[..., 0].copy()
+    excludes = np.moveaxis(space.spread(node.excludes, space.axes), along, -2)  # [..., later, earlier]
+    for position in range(standing.shape[-1]):
+        standing[..., position + 1 :] &= ~(standing[..., position, None] & excludes[..., position + 1 :, position])
+    order = np.argsort(~standing, kind="stable")
+    return np.moveaxis(np.where(np.take_along_axis(standing, order, -1), order, -1)[..., None], -2, along)
 
 
 def _accumulator(body: Expr) -> np.dtype[Any]:

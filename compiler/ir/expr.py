@@ -48,7 +48,8 @@ class NotFixed(NotImplementedError):
 class Expr:
     """A subclass names its own `fields`, and its `__new__` passes their values to `_intern`."""
 
-    __slots__ = ("__weakref__", "args", "depth", "dtype", "high", "is_size", "low", "payload", "rank", "variables")
+    __slots__ = ("__weakref__", "args", "depth", "dtype", "high", "is_size", "low", "payload", "rank", "reads",
+                 "variables")  # fmt: skip
     dtype: DType
     args: tuple[Expr, ...]
     payload: tuple[Hashable, ...]  # the subclass's fields, for code that only copies or hashes them
@@ -58,11 +59,13 @@ class Expr:
     rank: int  # orders operands the same way in every process
     variables: frozenset[Expr]  # the Vars, SymbolRefs and Results within, and the SymbolRefs in those Vars' extents
     is_size: bool  # made of symbols and constants only, so that the host can work it out
+    reads: bool  # a tensor, which it then keeps alive
 
     tag: ClassVar[str]  # of any class but Apply
     op: Op | None = None  # only an Apply has one
     fields: ClassVar[Sequence[str]] = ()
     needs_device = False  # whether its value is beyond the host, whatever its operands are
+    holds_tensor = False
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -86,13 +89,14 @@ class Expr:
         new.low, new.high = span
         for name, value in zip(cls.fields, payload, strict=True):
             setattr(new, name, value)
-        depth, is_size, variables = 0, not cls.needs_device, new._own_variables()
+        depth, is_size, reads, variables = 0, not cls.needs_device, cls.holds_tensor, new._own_variables()
         for arg in args:
             depth = max(depth, arg.depth + 1)
             is_size = is_size and arg.is_size
+            reads = reads or arg.reads
             if not arg.variables <= variables:
                 variables = variables | arg.variables
-        new.depth, new.is_size, new.variables = depth, is_size, variables
+        new.depth, new.is_size, new.reads, new.variables = depth, is_size, reads, variables
         new.rank = hash((_stable_hash(new.mnemonic), new._payload_rank(), *[arg.rank for arg in args]))
         with _interning:
             return typing.cast(Self, _interned.setdefault(key, new))

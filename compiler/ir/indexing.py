@@ -92,12 +92,17 @@ def flatten(index: Sequence[Dim], shape: Sequence[Dim]) -> Expr:
     for at, size in zip(index, shape, strict=True):
         # One step where the size is fixed: addresses are most of the compiler's arithmetic.
         position = algebra.linear([(position, size), (lift(at), 1)]) if isinstance(size, int) else position * size + at
-    divisions = _divisions(position)
-    if len(divisions) < 2:
+    if len(_divisions(position)) < 2:
         return position
-    # Written as x - d * (x // d), remainders cancel against the quotients that they came with.
+    constant = terms_of(position)[1]  # all that the lanes of a vector differ in, as a rule
+    return _with_divisions_joined(position - constant) + constant
+
+
+@algebra.remembering
+def _with_divisions_joined(position: Expr) -> Expr:
+    """Written as x - d * (x // d), remainders cancel against the quotients that they came with."""
     joined = position
-    for atom in divisions:
+    for atom in _divisions(position):
         if atom.op is Op.MOD:
             x, divisor = atom.args
             joined += coefficient_of(position, atom) * (x - x // divisor * divisor - atom)

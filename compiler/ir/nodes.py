@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 from vkplan.compiler.ir.dtypes import DType
-from vkplan.compiler.ir.expr import TRUE, Const, Expr, Result, SymbolRef, const
-from vkplan.compiler.ir.indexing import Index, Shape, axes_for, symbols_among, variables_in
+from vkplan.compiler.ir.expr import TRUE, Const, Expr, Names, Result, SymbolRef, Var, const
+from vkplan.compiler.ir.indexing import Index, Shape, axes_for, extent, symbols_among, variables_in
 from vkplan.compiler.ir.opcodes import Combiner, Op
-from vkplan.compiler.ir.rewriting import find
+from vkplan.compiler.ir.rewriting import find, substitution
 from vkplan.compiler.ir.values import Load, Value
 
 Rewrite: TypeAlias = Callable[[Expr], Expr]
+
+MAX_BUNDLE = 4  # columns; every kernel for a product finishes at least so many in one thread
+MAX_SIEVED = 1024  # positions along a Sieve, which one workgroup settles
 
 
 def identity_of(combiner: Combiner, dtype: DType) -> Const:
@@ -105,7 +108,10 @@ class Primitive(Node):
 
     def rewritten(self, rewrite: Rewrite) -> Self:
         """A copy with every expression passed through `rewrite`; the axes stay."""
-        return replace(self, stores=tuple(store.rewritten(rewrite) for store in self.stores))
+        return self.with_stores(lambda store: store.rewritten(rewrite))
+
+    def with_stores(self, change: Callable[[Store], Store]) -> Self:
+        return replace(self, stores=tuple(map(change, self.stores)))
 
     def retargeted(self, targets: Mapping[Value, Value]) -> Self:
         """A copy that stores to other tensors, and not at all to those left out."""
@@ -157,14 +163,40 @@ class Reduce(Primitive):
         return (stage.body for stage in self.stages)
 
     def rewritten(self, rewrite: Rewrite) -> Self:
-        return replace(
-            super().rewritten(rewrite),
-            stages=tuple(Stage(stage.combiner, rewrite(stage.body)) for stage in self.stages),
-            row_stores=tuple(store.rewritten(rewrite) for store in self.row_stores),
-        )
+        stages = tuple(Stage(stage.combiner, rewrite(stage.body)) for stage in self.stages)
+        return replace(super().rewritten(rewrite), stages=stages)
+
+    def with_stores(self, change: Callable[[Store], Store]) -> Self:
+        return replace(super().with_stores(change), row_stores=tuple(map(change, self.row_stores)))
 
     def retargeted(self, targets: Mapping[Value, Value]) -> Self:
         return replace(super().retargeted(targets), row_stores=_retargeted(self.row_stores, targets))
+
+
+class Bundled(Result):
+    """A Contract's sum so many columns on, in a store that is done only at the first of each `size` columns."""
+
+    __slots__ = ("offset", "size")
+    fields = ("stage", "offset", "size")
+    offset: int
+    size: int
+
+    def __new__(cls, offset: int, size: int, dtype: DType) -> Self:
+        return cls._intern(dtype, (), (0, offset, size))
+
+    def _payload_rank(self) -> int:
+        return hash(self.payload)
+
+    def format(self, named: Names) -> str:
+        return f"result0[+{self.offset} of {self.size}]"
+
+
+@dataclass(frozen=True)
+class PlainSum:
+    """The sum of `term` over `k`."""
+
+    k: Index
+    term: Expr
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -179,6 +211,7 @@ class Contract(Primitive):
     is_convolution: bool = False  # so its axes are sorted for good, and its batch axes are groups of channels
     half: bool = False  # the factors may be rounded to fp16
     packed: bool = False  # `right` reads weights laid out as the target's matrix fragments
+    original: PlainSum | None = None  # that the products stand for. It is the result wherever they are not finite
 
     @property
     def batch(self) -> Index:
@@ -191,13 +224,58 @@ class Contract(Primitive):
     def operands(self) -> Iterator[Expr]:
         yield from (self.left, self.right)
 
+    @property
+    def plain_sum(self) -> PlainSum:
+        return self.original or PlainSum(self.k, self.left * self.right)
+
+    def expressions(self) -> Iterator[Expr]:
+        yield from super().expressions()
+        if self.original:
+            yield from (self.original.term, *self.original.k)
+
     def rewritten(self, rewrite: Rewrite) -> Self:
-        return replace(super().rewritten(rewrite), left=rewrite(self.left), right=rewrite(self.right))
+        original = self.original and PlainSum(self.original.k, rewrite(self.original.term))
+        left, right = map(rewrite, self.operands())
+        return replace(super().rewritten(rewrite), left=left, right=right, original=original)
+
+    @cached_property
+    def bundled(self) -> list[Bundled]:
+        return find(Bundled, [store.body for store in self.stores])
 
     def as_reduce(self) -> Reduce:
-        """The same work, for a kernel that does not tile."""
-        stage = Stage(Op.ADD, self.left * self.right)
-        return Reduce(axes=self.axes, row=self.k, stages=(stage,), stores=self.stores, origin=self.origin)
+        """The same work, for a kernel that does not tile. Each sum of a bundle is a stage."""
+        term, row = self.plain_sum.term, self.plain_sum.k
+        if not self.bundled:
+            stage = Stage(Op.ADD, term)
+            return Reduce(axes=self.axes, row=row, stages=(stage,), stores=self.stores, origin=self.origin)
+        column, size = self.n[-1], self.bundled[0].size
+        bundle = Var("bundle", extent(column) // size)
+        results: dict[Expr, Expr] = {each: Result(stage, each.dtype) for stage, each in enumerate(self.bundled)}
+        at_first = substitution({column: bundle * size, **results})
+        return Reduce(
+            axes=tuple(bundle if axis is column else axis for axis in self.axes),
+            row=row,
+            stages=tuple(
+                Stage(Op.ADD, substitution({column: bundle * size + each.offset})(term)) for each in self.bundled
+            ),
+            stores=tuple(store.rewritten(at_first) for store in self.stores),
+            origin=self.origin,
+        )
+
+
+class Visibility(NamedTuple):
+    """What lets an attention pass over the keys that a mask hides from a query. It changes no result.
+
+    Outside `first` to `end`, no score exceeds `ceiling` plus `slope` times the sum of the query's magnitudes.
+    The slope is not finite if any key or value is not, since a weight of 0 does not hide those.
+    From `first` to `end_clear`, the mask does nothing, and a score is its product scaled.
+    """
+
+    first: Expr
+    end: Expr
+    end_clear: Expr
+    ceiling: Expr
+    slope: Expr
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -205,7 +283,7 @@ class Attention(Primitive):
     """`result` 0 is the sum over `key` of softmax(score) * values. Axes other than `query` and `column` are batch.
 
     Within `score`, `result` 0 is the sum over `depth` of `queries * keys`. The stores also see `result` 1, which
-    is positive unless the softmax is NaN. All four factors may be rounded to fp16.
+    is positive unless the softmax is NaN.
     """
 
     query: Expr
@@ -216,6 +294,8 @@ class Attention(Primitive):
     keys: Expr
     score: Expr
     values: Expr
+    half: bool  # all four factors may be rounded to fp16
+    visibility: Visibility | None = None
 
     @property
     def batch(self) -> Index:
@@ -226,11 +306,12 @@ class Attention(Primitive):
         return (self.key, self.depth)
 
     def operands(self) -> Iterator[Expr]:
-        yield from (self.queries, self.keys, self.score, self.values)
+        yield from (self.queries, self.keys, self.score, self.values, *(self.visibility or ()))
 
     def rewritten(self, rewrite: Rewrite) -> Self:
-        queries, keys, score, values = map(rewrite, self.operands())
-        return replace(super().rewritten(rewrite), queries=queries, keys=keys, score=score, values=values)
+        queries, keys, score, values, *bounds = map(rewrite, self.operands())
+        node = replace(super().rewritten(rewrite), visibility=Visibility(*bounds) if bounds else None)
+        return replace(node, queries=queries, keys=keys, score=score, values=values)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -245,6 +326,30 @@ class Prefix(Primitive):
 
     def rewritten(self, rewrite: Rewrite) -> Self:
         return replace(super().rewritten(rewrite), stage=Stage(self.stage.combiner, rewrite(self.stage.body)))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sieve(Primitive):
+    """Go `along` an axis, and keep each position that it `admits` unless an `earlier` kept one `excludes` it.
+
+    At position n, `result` 0 is the nth of those kept, or -1. The axis has a fixed length, of at most MAX_SIEVED.
+    No load depends on both positions.
+    """
+
+    along: Expr
+    earlier: Expr
+    admits: Expr
+    excludes: Expr
+
+    @property
+    def inner_axes(self) -> Index:
+        return (self.earlier,)
+
+    def operands(self) -> Iterator[Expr]:
+        yield from (self.admits, self.excludes)
+
+    def rewritten(self, rewrite: Rewrite) -> Self:
+        return replace(super().rewritten(rewrite), admits=rewrite(self.admits), excludes=rewrite(self.excludes))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -91,7 +91,7 @@ class Load(Expr):
     """An element of a tensor. The operands are its coordinates."""
 
     __slots__ = fields = ("tensor",)
-    tag, needs_device = "load", True
+    tag, needs_device, holds_tensor = "load", True, True
     tensor: Value
 
     def __new__(cls, tensor: Value, index: Index) -> Self:

@@ -6,7 +6,8 @@ from vkplan.compiler.ir.control import If, Loop
 from vkplan.compiler.ir.dtypes import BOOL
 from vkplan.compiler.ir.expr import Expr, Var
 from vkplan.compiler.ir.graph import Graph, regions_of
-from vkplan.compiler.ir.nodes import Contract, Node, Primitive, Reduce, Scatter
+from vkplan.compiler.ir.indexing import extent
+from vkplan.compiler.ir.nodes import MAX_BUNDLE, MAX_SIEVED, Contract, Node, Primitive, Reduce, Scatter, Sieve
 from vkplan.compiler.ir.printer import format_node
 from vkplan.compiler.ir.values import Value
 
@@ -51,6 +52,14 @@ def _verify_primitive(node: Primitive) -> None:
     if isinstance(node, Contract):
         separate = node.left.variables.isdisjoint(node.n) and node.right.variables.isdisjoint(node.m)
         _expect(node, separate and node.left.dtype is node.right.dtype, "is not a matrix product")
+        whole = all(extent(node.n[-1]) % each.size == 0 and each.size <= MAX_BUNDLE for each in node.bundled)
+        _expect(node, whole, "has columns that are not whole bundles")
+    if isinstance(node, Sieve):
+        length = extent(node.along)
+        is_short = isinstance(length, int) and extent(node.earlier) == length <= MAX_SIEVED
+        _expect(node, is_short and node.along in node.axes, "has no axis that it can sieve")
+        apart = not any({node.earlier, node.along} <= load.variables for load in node.loads)
+        _expect(node, apart and node.earlier not in node.admits.variables, "does not compare two positions")
 
 
 def _within(expressions: Iterable[Expr], axes: tuple[Expr, ...]) -> bool:

@@ -6,9 +6,9 @@ from dataclasses import replace
 from vkplan.compiler.ir.dtypes import INDEX
 from vkplan.compiler.ir.expr import TRUE, Checked, Expr, Result, RunNumber, SymbolRef
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.indexing import ceil_div, inside
+from vkplan.compiler.ir.indexing import capacity, ceil_div, extents, inside
 from vkplan.compiler.ir.inversion import invert
-from vkplan.compiler.ir.nodes import Map, Node, Primitive
+from vkplan.compiler.ir.nodes import Map, Node, Primitive, Reduce
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import find, rewriting, substitution, walk
 from vkplan.compiler.ir.scalar import OPERATIONS
@@ -19,6 +19,7 @@ MAX_PARTS = 400  # of a fused node's expressions, which bounds the time to compi
 MAX_DEPTH = 120
 MAX_INPUTS = 16
 MAX_OUTPUTS = 4
+NEVER_SPLIT = 1 << 9  # elements of a row
 
 
 def cost_of(*bodies: Expr) -> int:
@@ -56,6 +57,8 @@ def fits_one_kernel(node: Primitive, graph: Graph, target: Target, dropped: Iter
     parts = list(walk(node.expressions()))
     # Small tensors of one role lie in one buffer, and can share a binding; large ones may each need several.
     shared, separate = {"status"} if any(isinstance(part, Checked) for part in parts) else set(), 0
+    if isinstance(node, Reduce) and capacity(*extents(node.row)) > NEVER_SPLIT:
+        shared.add("arena")  # through which its parts would pass their results
     for value in [*node.inputs, *outputs]:
         if (nbytes := value.capacity * value.dtype.bits // 8) > target.max_binding_bytes // 16:
             separate += ceil_div(nbytes, target.max_binding_bytes)

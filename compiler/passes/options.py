@@ -18,3 +18,5 @@ class Options:
     algorithms: frozenset[str] = frozenset()  # used wherever they are legal
     keep_fp32: frozenset[str] = frozenset()  # ONNX nodes that fp16 must leave alone
     tune_for: Mapping[str, int] = field(default_factory=dict)  # the usual value of a symbol, by name
+    prices_all: bool = True  # or only the schedules that may be the best guess
+    also_prices: tuple[object, ...] = ()  # the fields of one more schedule

@@ -17,26 +17,28 @@ MODEST_SCALE = 64
 def orient_contractions(graph: Graph, options: Options) -> None:
     for node in graph:
         if isinstance(node, Contract):
-            graph.replace([node], [_with_weights_right(_with_scales_outside(node))])
+            graph.replace([node], [_with_weights_right(with_scales_outside(node))])
 
 
-def _with_scales_outside(node: Contract) -> Contract:
+def with_scales_outside(node: Contract) -> Contract:
     """Scaling the sum is less work than scaling each factor, and leaves the factors as plain loads."""
     total = Result(0, node.left.dtype)
     scaled: Expr = total
     factors = []
     for factor in (node.left, node.right):
-        match factor:
-            # A tiny or huge scale may be what keeps the sum in range.
-            case Apply(op=Op.MUL, args=(Load() as load, Const() as scale)) if _is_modest(scale):
-                factor, scaled = load, scaled * scale
+        if is_scaled_load(factor):
+            factor, scaled = factor.args[0], scaled * factor.args[1]
         factors.append(factor)
     stores = tuple(store.rewritten(substitution({total: scaled})) for store in node.stores)
     return replace(node, left=factors[0], right=factors[1], stores=stores)
 
 
-def _is_modest(scale: Const) -> bool:
-    return scale.dtype.is_float and 1 / MODEST_SCALE < abs(scale.value) < MODEST_SCALE
+def is_scaled_load(x: Expr) -> bool:
+    """By a modest constant. A tiny or huge one may be what keeps a sum in range."""
+    match x:
+        case Apply(op=Op.MUL, args=(Load(), Const(value=scale))) if x.dtype.is_float:
+            return 1 / MODEST_SCALE < abs(scale) < MODEST_SCALE
+    return False
 
 
 def _with_weights_right(node: Contract) -> Contract:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from vkplan.compiler.codegen.capabilities import Capability
 from vkplan.compiler.codegen.kernel import STATUS, Access, Kernel
-from vkplan.compiler.codegen.kernels import swizzle
+from vkplan.compiler.codegen.kernels import quads, swizzle
 from vkplan.compiler.codegen.schedule import Variant
 from vkplan.compiler.codegen.signature import faults_of
 from vkplan.compiler.codegen.source import source_of
 from vkplan.compiler.codegen.spirv import compile_glsl
-from vkplan.compiler.ir.conditionals import minimum
+from vkplan.compiler.ir.conditionals import maximum
 from vkplan.compiler.ir.expr import Dim, Expr, lift
 from vkplan.compiler.ir.indexing import ceil_div, extents, size_of, symbols_among
 from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Require
@@ -27,7 +28,8 @@ from vkplan.compiler.plan.program import Control, Fence, Item, Launch, Program, 
 from vkplan.runtime.format import records
 from vkplan.runtime.format.errors import ModelError
 from vkplan.runtime.format.formulas import Formula
-from vkplan.runtime.format.records import Binding, Dispatch, Port, Shader, Span, Step, Symbol, TensorInfo
+from vkplan.runtime.format.records import Binding, Dispatch, Port, Probe, Shader, Span, Step, Symbol, TensorInfo
+from vkplan.runtime.format.target import ROWS_IN_QUADS
 from vkplan.runtime.plan import Plan
 
 
@@ -56,6 +58,7 @@ def assemble(program: Program, memory: Memory, options: Options, progress: Calla
         status=assembler.status,
         faults=tuple(map(str, assembler.faults)),
         remedies=remedies_for(assembler.faults),
+        probes=tuple(assembler.probes),
         tensors=tuple(map(assembler.tensor_info, memory.places)),
         counts_runs=any(kernel.uses_run_number for launch in program.launches() for _, kernel in launch.kernels),
         derived=tuple(assembler.formula.derived.values()),  # last, when every formula has been written
@@ -76,6 +79,8 @@ class _Assembler:
         self.features: set[str] = set()
         self.faults = number_faults(program)
         self.status: Span | None = None
+        self.probes: list[Probe] = []
+        self._needing_quads: Primitive | None = None
         self._sources: dict[tuple[str, str], int] = {}
         self._swizzled: dict[Span, Primitive] = {}  # and a node that reads each
         self._unswizzled: set[Span] = set()
@@ -144,6 +149,8 @@ class _Assembler:
         for value in operands:
             self._uses[value] = self._uses.get(value, (self._dispatches,))[0], self._dispatches
         self._dispatches += 1
+        if Capability.ROWS_IN_QUADS in kernel.capabilities:
+            self._needing_quads = node
         places = {number: self.place(number, operands) for number, _ in sorted(kernel.accesses)}
         spans = {number: place for number, place in places.items() if isinstance(place, Span)}
         for number, kind in sorted(kernel.accesses):
@@ -197,15 +204,22 @@ class _Assembler:
         most = self.target.max_workgroups
         if lift(workgroups).high <= most:
             return self.formula(workgroups), 1, 1
-        return self.formula(minimum(workgroups, most)), self.formula(ceil_div(workgroups, most)), 1
+        rows = ceil_div(workgroups, most)  # of equal length, because a spare workgroup still takes time to start
+        return self.formula(ceil_div(workgroups, maximum(rows, 1))), self.formula(rows), 1
 
     def setup(self) -> Iterator[Dispatch]:
         assert self._unswizzled.isdisjoint(self._swizzled), "weights are read both as packed and as swizzled"
         for span, reader in self._swizzled.items():
-            kernel, binder = swizzle.kernel_for(span.nbytes, self.target), Binder()
-            binder.bind_buffers({0: span}, {0: [kind for _, kind in kernel.accesses]}, self.target)
-            shader, grid = self.shader(reader, kernel, binder), self.grid(kernel.workgroups)
-            yield Dispatch(shader, tuple(binder.bindings), grid, tuple(binder.constants), kernel=kernel.template)
+            yield self.setup_dispatch(swizzle.kernel_for(span.nbytes, self.target), span, reader)
+        if self._needing_quads:
+            self.probes.append(Probe(ROWS_IN_QUADS, self.memory.append("control", 16)))
+            yield self.setup_dispatch(quads.probe(), self.probes[-1].verdict, self._needing_quads)
+
+    def setup_dispatch(self, kernel: Kernel, operand: Span, served: Primitive) -> Dispatch:
+        binder = Binder()
+        binder.bind_buffers({0: operand}, {0: [kind for _, kind in kernel.accesses]}, self.target)
+        shader, grid = self.shader(served, kernel, binder), self.grid(kernel.workgroups)
+        return Dispatch(shader, tuple(binder.bindings), grid, tuple(binder.constants), kernel=kernel.template)
 
     def bind(
         self, node: Primitive, kernel: Kernel, operands: Sequence[Value], places: Mapping[int, Span | int]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
@@ -12,13 +12,14 @@ from vkplan.compiler.codegen.schedule import Schedules, Variant
 from vkplan.compiler.codegen.selector import candidates, usual_sizes
 from vkplan.compiler.codegen.signature import signature_of
 from vkplan.compiler.ir.control import If, Loop, When
-from vkplan.compiler.ir.dtypes import I32, INDEX
+from vkplan.compiler.ir.dtypes import I32
 from vkplan.compiler.ir.expr import TRUE, Expr, const, lift
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.indexing import axes_for, capacity, extents, variables_in
-from vkplan.compiler.ir.nodes import Bind, Map, Primitive, Require, Scatter, Store
+from vkplan.compiler.ir.indexing import capacity, extents
+from vkplan.compiler.ir.nodes import Bind, Map, Node, Primitive, Require, Scatter
 from vkplan.compiler.ir.values import Layout, Value, format_name
 from vkplan.compiler.passes.options import Options
+from vkplan.compiler.plan.iterations import Iteration
 from vkplan.runtime.format.errors import ModelError
 
 
@@ -28,7 +29,6 @@ class Launch:
 
     node: Primitive
     kernels: tuple[tuple[Variant, Kernel], ...]
-    updates: bool = False  # it changes only a part of its output
 
     @property
     def writes(self) -> tuple[Value, ...]:
@@ -112,13 +112,18 @@ class _Lineariser:
         self.generated: dict[tuple[str, object], Kernel] = {}
 
     def items(self, graph: Graph) -> Iterator[Item]:
-        for node in graph:
+        return self.items_of({node: node for node in graph})
+
+    def items_of(self, nodes: Mapping[Node, Node]) -> Iterator[Item]:
+        """Each node is run with the schedule of its key."""
+        for scheduled, node in nodes.items():
+            variants = self.schedules.get(scheduled, ()) if isinstance(scheduled, Primitive) else ()
             match node:
                 case Scatter():
                     yield from self.launch(node.initialiser())
-                    yield from self.launch(node, updates=True)
+                    yield from self.launch(node, variants)
                 case Primitive():
-                    yield from self.launch(node)
+                    yield from self.launch(node, variants)
                 case Require():
                     yield node
                 case Bind():
@@ -132,14 +137,14 @@ class _Lineariser:
                 case Loop():
                     yield from self.loop(node)
 
-    def launch(self, node: Primitive, updates: bool = False) -> Iterator[Launch]:
+    def launch(self, node: Primitive, variants: tuple[Variant, ...] = ()) -> Iterator[Launch]:
         if capacity(*extents(node.axes)) == 0 or all(value.capacity == 0 for value in node.outputs):
             return
-        if not (variants := self.schedules.get(node)):
+        if not variants:
             best = candidates(node, self.options, usual_sizes(node, self.options))[0][1]
             variants = (Variant(best, "moves data for a loop, a branch or a scatter"),)
         signature = signature_of(node)
-        yield Launch(node, tuple((variant, self.kernel(node, variant, signature)) for variant in variants), updates)
+        yield Launch(node, tuple((variant, self.kernel(node, variant, signature)) for variant in variants))
 
     def kernel(self, node: Primitive, variant: Variant, signature: str) -> Kernel:
         if (key := (signature, variant.schedule)) not in self.generated:
@@ -170,20 +175,44 @@ class _Lineariser:
         yield Control("branch", test, tuple(bodies))
 
     def loop(self, node: Loop) -> Iterator[Item]:
-        iteration, *state = node.body.inputs
-        updated, slices = node.body.outputs[: len(state)], node.body.outputs[len(state) :]
+        iteration = Iteration(node, self.schedules, self.options.target)
+        if node.count is not None and not node.conditional and iteration.can_be_doubled:
+            return self.alternating_loop(node, lift(node.count), iteration)
+        return self.copying_loop(node, iteration)
+
+    def alternating_loop(self, node: Loop, count: Expr, iteration: Iteration) -> Iterator[Item]:
+        """Iterations go from one set of the states to another and back, and the last ends in the loop's results."""
+        before, after, initial = list(iteration.state), list(iteration.updated), list(node.initial)
+        home = list(node.results[: len(before)])
+        if iteration.reads_counter:
+            before.append(iteration.counter)
+            after.append(replace(iteration.counter))
+            home.append(replace(iteration.counter))
+            iteration.count_into(after[-1], node.origin)
+        away = [replace(value) for value in home]
+
+        def step(source: list[Value], target: list[Value]) -> list[Item]:
+            return list(self.items_of(iteration.between(dict(zip(before + after, source + target, strict=True)))))
+
+        pairs, odd = count // 2, count % 2
+        for start in [home] * (odd.low == 0) + [away] * (odd.high == 1):
+            yield from self.copy(start[: len(initial)], initial, node.origin)
+            for counter in start[len(initial) :]:
+                yield from self.assign(counter, const(0, I32), node.origin)
+        if odd.high == 1:
+            yield from step(away, home) if odd.low == 1 else [Control("repeat", odd, (step(away, home),))]
+        yield Control("repeat", pairs, (step(home, away) + step(away, home),))
+
+    def copying_loop(self, node: Loop, iteration: Iteration) -> Iterator[Item]:
+        counter, state = iteration.counter, iteration.state
         yield from self.copy(state, node.initial, node.origin)
-        yield from self.assign(iteration, const(0, I32), node.origin)
-        body = list(self.items(node.body))
-        for stack, piece in zip(node.results[len(state) :], slices, strict=True):
-            index = axes_for(piece.shape)
-            store = Store(stack, (iteration[()].cast(INDEX), *index), piece[index])
-            body += self.launch(Map(axes=variables_in(index), stores=(store,), origin=node.origin), updates=True)
-        body += [*self.copy(state, updated, node.origin), *self.assign(iteration, iteration[()] + 1, node.origin)]
+        yield from self.assign(counter, const(0, I32), node.origin)
+        body = [*self.items_of(iteration.nodes), *self.copy(state, iteration.updated, node.origin)]
+        body += self.assign(counter, counter[()] + 1, node.origin)
         if node.conditional:
             flag, more = self.flag("loop condition"), _only_element(state[0])
             if node.count is not None:
-                more &= iteration[()] < lift(node.count).cast(I32)
+                more &= counter[()] < lift(node.count).cast(I32)
             yield from self.assign(flag, more, node.origin)
             yield Control("while", flag, ([*body, *self.assign(flag, more, node.origin)],))
         else:

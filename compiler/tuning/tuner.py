@@ -3,7 +3,7 @@
 import math
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from time import monotonic
 
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Variant
@@ -66,7 +66,8 @@ class Tuner:
         for name, key in keys.items():
             if record := self.records.find(options.target, key):
                 # A record only names a schedule, so one that is not legal here is never used.
-                for schedule in (schedule for _, schedule in ranked[name] if str(schedule) == record.schedule):
+                legal = ranked[name] + _unforced(nodes[name], options)
+                for schedule in (schedule for _, schedule in legal if str(schedule) == record.schedule):
                     chosen[name] = Variant(schedule, f"fastest of {record.tried} timed, at {record.microseconds} µs")
         return chosen
 
@@ -103,6 +104,12 @@ def _timed(batch: Sequence[tuple[_Job, Schedule]], options: Options) -> dict[_Jo
     for (job, schedule), seconds in zip(pairs, run_trials(trials, options), strict=True):
         timings[job][schedule] = seconds
     return timings
+
+
+def _unforced(node: Primitive, options: Options) -> list[Candidate]:
+    """A record may be from a release in which a forced kernel could not take the node."""
+    free = replace(options, algorithms=frozenset())
+    return candidates(node, free, usual_sizes(node, options)) if options.algorithms else []
 
 
 def _key(signature: str, node: Primitive, options: Options) -> str:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from vkplan.runtime.format.target import (
+    BF16_MATRICES,
     CONVERTS_TINY_HALVES,
     COOPERATIVE_MATRIX,
     FLOAT16,
@@ -17,6 +18,7 @@ from vkplan.runtime.format.target import (
     KEEPS_TINY_HALVES,
     PORTABLE,
     ROUNDS_HALVES_EVENLY,
+    ROWS_IN_QUADS,
     STORAGE_8BIT,
     STORAGE_16BIT,
     SUBGROUP_SHUFFLE,
@@ -42,6 +44,8 @@ _FACTS = (
     "shared_is_cache",
 )
 
+_SERVER_MATRIX_SPEED = 10  # measured on an H200
+
 _KIB, _GIB = 1 << 10, 1 << 30
 _NARROW = (FLOAT16, STORAGE_8BIT, STORAGE_16BIT, SUBGROUP_SHUFFLE)
 _WIDE = (FLOAT64, KEEPS_SPECIAL_DOUBLES, INT64, INT64_ATOMICS)
@@ -49,6 +53,7 @@ _SPECIAL_VALUES = (KEEPS_SPECIAL_HALVES, KEEPS_SPECIAL_SINGLES)
 _EXACT_HALVES = (ROUNDS_HALVES_EVENLY, CONVERTS_TINY_HALVES)
 _FLOAT_CONTROLS = (*_SPECIAL_VALUES, *_EXACT_HALVES, KEEPS_TINY_HALVES)
 _IEEE = (*_FLOAT_CONTROLS, IEEE_BUILT_INS)
+_KNOWN_FRAGMENTS = (UNSHARED_FRAGMENTS, ROWS_IN_QUADS)
 
 
 def _having(*features: str) -> tuple[str, ...]:
@@ -74,6 +79,20 @@ _PHONE = Target(
     max_image_extent=8192,
     prefers_images=True,
 )
+_GEFORCE = replace(
+    _DESKTOP,
+    name="nvidia",
+    kind="discrete",
+    vendor_id=_NVIDIA,
+    features=_having(*_NARROW, *_WIDE, *_IEEE, COOPERATIVE_MATRIX, *_KNOWN_FRAGMENTS, WORKGROUP_FENCES),
+    subgroup_size=32,
+    fragments=((16, 16, 16),),
+    cores=128,
+    registers=255,
+    max_shared_bytes=48 * _KIB,
+    max_binding_bytes=2 * _GIB,
+    max_allocation_bytes=2 * _GIB,
+)
 _RADEON = replace(
     _DESKTOP,
     kind="discrete",
@@ -94,19 +113,12 @@ _XE = replace(
 
 # A preset holds what every device of its family offers. Only `cores` is a guess: it steers choices and limits nothing.
 _PRESETS = (
+    _GEFORCE,
     replace(
-        _DESKTOP,
-        name="nvidia",
-        kind="discrete",
-        vendor_id=_NVIDIA,
-        features=_having(*_NARROW, *_WIDE, *_IEEE, COOPERATIVE_MATRIX, UNSHARED_FRAGMENTS, WORKGROUP_FENCES),
-        subgroup_size=32,
-        fragments=((16, 16, 16),),
-        cores=128,
-        registers=255,
-        max_shared_bytes=48 * _KIB,
-        max_binding_bytes=2 * _GIB,
-        max_allocation_bytes=2 * _GIB,
+        _GEFORCE,
+        name="nvidia-server",
+        features=_having(*_GEFORCE.features, BF16_MATRICES),
+        matrix_speed=_SERVER_MATRIX_SPEED,
     ),
     replace(_RADEON, name="amd", features=_having(*_NARROW, *_WIDE, *_IEEE, WORKGROUP_FENCES)),
     replace(
@@ -161,12 +173,18 @@ class Generation(NamedTuple):
 
     narrowest_subgroup: int
     mixed_dot_products: bool  # accelerated, of signed by unsigned bytes
+    resident_subgroups: int = 0  # that a core can hold
 
 
 def has_sound_matrices(vendor_id: int, generation: Generation) -> bool:
     """Adreno, Intel before Xe2 and AMD before RDNA 3 advertise matrices that are slow or wrong."""
     verdicts = {_INTEL: generation.narrowest_subgroup >= 16, _AMD: generation.mixed_dot_products, _QUALCOMM: False}
     return verdicts.get(vendor_id, True)
+
+
+def matrix_speed(vendor_id: int, generation: Generation) -> int:
+    """Only NVIDIA's server chips hold 64 subgroups on a core. Other cards' matrices are two to four times as fast."""
+    return _SERVER_MATRIX_SPEED if vendor_id == _NVIDIA and generation.resident_subgroups >= 64 else Target.matrix_speed
 
 
 def keeps_its_subgroup_size(vendor_id: int) -> bool:
@@ -195,6 +213,9 @@ def with_family_facts(device: Target) -> Target:
         features.add(IEEE_BUILT_INS)
     if device.fragments and device.vendor_id in (_NVIDIA, _MESA):
         features.add(UNSHARED_FRAGMENTS)
+    # The order of an invocation's elements is the driver's choice, and is known only of the vendor's own.
+    if (16, 16, 16) in device.fragments and device.vendor_id == _NVIDIA and not device.driver.startswith("NVK"):
+        features.add(ROWS_IN_QUADS)
     family = _family_of(device)
     return replace(device, features=_having(*features), **{fact: getattr(family, fact) for fact in _FACTS})
 

@@ -219,6 +219,14 @@ class Remedy:
 
 
 @dataclass(frozen=True)
+class Probe:
+    """A feature that no driver states. If the first word of the control span is not zero after setup, it is absent."""
+
+    feature: str
+    verdict: Span
+
+
+@dataclass(frozen=True)
 class PlanRecord:
     """All that a plan file holds."""
 
@@ -240,6 +248,7 @@ class PlanRecord:
     setup: tuple[Dispatch, ...] = ()  # run once, at load, in any order
     derived: tuple[Derived, ...] = ()  # their low 32 bits are the parameters after the count of runs
     remedies: tuple[Remedy, ...] = ()
+    probes: tuple[Probe, ...] = ()
 
     @property
     def dispatches(self) -> list[Dispatch]:

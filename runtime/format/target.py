@@ -10,6 +10,7 @@ INT64_ATOMICS = "shaderBufferInt64Atomics"
 STORAGE_16BIT = "storageBuffer16BitAccess"
 STORAGE_8BIT = "storageBuffer8BitAccess"
 COOPERATIVE_MATRIX = "cooperativeMatrix"  # implies vulkanMemoryModel
+BF16_MATRICES = "shaderBFloat16CooperativeMatrix"  # in the shapes of those of fp16
 SUBGROUP_SHUFFLE = "subgroupShuffle"  # basic and shuffle operations in compute shaders
 ROUNDS_HALVES_EVENLY = "shaderRoundingModeRTEFloat16"
 KEEPS_TINY_HALVES = "shaderDenormPreserveFloat16"
@@ -22,6 +23,9 @@ CONVERTS_TINY_HALVES = "denormPreservingFloat16Conversions"
 IEEE_BUILT_INS = "signedZeroInfNanPreservingBuiltIns"
 # Not Vulkan's: each element of a cooperative matrix belongs to one invocation.
 UNSHARED_FRAGMENTS = "unsharedCooperativeMatrix"
+# Not Vulkan's: each row of 16×16 sums or of a left factor, and each column of a right one, lies in four neighbouring
+# invocations. A probe checks it.
+ROWS_IN_QUADS = "cooperativeMatrixRowsInQuads"
 # Not Vulkan's, which promises it: a fence orders what one workgroup writes before what another reads.
 WORKGROUP_FENCES = "fencesBetweenWorkgroups"
 # For sums in fp16. Truncating would bias them, flushing would lose small terms, and an overflow has to show.
@@ -40,6 +44,7 @@ class Target:
     features: tuple[str, ...] = ()
     subgroup_size: int = 0  # a size that is fixed or can be pinned; 0 if there is none
     fragments: tuple[tuple[int, int, int], ...] = ()  # M, N, K of subgroup matrices: fp16 factors, fp32 sums
+    matrix_speed: int = 1  # how many times as fast they multiply as plain fp32 does, if that is known
     cores: int = 16  # multiprocessors or compute units; a guess where the driver does not say
     max_invocations: int = 128
     max_workgroups: int = 65535  # along any one axis

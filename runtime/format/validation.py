@@ -67,6 +67,8 @@ class _Validator:
         self.check_ports(plan.outputs)
         if plan.status:
             self.check_span(plan.status, "control")
+        for probe in plan.probes:
+            self.check_span(probe.verdict, "control")
         self.check_steps(plan.steps, 0)
         for dispatch in plan.setup:
             self.check_dispatch(dispatch)

@@ -16,7 +16,7 @@ import vkplan
 from support import drivers
 from support.small_models import doubling, normal, perceptron
 
-NAMES = ["nvidia", "amd", "amd-rdna3", "intel", "intel-xe2", "apple", "adreno", "mali", "portable"]
+NAMES = ["nvidia", "nvidia-server", "amd", "amd-rdna3", "intel", "intel-xe2", "apple", "adreno", "mali", "portable"]
 
 
 def command(environment, *arguments):

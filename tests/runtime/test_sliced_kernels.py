@@ -112,7 +112,7 @@ def test_a_run_that_stops_between_slices_leaves_split_sums_ready(driver, few_cor
     monkeypatch.setattr(choose_schedules, "candidates", in_three_parts)
     net = Net()
     net.add("MatMul", net.input(300, 400), net.normal(400, 200) / 20)
-    plan = vkplan.compile(net.model())
+    plan = vkplan.compile(net.model(), algorithm="tiled")
     with vkplan.load(plan) as whole, vkplan.load(endless(plan)) as sliced:
         driver.fail("vkQueueSubmit", KeyboardInterrupt(), after=1)
         with pytest.raises(KeyboardInterrupt):

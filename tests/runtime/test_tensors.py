@@ -1,5 +1,6 @@
 """Getting values into and out of a run."""
 
+import gc
 import pickle
 from dataclasses import replace
 
@@ -23,6 +24,21 @@ def echo(value, shape, dtype):
     b = Builder()
     with Session(b.plan(Copy(b.port("input", "x", shape, dtype), b.port("output", "y", shape, dtype)))) as session:
         return session.run({"x": value})["y"]
+
+
+def test_a_tensor_that_dies_in_a_reference_cycle_leaves_its_memory_usable():
+    x = np.arange(LARGE, dtype=np.float32)
+    b = Builder()
+    with Session(b.plan(Copy(b.port("input", "x", x.shape), b.port("output", "y", x.shape)))) as session:
+        cycle = [session.to_device(x)]
+        cycle.append(cycle)
+        device = cycle[0]._lease.buffer.scope.device
+        gc.collect()
+        objects = set(device.live_objects)
+        del cycle
+        gc.collect()
+        assert device.live_objects == objects  # the pool keeps the buffer for the next tensor
+        assert_array_equal(session.to_device(-x).numpy(), -x)
 
 
 class Foreign:

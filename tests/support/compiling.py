@@ -1,10 +1,11 @@
 """Compiling for described devices, and checking the passes with the NumPy evaluator. None of it needs a driver."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from support import oracle
+from vkplan.compiler.codegen.selector import candidates
 from vkplan.compiler.frontend.loading import load_model
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.graph import Graph
@@ -73,6 +74,11 @@ def compiled(model, target=LARGE_GPU, **options):
     request = Request.checked(target=target, **options)
     imported = request.imported(load_model(model))
     return Compiled(request.compile_imported(imported), imported.graph)
+
+
+def every_candidate(node, options, sizes):
+    """For a stand-in for `choose_schedules.candidates`, which is asked only for those that may be the best guess."""
+    return candidates(node, replace(options, prices_all=True), sizes)
 
 
 def checked(net, outputs=None, **options):

@@ -1,17 +1,15 @@
 // Subgroups of SUBGROUP invocations and their cooperative matrices, on a device that has neither.
-// An invocation has one column of the sums, in every STRIDE-th row, and all of those rows of a left factor.
-// It has that column of a right factor too: whole, so that invocations share its elements, or else a part.
 
 #define SUBGROUP_ID (gl_LocalInvocationIndex / SUBGROUP)
 #define LANE (gl_LocalInvocationIndex % SUBGROUP)
 
 // Every invocation of the workgroup must call these together.
-shared uint passed_words[THREADS];
+shared PASSED passed[THREADS];
 
 uint shuffle_xor(uint word, uint distance) {
-    passed_words[gl_LocalInvocationIndex] = word;
+    passed[gl_LocalInvocationIndex] = PASSED(word);
     barrier();
-    word = passed_words[SUBGROUP_ID * SUBGROUP + (LANE ^ distance) % SUBGROUP];
+    word = passed[SUBGROUP_ID * SUBGROUP + (LANE ^ distance) % SUBGROUP].x;
     barrier();
     return word;
 }
@@ -19,37 +17,15 @@ int shuffle_xor(int word, uint distance) { return int(shuffle_xor(uint(word), di
 float shuffle_xor(float word, uint distance) { return uintBitsToFloat(shuffle_xor(floatBitsToUint(word), distance)); }
 
 #ifdef FRAGMENT_M
-#if FRAGMENT_M * FRAGMENT_N != 8 * SUBGROUP
-#error an invocation must have eight sums
-#endif
-#define STRIDE (SUBGROUP / FRAGMENT_N)
-#define PARTS (STRIDE / FACTOR_COPIES)
-#define PART (FRAGMENT_K / PARTS)
-#define MY_COLUMN int(LANE % FRAGMENT_N)
-#define MY_TURN int(LANE / FRAGMENT_N)
-
 #undef LEFT
 #undef RIGHT
 #undef SUMS
-#define LEFT uvec4[FRAGMENT_K]
-#define RIGHT float[PART]
-#define SUMS mat2x4
-
-// How many reads a matrix takes, the row and column of each, and how many elements the vector that is read has.
-int reads(LEFT m) { return FRAGMENT_K; }
-int reads(RIGHT m) { return PART; }
-int reads(SUMS m) { return 8; }
-ivec2 place(LEFT m, int i) { return ivec2(i % 8 * STRIDE + MY_TURN, i / 8 * 8); }
-ivec2 place(RIGHT m, int i) { return ivec2(MY_TURN % PARTS * PART + i, MY_COLUMN); }
-ivec2 place(SUMS m, int i) { return ivec2(i * STRIDE + MY_TURN, MY_COLUMN); }
-int width(LEFT m) { return 8; }
-int width(RIGHT m) { return 8; }
-int width(SUMS m) { return 4; }
 
 float half_at(uvec4 vector, int i) { return unpackHalf2x16(vector[i / 2])[i % 2]; }
-void take(inout LEFT m, int i, uvec4 vector, int at) { m[i] = vector; }  // row major only
-void take(inout RIGHT m, int i, uvec4 vector, int at) { m[i] = half_at(vector, at); }
-void take(inout SUMS m, int i, uvec4 vector, int at) { m[i / 4][i % 4] = uintBitsToFloat(vector[at]); }
+
+// A layout defines the three types. For each it says how many `reads` a matrix takes, the `place` of each as a row and
+// a column, the `width` in elements of the vector that is read, and how to `take` what is wanted from that.
+#include LAYOUT
 
 #define FOR_ELEMENTS(m, start, pitch, order, work) \
     [[unroll]] for (int i_ = 0; i_ < reads(m); ++i_) { \
@@ -60,24 +36,6 @@ void take(inout SUMS m, int i, uvec4 vector, int at) { m[i / 4][i % 4] = uintBit
 #define coopMatLoad(m, array, start, pitch, order) \
     FOR_ELEMENTS(m, start, pitch, order, take(m, i_, array[vector_], within_))
 #define coopMatStore(m, array, start, pitch, order) \
-    FOR_ELEMENTS(m, start, pitch, order, array[vector_][within_] = floatBitsToUint(m[i_ / 4][i_ % 4]))
-
+    FOR_ELEMENTS(m, start, pitch, order, array[vector_][within_] = floatBitsToUint(sum_at(m, i_)))
 #define coopMatMulAdd multiply_add
-SUMS multiply_add(LEFT left, RIGHT right, SUMS sums) {
-    float column[FRAGMENT_K];
-    [[unroll]] for (int k = 0; k < PART; k += 2) {
-        vec2 mine = vec2(right[k], right[k + 1]), first = mine;
-#if PARTS == 2
-        vec2 other = unpackHalf2x16(shuffle_xor(packFloat2x16(f16vec2(mine)), FRAGMENT_N));
-        vec2 second = MY_TURN == 0 ? other : mine;
-        first = MY_TURN == 0 ? mine : other;
-        column[PART + k] = second.x, column[PART + k + 1] = second.y;
-#endif
-        column[k] = first.x, column[k + 1] = first.y;
-    }
-    [[unroll]] for (int i = 0; i < 8; ++i) {
-        [[unroll]] for (int k = 0; k < FRAGMENT_K; ++k) sums[i / 4][i % 4] += half_at(left[k / 8 * 8 + i], k % 8) * column[k];
-    }
-    return sums;
-}
 #endif

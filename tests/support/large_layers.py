@@ -70,6 +70,13 @@ def wide_windows(net):
     net.add("ConvTranspose", y, weights(net, 32, 32, 4, 4), strides=[2, 2], pads=[1] * 4)
 
 
+def dilated_windows(net):
+    y = net.add("Relu", conv(net, _input(net, 2, 128, 66, 66), 128, 128))
+    y = net.add("Relu", conv(net, y, 128, 128, 3, dilations=[2, 2], pads=[2] * 4))
+    y = conv(net, y, 128, 128, 3, dilations=[12, 12], pads=[12] * 4)
+    conv(net, conv(net, y, 128, 128, 3, group=128, dilations=[2, 2], pads=[2] * 4), 128, 128, 5, 2)
+
+
 def window_with_epilogue(net):
     _heavy_epilogue(net, conv(net, _input(net, 2, 128, 128, 128), 128, 128, 3), 2, 128, 128, 128)
 
@@ -82,6 +89,7 @@ def gated_window(net):
 def thin_windows(net):
     y = net.add("HardSwish", conv(net, conv(net, _input(net, 4, 32, 112, 112), 32, 96), 96, 96, 5, group=96))
     y = net.add("MaxPool", conv(net, y, 96, 96, 3, 2, group=96), kernel_shape=[3, 3], pads=[1] * 4)
+    conv(net, conv(net, y, 96, 96, 3, group=24), 96, 3, 3)
     y = net.add("InstanceNormalization", y, net.normal(96), net.normal(96))
     net.add("Resize", y, None, np.float32([1, 1, 2, 2]), mode="cubic")
 
@@ -123,12 +131,28 @@ def norms_with_epilogues(net):
     linear(net, y, 96, 96)
 
 
+def group_norms(net):
+    for channels, side in ((128, 256), (640, 32)):
+        y = conv(net, _input(net, 1, 8, side, side), 8, channels)
+        y = net.add("GroupNormalization", y, net.normal(channels), net.normal(channels), num_groups=32)
+        conv(net, net.add("Mul", y, net.add("Sigmoid", y)), channels, 8)
+
+
 def pointwise(net):
     shape = (8, 64, 128, 128)
     _heavy_epilogue(net, net.add("Sum", *(_input(net, *shape) for _ in range(8))), *shape)
     _heavy_epilogue(net, net.add("Transpose", _input(net, 8, 128, 128, 64), perm=[0, 3, 1, 2]), *shape)
     y = net.add("GridSample", conv(net, _input(net, *shape), 64, 64), _input(net, 8, 128, 128, 2), mode="cubic")
     conv(net, y, 64, 64)
+
+
+def detections(net):
+    net.add("NonMaxSuppression", _input(net, 1, 1000, 4), _input(net, 1, 1, 1000), ints(100), np.float32([0.5]))
+
+
+def recurrent_layers(net):
+    for batch in (1, 64):
+        net.add("LSTM", _input(net, 2, batch, 64), net.normal(1, 1024, 64), net.normal(1, 1024, 256), hidden_size=256)
 
 
 LAYERS = {
@@ -144,6 +168,7 @@ LAYERS = {
         residual_block,
         deep_windows,
         wide_windows,
+        dilated_windows,
         window_with_epilogue,
         gated_window,
         thin_windows,
@@ -152,7 +177,10 @@ LAYERS = {
         wide_attention,
         long_rows,
         norms_with_epilogues,
+        group_norms,
         pointwise,
+        detections,
+        recurrent_layers,
     )
 }
 

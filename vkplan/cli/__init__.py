@@ -1,5 +1,6 @@
 """The `vkplan` command."""
 
+import gc
 import io
 import logging
 import os
@@ -27,6 +28,8 @@ def vkplan() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if arguments is None:  # the process is ours, and a compile makes many small objects but few cycles
+        gc.set_threshold(20_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -7,7 +7,7 @@ from typing import Literal
 from numpy.random import Generator
 
 from vkplan.runtime.format.records import Dispatch
-from vkplan.runtime.format.target import COOPERATIVE_MATRIX, SUMS_HALVES, WORKGROUP_FENCES
+from vkplan.runtime.format.target import BF16_MATRICES, COOPERATIVE_MATRIX, ROWS_IN_QUADS, SUMS_HALVES, WORKGROUP_FENCES
 from vkplan.runtime.plan import Plan
 from vkplan.verification import specimens
 
@@ -43,6 +43,7 @@ class Family:
 
 
 _MATRICES = (COOPERATIVE_MATRIX,)
+_PIECES = (BF16_MATRICES, ROWS_IN_QUADS)
 
 FAMILIES = (
     Family("elementwise", specimens.arithmetic, "elementwise"),
@@ -50,7 +51,9 @@ FAMILIES = (
     Family("reduce", specimens.softmax, "reduce"),
     Family("prefix", specimens.running_sum, "prefix"),
     Family("scatter", specimens.colliding_updates, "scatter"),
+    Family("sieve", specimens.overlapping_boxes, "sieve", is_exact=True, rate=None),
     Family("serial", specimens.depthwise_windows, "reduce", "serial"),
+    Family("strips", specimens.depthwise_windows, "strips", "strips"),
     Family("tiled fp32", specimens.products, "tiled", "tiled", rate="arithmetic"),
     Family("tiled fp16", specimens.products, "tiled", "tiled", "fp16", rate="arithmetic"),
     Family("tiled integers", specimens.integer_product, "tiled", "tiled", rate="arithmetic"),
@@ -61,8 +64,12 @@ FAMILIES = (
     Family("direct fp16", specimens.products, "direct", "direct", "fp16", rate="arithmetic"),
     Family("split sums", specimens.long_sums, None, splits_sums=True, needs=(WORKGROUP_FENCES,), rate="arithmetic"),
     Family("matrix", specimens.products, "matrix", "matrix", "fp16", needs=_MATRICES, rate="arithmetic"),
+    Family("matrix fp32", specimens.products, "matrix", "matrix", needs=_PIECES, rate="arithmetic"),
     Family("halo", specimens.windows, "halo", "halo", "fp16", needs=_MATRICES, rate="arithmetic"),
+    Family("halo fp32", specimens.windows, "halo", "halo", needs=_PIECES, rate="arithmetic"),
+    Family("resident", specimens.grouped_windows, "resident", "resident", "fp16", needs=(ROWS_IN_QUADS,)),
     Family("attention", specimens.attention, "attention", None, "fp16", needs=_MATRICES, rate="arithmetic"),
+    Family("attention fp32", specimens.attention, "attention", "attention", rate="arithmetic"),
     Family("images fp32", specimens.depthwise_windows, None, storage="image"),
     Family("images fp16", specimens.depthwise_windows, None, None, "fp16", storage="image"),
     Family("int64", specimens.wide_integers, "elementwise", rate=None),

@@ -73,6 +73,14 @@ def colliding_updates(random: Generator) -> Specimen:
     return Specimen(['y = ScatterElements<axis = 1, reduction = "add">(x, places, updates)'], inputs)
 
 
+def overlapping_boxes(random: Generator) -> Specimen:
+    """The boxes that are kept have their scores' signs changed back, which gives the result a batch axis."""
+    inputs = {"boxes": _items(random, _WIDTH, 4), "scores": _items(random, 1, _WIDTH)}
+    nodes = ["kept = NonMaxSuppression(boxes, scores, most, overlap)", "own = GatherND(scores, kept)"]
+    nodes += ["negated = Neg(scores)", "y = ScatterND(negated, kept, own)"]
+    return Specimen(nodes, inputs, {"most": np.array([_WIDTH]), "overlap": np.array([0.5], np.float32)}, batch=2)
+
+
 def products(random: Generator) -> Specimen:
     """Two, so that a tensor is stored as the compiler likes, and not only as an input or an output is."""
     weights = {name: _weights(random, _SIDE, _SIDE, terms=_SIDE) for name in ("u", "v")}
@@ -95,9 +103,13 @@ def windows(random: Generator, channels: int = 64) -> Specimen:
     return Specimen(nodes, {"x": _items(random, channels, 15, 31)}, weights, batch=2)
 
 
-def depthwise_windows(random: Generator, channels: int = 32) -> Specimen:
-    weights = {name: _weights(random, channels, 1, 3, 3, terms=9) for name in ("u", "v")}
-    convolve = f"Conv<pads = [1, 1, 1, 1], group = {channels}>"
+def depthwise_windows(random: Generator) -> Specimen:
+    return grouped_windows(random, width=1)
+
+
+def grouped_windows(random: Generator, channels: int = 32, width: int = 4) -> Specimen:
+    weights = {name: _weights(random, channels, width, 3, 3, terms=9 * width) for name in ("u", "v")}
+    convolve = f"Conv<pads = [1, 1, 1, 1], group = {channels // width}>"
     nodes = [f"t = {convolve}(x, u)", f"y = {convolve}(t, v)"]
     return Specimen(nodes, {"x": _items(random, channels, 15, 31)}, weights, batch=2)
 

@@ -77,7 +77,7 @@ class Tile:
     def _spill_vectors(self, rows: int) -> int:
         return self.groups_k * rows * (self.n // 4 + 1)
 
-    @property
+    @cached_property
     def pass_rows(self) -> int:
         """As many as fit in the operands' room, or in a little more."""
         most_rows = max(self.operand_vectors, SPILL_VECTORS) // self._spill_vectors(1)
@@ -120,7 +120,7 @@ def add_tile(
     store = largest_store(node.stores)
     along_n = (
         bool(node.n)
-        and stride_along(store.index, store.target, node.n[-1]) == 1
+        and stride_along(store.index, store.target, node.n[-1]) == (0 if node.bundled else 1)
         and capacity(extent(node.n[-1])) >= TEXEL
     )
     define_values(builder, node, columns)

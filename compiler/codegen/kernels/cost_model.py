@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from vkplan.compiler.codegen.kernels.contraction import Tile
+from vkplan.compiler.codegen.kernels.cost_weights import WEIGHTS
 from vkplan.compiler.codegen.schedule import Candidate, Schedule
 from vkplan.runtime.format.target import WORKGROUP_FENCES, Target
 from vkplan.runtime.rounding import ceil_div
 
 THREADS_PER_CORE = 2048
-SHARED_PER_CORE = 4.5  # times a workgroup's limit
+SHARED_PER_CORE = 4.5  # times a workgroup's limit, as the kernels without tensor cores are fitted
 LANES_PER_CORE = 128  # threads that issue together, on all its schedulers
 EASY_VECTORS = 8  # that a thread can stage in a step before its registers run short
 # A run's first use of a kernel waits 0.007 µs for each instruction, and about half are first uses. Trials hide this.
@@ -32,34 +33,14 @@ class Work(NamedTuple):
     shared_reads: int
     weights: int  # read straight from memory
     code: int = 0  # instructions of a thread's main loop, where those are many
-
-
-KERNELS = ("matrix", "halo", "tiled", "halves", "winograd")
-# Microseconds for each of the `features`, in their order, by kernel. benchmarks/fit_costs.py fits them.
-WEIGHTS: dict[str, tuple[float, ...]] = {
-    "launch": (4.35, 4.12, 4.03, 3.99, 3.19),
-    "steps in turn": (0.045, 0.306, 0.034, 0.0399, 0.0567),
-    "products in turn": (0, 0, 5.97e-07, 1.32e-06, 0),
-    "thread's products": (2.17e-05, 4.08e-06, 0, 0, 0.000401),
-    "thread's staging": (0.000153, 0.00392, 7.47e-05, 0.000617, 0),
-    "thread's gathers": (0.00868, 0, 0.0171, 0, 0),
-    "thread's outputs": (0.00253, 0.00236, 0.000537, 0.0134, 0),
-    "fences": (0.87, 0.618, 0.514, 0.496, 0.63),
-    "thread's partial sums": (0.00315, 0.00617, 0, 0.00475, 0.00479),
-    "products": (1.8e-07, 4.1e-07, 4.69e-06, 5.15e-06, 1.23e-06),
-    "idle schedulers": (8.33e-07, 3.65e-07, 0, 0, 0),
-    "staging": (3.26e-06, 5.17e-06, 0, 1.87e-06, 4.98e-05),
-    "staged rows": (0.000669, 0.000192, 0.000539, 0.000472, 0.000331),
-    "crowded staging": (0.000316, 0.000706, 0, 0, 0),
-    "gathers": (0, 0, 0, 2.37e-05, 5.16e-05),
-    "shared reads": (7.33e-06, 2.69e-06, 1e-06, 1e-06, 1e-06),
-    "spills": (8.75e-06, 0.000194, 0, 2.6e-05, 6.56e-05),
-    "sums": (0.000116, 9.04e-05, 7.81e-05, 0.000108, 0.00012),
-    "stored rows": (0, 0.00146, 0.000953, 0, 0.00256),
-    "partial sums": (0.000158, 0.000164, 0.000305, 0.000182, 0.000135),
-    "cache traffic": (1.15e-05, 4.3e-06, 3.5e-05, 2.25e-05, 1.44e-07),
-}
-_COLUMNS = dict(zip(KERNELS, zip(*WEIGHTS.values(), strict=True), strict=True))
+    manner: str = ""  # of the kernel's loop, if that has weights of its own
+    shared_per_core: float = SHARED_PER_CORE
+    finishing: int = 0  # the epilogue's arithmetic for an element
+    held: float = 0  # words that it reads for a vector
+    is_ragged: bool = False  # some threads stage one vector fewer than others
+    repeated: int = 0  # of the weights, those that another subgroup has just read
+    ahead: int = 1  # steps whose loads are in flight
+    carries: bool = True  # loads from step to step. If not, the last step loads its operands again
 
 
 def with_splits(schedule: Schedule, work: Work, tiles: int, most_tiles: int, target: Target) -> Iterator[Candidate]:
@@ -70,11 +51,12 @@ def with_splits(schedule: Schedule, work: Work, tiles: int, most_tiles: int, tar
     room = min(MAX_PARTIAL_BYTES, target.max_binding_bytes) // (4 * tile.m * tile.n * max(most_tiles, 1))
     can_split = WORKGROUP_FENCES in target.features and target.max_storage_buffers >= 16
     most = min(work.steps, 4 * target.cores // tiles, room) if can_split else 1
-    yield estimate(schedule.kernel, work, tiles, 1, target), schedule
+    kernel = f"{schedule.kernel} {work.manner}".rstrip()
+    yield estimate(kernel, work, tiles, 1, target), schedule
     for splits in SPLITS:
         if splits <= most:
-            cost = estimate(schedule.kernel, work, tiles, splits, target)
-            yield cost, type(schedule)(**vars(schedule) | {"splits": splits})
+            cost = estimate(kernel, work, tiles, splits, target)
+            yield cost, schedule.changed(splits=splits)
 
 
 def features(work: Work, tiles: int, splits: int, target: Target) -> dict[str, float]:
@@ -82,9 +64,10 @@ def features(work: Work, tiles: int, splits: int, target: Target) -> dict[str, f
     tile, steps = work.tile, ceil_div(work.steps, splits)
     per_core = ceil_div(tiles * splits, target.cores)
     by_registers = target.core_registers / (tile.threads * work.registers)
-    by_shared = SHARED_PER_CORE * target.max_shared_bytes / tile.shared_bytes
+    by_shared = work.shared_per_core * target.max_shared_bytes / tile.shared_bytes
     resident = max(math.floor(min(THREADS_PER_CORE / tile.threads, by_registers, by_shared)), 1)
     rounds = 1 if per_core <= resident else per_core / resident + 0.3
+    whole_rounds = ceil_div(per_core, resident)
     outputs, is_split, running = tile.m * tile.n, splits > 1, tile.threads * min(per_core, resident)
     thread_steps, core_steps = rounds * steps / tile.threads, per_core * steps
     return {
@@ -109,13 +92,25 @@ def features(work: Work, tiles: int, splits: int, target: Target) -> dict[str, f
         "stored rows": per_core * tile.m,
         "partial sums": per_core * outputs * is_split,
         "cache traffic": tiles * splits * steps * (work.staged + work.weights) / target.cores,
+        "own traffic": core_steps * (work.staged + work.weights - work.repeated),
+        "traffic again": per_core * (work.staged + work.weights) * (not work.carries),
+        "short waits": rounds * steps * (work.ahead == 1),
+        "thread's carried weights": thread_steps * work.weights * (work.carries and work.ahead == 1),
+        "passes": rounds * tile.m / tile.pass_rows,
+        "thread's finishing": rounds * outputs / tile.threads * work.finishing,
+        "finishing": per_core * outputs * work.finishing,
+        "epilogue's reads": per_core * outputs * work.held,
+        "steps of whole rounds": whole_rounds * steps,
+        "products of whole rounds": whole_rounds * min(per_core, resident) * steps * work.products,
+        "ragged staging": core_steps * tile.threads * work.is_ragged,
     }
 
 
 def estimate(kernel: str, work: Work, tiles: int, splits: int, target: Target) -> float:
     if target.kind == "software":
         return _software_estimate(work, tiles, splits)
-    total: float = sum(map(operator.mul, _COLUMNS[kernel], features(work, tiles, splits, target).values()))
+    amounts, weights = features(work, tiles, splits, target), WEIGHTS[kernel]
+    total: float = sum(map(operator.mul, weights.values(), map(amounts.__getitem__, weights)))
     return total + COLD_CODE_MICROSECONDS * work.code
 
 

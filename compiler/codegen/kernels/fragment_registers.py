@@ -30,8 +30,8 @@ class Shares(NamedTuple):
         return Shares(left=m * k * copies // halves, right=k * n * copies // halves, sums=m * n // lanes)
 
     @property
-    def in_pieces(self) -> bool:
-        """Whether a factor's share is too wide for one load. The pieces and their addresses then take registers."""
+    def are_wide(self) -> bool:
+        """Whether a factor's share is too wide for one load. Its parts and their addresses then take registers."""
         return max(self.left, self.right) > VECTOR_REGISTERS
 
 
@@ -42,12 +42,12 @@ def operand_words(body: Expr, along: Index) -> float:
 
 
 def with_epilogue(addresses: int, sums: int, held: float, target: Target, **loop: float) -> Registers:
-    """The registers of a contraction whose factors come in pieces. Its epilogue takes over those of its `loop`."""
+    """The registers of a contraction whose shares are wide. Its epilogue takes over those of its `loop`."""
     ahead = min(MAX_BATCH, sums // HALVES) * held + EPILOGUE_REGISTERS
     beyond = max(ahead - sum(loop.values()), 0)
     return Registers(addresses=addresses, sums=target.matrix_copies * sums, **loop, epilogue=beyond)
 
 
 def define_hidden_zero(builder: KernelBuilder) -> None:
-    """For afresh.glsl. A driver would keep the address of every piece of a factor in a register, all through a loop."""
-    builder.define_afresh(Shares.of(builder.target).in_pieces)
+    """For afresh.glsl. A driver would keep the address of every part of a factor in a register, all through a loop."""
+    builder.define_afresh(Shares.of(builder.target).are_wide)

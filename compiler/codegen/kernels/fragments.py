@@ -86,7 +86,7 @@ def arrangements(height: int, width: int, depth: int, target: Target) -> Iterato
     most_groups = min(target.max_invocations // target.subgroup_size, MAX_GROUPS)
     fewest_groups = 1 if min(width, depth) == 1 else 2
     sides_m, sides_n = _sides(height, most_each=8, most_groups=8), _sides(width, most_each=4, most_groups=8)
-    sides_k = [side for side in _sides(depth, most_each=4, most_groups=16) if _is_power_of_two(side.groups)]
+    sides_k = [side for side in _sides(depth, most_each=4, most_groups=16) if _suits_depth(side, depth)]
     for m, n in itertools.product(sides_m, sides_n):
         if m.each * n.each > MAX_SUM_FRAGMENTS or m.groups * n.groups > most_groups:
             continue
@@ -100,7 +100,11 @@ def _sides(length: int, most_each: int, most_groups: int) -> list[Side]:
     """Ways to cover a side of so many fragments, with no tile that is half empty or more."""
     sides = itertools.starmap(Side, itertools.product(range(1, most_each + 1), range(1, most_groups + 1)))
     fitting = (side for side in sides if side.fragments < 2 * length)
-    return [side for side in fitting if _is_power_of_two(side.fragments) or _cuts_evenly(side, length)]
+    return [side for side in fitting if _is_power_of_two(side.groups) or _cuts_evenly(side, length)]
+
+
+def _suits_depth(side: Side, depth: int) -> bool:
+    return _is_power_of_two(side.groups) and (_is_power_of_two(side.each) or _cuts_evenly(side, depth))
 
 
 def _cuts_evenly(side: Side, length: int) -> bool:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from vkplan.compiler.codegen.registers import Registers, most_held_words, words_read
-from vkplan.compiler.ir.expr import Expr
+from vkplan.compiler.ir.expr import Dim, Expr
 from vkplan.compiler.ir.nodes import Reduce
 from vkplan.compiler.ir.rewriting import find, walk
 from vkplan.compiler.ir.values import Load
@@ -11,6 +11,12 @@ from vkplan.runtime.format.target import Target
 
 ADDRESS_REGISTERS = 28  # with the temporaries of a term
 STEP_ADDRESSES = 2  # where a step's vector lies, and whether it is within the row
+MAX_HELD_STEPS = 2  # whose stores read ahead, while the row is summed
+MAX_KEPT_STEPS = 16
+
+
+def held_steps(steps: Dim) -> int:
+    return steps if isinstance(steps, int) and steps <= MAX_HELD_STEPS else 0
 
 
 class RowLoop(NamedTuple):
@@ -29,8 +35,13 @@ class RowLoop(NamedTuple):
             totals=len(node.stages) * (1 if axis in node.row else width),
             loads=max(words_read(bodies, axis, width) for bodies in [*passes, [each.body for each in node.stores]]),
             held=min(words_read(passes[-1], axis, width), most_held_words(target)),
-            kept=values and values * width + STEP_ADDRESSES,
+            kept=values and max(values * width, int(words_read(node.operands(), axis, width))) + STEP_ADDRESSES,
         )
+
+    def keeps(self, steps: Dim, registers: int) -> bool:
+        """Whether a thread reads all of its part once, before the first pass. Not every driver would think of that."""
+        is_short = isinstance(steps, int) and 0 < steps <= MAX_KEPT_STEPS
+        return self.kept > 0 and is_short and self.registers(int(steps), held_steps(steps)) <= registers
 
     def registers(self, kept_steps: int, held_steps: int) -> Registers:
         """Once a loop is unrolled, a driver keeps what a later pass would read or work out again."""

@@ -19,6 +19,7 @@ from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
 from vkplan.compiler.codegen.kernels.thread_tile import QUAD, RUN, ThreadTile, add_factors, coordinates_of, problem_of
 from vkplan.compiler.codegen.registers import Registers, words_read
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, powers_of_two, unroll_hint
+from vkplan.compiler.codegen.search import search
 from vkplan.compiler.codegen.traversal import is_contiguous, lanes_of, texel_axis
 from vkplan.compiler.ir import indexing
 from vkplan.compiler.ir.expr import Expr
@@ -142,22 +143,23 @@ _HALVES = _space(
 
 
 def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
-    return _priced(_TILED, QUAD, node, options.target, sizes)
+    return _priced(_TILED, QUAD, node, options, sizes)
 
 
 def candidates_in_halves(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
-    return _priced(_HALVES, 2 * QUAD, node, options.target, sizes)
+    return _priced(_HALVES, 2 * QUAD, node, options, sizes)
 
 
 def _priced(
-    schedules: Iterable[Tiled], lanes: int, node: Contract, target: Target, sizes: Sizes
+    schedules: Iterable[Tiled], lanes: int, node: Contract, options: Options, sizes: Sizes
 ) -> Iterator[Candidate]:
-    problem = problem_of(node, lanes, sizes)
+    target, problem = options.target, problem_of(node, lanes, sizes)
     gathers, reads = not is_contiguous([node.left], node.k), Reads.of(node, lanes, target)
-    for schedule in schedules:
+
+    def price(schedule: Tiled) -> Iterator[Candidate]:
         tile, own = schedule.tile, schedule.own
         if not tile.fits(target) or problem.is_dwarfed_by(tile):
-            continue
+            return
         work = Work(
             tile=tile,
             steps=ceil_div(problem.k, tile.k),
@@ -170,3 +172,5 @@ def _priced(
             code=own.instructions(own.stride if is_lean(target) else schedule.depth),
         )
         yield from with_splits(schedule, work, *problem.tiles(tile), target)
+
+    return search(schedules, price, options)

@@ -36,7 +36,9 @@ NEEDS = f"it needs a 3×3 window over floats with no stride or dilation, and at 
 
 def is_legal(node: Contract) -> bool:
     window = find_window(node)
-    return node.left.dtype.is_float and window is not None and all(s.axes and s.taps == TAPS for s in window.slides)
+    if window is None or window.planes or not node.left.dtype.is_float:
+        return False
+    return all(slide.is_plain and slide.taps == TAPS for slide in window.slides)
 
 
 class Squares(NamedTuple):
@@ -53,11 +55,11 @@ class Squares(NamedTuple):
         corners, patch = axes_for([SIDE, SIDE], "corner"), axes_for([PATCH, PATCH], "patch")
         # An odd side leaves half a square, whose last pixel only the missing outputs read.
         sources = {
-            slide.source[0]: minimum(SIDE * square + at, extent(slide.source[0]) - 1)
+            slide.source: minimum(SIDE * square + at, extent(slide.source) - 1)
             for slide, square, at in zip(window.slides, squares, patch, strict=True)
         }
         place = [SIDE * square + corner for square, corner in zip(squares, corners, strict=True)]
-        move = substitution({slide.axes[0]: at for slide, at in zip(window.slides, place, strict=True)})
+        move = substitution({slide.axis: at for slide, at in zip(window.slides, place, strict=True)})
         moved = (store.rewritten(move) for store in node.stores)
         stores = tuple(replace(store, guard=store.guard & inside(place, lengths)) for store in moved)
         m = window.images + variables_in(squares) + corners

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 from vkplan.compiler.frontend.ops.activations import gelu, relu, swish
+from vkplan.compiler.frontend.ops.argsort import argsort
 from vkplan.compiler.frontend.ops.contrib_layers import MICROSOFT
 from vkplan.compiler.frontend.ops.movement import flip
 from vkplan.compiler.frontend.ops.reduction import softmax, widened
 from vkplan.compiler.frontend.ops.slicing import slice_axis
-from vkplan.compiler.frontend.ops.sorting import argsort
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, contraction, elementwise, reduction, require
 from vkplan.compiler.ir.conditionals import clamp, maximum, minimum, where

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vkplan.compiler.frontend.ops.argsort import sort_key
 from vkplan.compiler.frontend.ops.gather import checked_index, failure
 from vkplan.compiler.frontend.ops.interpolation import real_type
 from vkplan.compiler.frontend.ops.movement import concat, pad_to
 from vkplan.compiler.frontend.ops.normalisation import lp_normalization
-from vkplan.compiler.frontend.ops.sorting import sort_key
 from vkplan.compiler.frontend.registry import ML, lowers, pointwise
 from vkplan.compiler.frontend.tensor import Tensor, compute, constant, elementwise, require
 from vkplan.compiler.ir.conditionals import checked, minimum, where

@@ -90,9 +90,11 @@ def group_normalization(
     images, channels, *space = x.shape
     require(num_groups > 0 and equal(channels % num_groups, 0), f"{channels} channels do not form {num_groups} groups")
     grouped = x.reshape((images, num_groups, channels // num_groups, *space))
-    shape = (num_groups, grouped.shape[2] if opset >= 21 else 1, *[1] * len(space))  # once, a scale served a group
-    y = _standardise(grouped, range(2, grouped.rank), scale.reshape(shape), bias.reshape(shape), epsilon)[0]
-    return y.reshape(x.shape)
+    mean, variance = _moments(grouped, range(2, grouped.rank))
+    y = elementwise(lambda x, mean, by: (real(x) - mean) * by, grouped, mean, _inverse_deviation(variance, epsilon))
+    y, served = y.reshape(x.shape), 1 if opset >= 21 else grouped.shape[2]  # once, a scale served a group
+    scale, bias = (each.reshape([channels if opset >= 21 else num_groups]).cast(y.dtype) for each in (scale, bias))
+    return compute(x.shape, lambda i: (y[i] * scale[i[1] // served] + bias[i[1] // served]).cast(x.dtype))
 
 
 @lowers("BatchNormalization")

@@ -84,7 +84,7 @@ class Layer:
             raise ValueError(f"expected {len(usual) * directions} activations, not {len(names)}")
         functions = _activations(names, activation_alpha, activation_beta)
         self.functions = [functions[d * len(usual) :] for d in range(directions)]
-        self.projected = self._times_input(x, w)
+        self._products = self._times_input(x, w)
 
     def _times_input(self, x: Tensor, w: Tensor) -> Tensor:
         return input_product(x, w)
@@ -105,8 +105,17 @@ class Layer:
             return TRUE
         return time < checked_index(self.lengths[batch].cast(INDEX), self.steps + 1, "a sequence length")
 
-    def _bias(self, i: Index, gate: int, start: Dim) -> Expr:
-        return const(0, self.dtype) if self.bias is None else self.bias[i[0], start + gate * self.hidden + i[2]]
+    def state_bias(self, direction: Expr, column: Expr) -> Expr:
+        return const(0, self.dtype) if self.bias is None else self.bias[direction, self.width + column]
+
+    def from_input(self, biased: Dim | None = None) -> Callable[[Expr, Index, int], Expr]:
+        """At a step, for a gate. It is worked out before the loop, with the state's bias too in `biased` columns."""
+        sums, bias = self._products, self.bias
+        if bias is not None:
+            columns = self.width if biased is None else biased
+            both = compute(sums.shape[2:], lambda i: bias[i] + where(i[1] < columns, self.state_bias(*i), 0))
+            sums += both
+        return lambda step, i, gate: sums[self._time(step, i[0]), i[1], i[0], gate * self.hidden + i[2]]
 
     def initial(self, name: str, given: Tensor | None) -> Tensor:
         if given is None:
@@ -115,15 +124,10 @@ class Layer:
         require_shape(name, state, self.shape)
         return state
 
-    def from_input(self, step: Expr, i: Index, gate: int) -> Expr:
-        return self.projected[self._time(step, i[0]), i[1], i[0], gate * self.hidden + i[2]] + self._bias(i, gate, 0)
-
     def from_state(self, h: Tensor, gates: range) -> Callable[[Index, int], Expr]:
         """One contraction of the state with the recurrent weights of these gates."""
         product = self._times_state(h, gates.start * self.hidden, len(gates) * self.hidden)
-        return lambda i, gate: (
-            product[i[0], i[1], (gate - gates.start) * self.hidden + i[2]] + self._bias(i, gate, self.width)
-        )
+        return lambda i, gate: product[i[0], i[1], (gate - gates.start) * self.hidden + i[2]]
 
     def activate(self, role: int, i: Index, x: Expr, clipped: bool = True) -> Expr:
         if clipped and self.clip is not None:
@@ -169,12 +173,11 @@ def rnn(
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
     layer = Layer(x, w, r, bias, lengths, 1, ("Tanh",), **attributes)
+    given = layer.from_input()
 
     def cell(step: Expr, state: State) -> State:
         carried = layer.from_state(state[0], range(1))
-        return [
-            layer.updated(step, state[0], lambda i: layer.activate(0, i, layer.from_input(step, i, 0) + carried(i, 0)))
-        ]
+        return [layer.updated(step, state[0], lambda i: layer.activate(0, i, given(step, i, 0) + carried(i, 0)))]
 
     return layer.run([layer.initial("initial_h", initial_h)], cell)
 
@@ -193,24 +196,40 @@ def gru(
 ) -> tuple[Tensor, ...]:
     layer = Layer(x, w, r, bias, lengths, 3, ("Sigmoid", "Tanh"), **attributes)
     update, reset, candidate = range(3)
+    hidden = layer.hidden
+    given = layer.from_input(biased=candidate * hidden if linear_before_reset else None)
 
-    def cell(step: Expr, state: State) -> State:
-        (h,) = state
-        carried = layer.from_state(h, range(3 if linear_before_reset else 2))
-
-        def gate(i: Index, which: int) -> Expr:
-            return layer.activate(0, i, layer.from_input(step, i, which) + carried(i, which))
-
-        if not linear_before_reset:
-            after_reset = layer.from_state(compute(h.shape, lambda i: gate(i, reset) * h[i]), range(2, 3))
-
+    def blended(step: Expr, h: Tensor, kept: Callable[[Index], Expr], past: Callable[[Index], Expr]) -> State:
         def next_h(i: Index) -> Expr:
-            past = gate(i, reset) * carried(i, candidate) if linear_before_reset else after_reset(i, candidate)
-            proposed = layer.activate(1, i, layer.from_input(step, i, candidate) + past)
-            return (1 - gate(i, update)) * proposed + gate(i, update) * h[i]
+            return (1 - kept(i)) * layer.activate(1, i, given(step, i, candidate) + past(i)) + kept(i) * h[i]
 
         return [layer.updated(step, h, next_h)]
 
+    def resetting_the_product(step: Expr, state: State) -> State:
+        carried = layer.from_state(state[0], range(3))
+
+        def gate(i: Index, which: int) -> Expr:
+            return layer.activate(0, i, given(step, i, which) + carried(i, which))
+
+        def past(i: Index) -> Expr:
+            return gate(i, reset) * (carried(i, candidate) + layer.state_bias(i[0], candidate * hidden + i[2]))
+
+        return blended(step, state[0], lambda i: gate(i, update), past)
+
+    def resetting_the_state(step: Expr, state: State) -> State:
+        (h,) = state
+        carried = layer.from_state(h, range(2))
+
+        def gate(i: Index) -> Expr:
+            """Side by side: the update gate, and what the reset gate leaves of the state."""
+            value = layer.activate(0, i, given(step, i, update) + carried(i, update))
+            return where(i[2] < hidden, value, value * h[i[0], i[1], i[2] % hidden])
+
+        gates = compute([*h.shape[:2], 2 * hidden], gate)
+        after_reset = layer.from_state(compute(h.shape, lambda i: gates[i[0], i[1], hidden + i[2]]), range(2, 3))
+        return blended(step, h, gates.__getitem__, lambda i: after_reset(i, candidate))
+
+    cell = resetting_the_product if linear_before_reset else resetting_the_state
     return layer.run([layer.initial("initial_h", initial_h)], cell)
 
 
@@ -239,13 +258,14 @@ def run_lstm(
         require_shape("P", peepholes, (layer.shape[0], 3 * layer.hidden))
     admit, emit, forget, candidate = range(4)
     wide = layer.dtype.register  # the cell is a running sum
+    given = layer.from_input()
 
     def cell(step: Expr, state: State) -> State:
         h, c = state
         carried = layer.from_state(h, range(4))
 
         def total(i: Index, which: int) -> Expr:
-            return layer.from_input(step, i, which).cast(wide) + carried(i, which).cast(wide)
+            return given(step, i, which).cast(wide) + carried(i, which).cast(wide)
 
         def gate(i: Index, which: int, memory: Tensor) -> Expr:
             peep = 0 if peepholes is None else peepholes[i[0], which * layer.hidden + i[2]].cast(wide) * memory[i]

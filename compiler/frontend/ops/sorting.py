@@ -1,76 +1,20 @@
-"""A stable sort made of reductions and scatters, and the operators that order or accumulate along an axis."""
+"""The operators that order or accumulate along an axis."""
 
 from __future__ import annotations
 
-import numpy as np
-
 from vkplan.compiler.frontend.analysis.static_values import bind, dims, integers
+from vkplan.compiler.frontend.ops.argsort import ABSENT, argsort, sort_key
 from vkplan.compiler.frontend.ops.gather import gather
 from vkplan.compiler.frontend.ops.movement import flip, move_axis
 from vkplan.compiler.frontend.ops.shapes import filled, replaced
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, prefix, reduction, require, scatter
-from vkplan.compiler.ir.conditionals import minimum, where
-from vkplan.compiler.ir.dtypes import BOOL, F32, F64, I32, I64, INDEX
-from vkplan.compiler.ir.expr import Dim, Expr, const, dim, equal, lift
+from vkplan.compiler.ir.conditionals import where
+from vkplan.compiler.ir.dtypes import I32, I64, INDEX
+from vkplan.compiler.ir.expr import Dim, Expr, const, equal, lift
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, size_of
 from vkplan.compiler.ir.nodes import identity_of
 from vkplan.compiler.ir.opcodes import Combiner, Op
-
-COMPARISONS = 128  # that one element makes in one merge pass; more makes fewer passes
-ABSENT = const(-1, I32)  # fills the end of a run that is short
-
-
-def sort_key(x: Expr) -> Expr:
-    """An integer that orders as `x` does. NaN comes above infinity, and the two zeros are equal."""
-    if not x.dtype.is_float:
-        return x.cast(I32) if x.dtype is BOOL else x
-    real, integer = (F64, I64) if x.dtype is F64 else (F32, I32)
-    bits, infinity = x.cast(real).bitcast(integer), const(np.inf, real).bitcast(integer)
-    magnitude = bits & integer.limits[1]
-    return where(magnitude > infinity, infinity + 1, where(bits < 0, -magnitude, magnitude))
-
-
-def argsort(x: Tensor, descending: bool = False, keep: Dim | None = None) -> Tensor:
-    """The int32 positions that put the last axis in order, or the first `keep` of them. Equal values keep their order.
-
-    This is a merge sort of many runs at a time. Runs are cut to `keep`, so the work shrinks from pass to pass.
-    """
-    *rows, length = x.shape
-    keep = length if keep is None else keep
-    keys = x.map(sort_key)
-    runs = compute([*rows, length, 1], lambda i: i[-2].cast(I32))
-    while capacity(runs.shape[-2]) > 1 and capacity(*rows, keep) > 0:
-        runs = _merge(runs, keys, descending, keep)
-    return compute([*rows, keep], lambda i: runs[(*i[:-1], 0, i[-1])])
-
-
-def _merge(runs: Tensor, keys: Tensor, descending: bool, keep: Dim) -> Tensor:
-    """Merge groups of sorted runs, [..., run, slot]. An element's new slot is the number in its group ahead of it."""
-    *rows, count, width = runs.shape
-    steps = capacity(width).bit_length()
-    ways = min(COMPARISONS // steps, capacity(count))
-
-    def ahead_in_run(i: Index, way: Index) -> Expr:
-        *row, run, _ = i
-        other = run // ways * ways + way[0]
-        key = keys[(*row, runs[i].cast(INDEX))]
-        found = lift(0)
-        for step in reversed(range(steps)):
-            probe = found + (1 << step)
-            rival = runs[(*row, other, probe - 1)]
-            rival_key = keys[(*row, rival.cast(INDEX))]
-            wins = (rival_key > key if descending else rival_key < key) | (equal(rival_key, key) & (rival < runs[i]))
-            found = where((probe <= width) & ~equal(rival, ABSENT) & wins, probe, found)
-        return where(other < count, found, 0).cast(I32)
-
-    slots = reduction(Op.ADD, runs.shape, [ways], ahead_in_run)
-
-    def move(i: Index) -> tuple[Index, Expr]:
-        return (*i[:-2], i[-2] // ways, where(equal(runs[i], ABSENT), -1, slots[i].cast(INDEX))), runs[i]
-
-    shape = [*rows, ceil_div(count, ways), dim(minimum(capacity(width) * ways, keep))]
-    return scatter(filled(shape, ABSENT), runs.shape, move)
 
 
 @lowers("TopK")

@@ -6,9 +6,10 @@ from vkplan.compiler.codegen.images import image_size
 from vkplan.compiler.codegen.selector import TILING
 from vkplan.compiler.codegen.traversal import MIN_PADDED, inner_axis_of, writes_vectors
 from vkplan.compiler.ir.algebra import divisor_of
+from vkplan.compiler.ir.control import Loop
 from vkplan.compiler.ir.dtypes import F16, F32, DType
 from vkplan.compiler.ir.expr import Expr, lift
-from vkplan.compiler.ir.graph import Graph, regions_of
+from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, capacity
 from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Reduce, Scatter
 from vkplan.compiler.ir.rewriting import walk
@@ -25,7 +26,8 @@ def choose_layouts(graph: Graph, options: Options) -> None:
     for value in graph.inputs + graph.outputs:
         value.layout = dense_layout(value, "dense, as the host sees it")
     for outer in (node for region in graph.nested() for node in region if not isinstance(node, Primitive)):
-        for value in [*outer.outputs, *(value for region in regions_of(outer) for value in region.inputs)]:
+        edges = outer.body.inputs + outer.body.outputs if isinstance(outer, Loop) else []
+        for value in [*outer.outputs, *edges]:
             value.layout = value.layout or dense_layout(value, "dense, at the edge of a loop or branch")
     for node in nodes:
         for store in node.all_stores:
@@ -72,6 +74,8 @@ def _vector_axis(node: Primitive, load: Expr | None = None) -> Expr | None:
     if isinstance(node, Attention):
         return node.column
     placed = [each for each in node.loads if each.tensor.layout and each.tensor.data is None and each.args]
+    if isinstance(node, Reduce) and load in (terms := set(walk(node.operands()))):
+        placed = [each for each in placed if each in terms] or placed  # not what only its epilogue reads
     if placed:
         largest = max(
             placed, key=lambda each: (each.tensor.capacity, each.tensor.stored.inner != _last_axis(each.tensor))

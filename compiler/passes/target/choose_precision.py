@@ -11,7 +11,7 @@ from vkplan.compiler.ir.dtypes import BOOL, F16, F32, HALF_MAX, INDEX
 from vkplan.compiler.ir.expr import Checked, Const, Expr, Result
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, extents
-from vkplan.compiler.ir.nodes import Contract, Prefix, Primitive, Reduce, Scatter
+from vkplan.compiler.ir.nodes import Contract, Prefix, Primitive, Reduce, Scatter, Sieve
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import find, walk
 from vkplan.compiler.ir.values import Load, Value
@@ -129,7 +129,7 @@ class _Analysis:
         roots = [part for part in parts if part.op is Op.CAST and part.dtype.bits >= 32 and not part.dtype.is_float]
         roots += [store.body for store in node.all_stores if self.reasons.get(store.target) == _COORDINATES]
         is_layer = isinstance(node, Contract) and capacity(*extents(node.k)) > FEW_TERMS
-        if not is_layer and find(Result, roots):
+        if isinstance(node, Sieve) or (not is_layer and find(Result, roots)):
             roots += node.operands()
             self.half_products -= {node}
         self._keep(roots, _COORDINATES)
@@ -150,6 +150,8 @@ class _Analysis:
 def _risk_of_result(node: Primitive, part: Result, risks: dict[Expr, Risk]) -> Risk:
     if isinstance(node, Contract):
         return Risk.HUGE if Risk.HUGE in (risks[node.left], risks[node.right]) else Risk.NONE
+    if isinstance(node, Sieve):
+        return Risk.NONE
     assert isinstance(node, Reduce | Prefix)
     stage = node.stages[part.stage] if isinstance(node, Reduce) else node.stage
     is_long = isinstance(node, Prefix) or capacity(*extents(node.inner_axes)) > LONG_SUM

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from vkplan.compiler.codegen.schedule import Schedule, Schedules, Sizes, Variant
+from vkplan.compiler.codegen.search import fields_of
 from vkplan.compiler.codegen.selector import candidates, scaled_sizes, usual_sizes
 from vkplan.compiler.codegen.signature import signature_of
 from vkplan.compiler.ir.expr import TRUE, Expr, lift
@@ -55,12 +56,12 @@ def _variants(node: Primitive, options: Options, tuned: Variant | None) -> tuple
 
 
 def _best_guess(node: Primitive, options: Options, sizes: Sizes) -> Variant:
-    ranked = candidates(node, options, sizes)
-    reason = "the only legal schedule" if len(ranked) == 1 else f"best guess of {len(ranked)} legal schedules"
+    ranked = candidates(node, replace(options, prices_all=False), sizes)
+    reason = "the only legal schedule" if len(ranked) == 1 else f"best guess of {len(ranked)} schedules priced"
     return Variant(ranked[0][1], reason)
 
 
 def _much_better(node: Primitive, options: Options, sizes: Sizes, schedule: Schedule) -> Schedule | None:
-    ranked = candidates(node, options, sizes)
+    ranked = candidates(node, replace(options, prices_all=False, also_prices=fields_of(schedule)), sizes)
     cost = next((cost for cost, each in ranked if each == schedule), float("inf"))
     return ranked[0][1] if cost > WORTH_A_VARIANT * ranked[0][0] else None

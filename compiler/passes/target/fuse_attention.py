@@ -1,39 +1,87 @@
 """Recognise softmax(Q·K)·V, so that the scores never reach memory."""
 
-from vkplan.compiler.codegen.kernels import attention
+from collections.abc import Iterator
+from dataclasses import replace
+
+from vkplan.compiler.codegen.kernels.attention.choice import candidates, is_worth_fusing
+from vkplan.compiler.codegen.kernels.tensor_cores import has_tensor_cores
+from vkplan.compiler.codegen.selector import CONTRACTION_KERNELS, FUSED_ATTENTION, usual_sizes
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import F16, F32
 from vkplan.compiler.ir.expr import TRUE, Expr, Result, Var
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import extent
 from vkplan.compiler.ir.inversion import invert
-from vkplan.compiler.ir.nodes import Attention, Contract, Reduce, Store, result_of
+from vkplan.compiler.ir.nodes import Attention, Contract, Map, Node, Reduce, Store, result_of
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import rewriting, substitution
 from vkplan.compiler.ir.values import Load
-from vkplan.compiler.passes.fusion import fits_one_kernel, joint_origin, loads_of
+from vkplan.compiler.passes.fusion import cost_of, fits_one_kernel, inlined, joint_origin, loads_of
 from vkplan.compiler.passes.options import Options
+from vkplan.compiler.passes.orient_contractions import is_scaled_load, with_scales_outside
+
+CHEAP_MASK = 4  # operations
 
 
 def fuse_attention(graph: Graph, options: Options) -> None:
-    if options.precision != "fp16":  # a model typed fp16 then rounds just where it says
-        return
     for mixing in graph:
-        if not isinstance(mixing, Contract) or not mixing.half or not isinstance(mixing.left, Load):
-            continue
-        softmax = graph.producer(mixing.left.tensor)
+        for chain, fused in _chains_into(graph, mixing, options) if isinstance(mixing, Contract) else ():
+            if _is_wanted(fused, options) and fits_one_kernel(fused, graph, options.target):
+                algorithm = FUSED_ATTENTION * (FUSED_ATTENTION in options.algorithms)
+                graph.replace(chain, [replace(fused, algorithm=algorithm)])
+                break
+
+
+def _chains_into(graph: Graph, mixing: Contract, options: Options) -> Iterator[tuple[list[Node], Attention]]:
+    """The nodes of an attention that ends in this product, which may have the shares on either side; and their work."""
+    if not _may_join(mixing, options):
+        return
+    for oriented in (mixing, replace(mixing, left=mixing.right, right=mixing.left, m=mixing.n, n=mixing.m)):
+        softmax = graph.producer(oriented.left.tensor) if isinstance(oriented.left, Load) else None
         if not isinstance(softmax, Reduce) or softmax.stores or not _feeds_only(graph, softmax, mixing):
             continue
         for scoring in graph.predecessors(softmax):
-            if isinstance(scoring, Contract) and scoring.half and _feeds_only(graph, scoring, softmax):
-                fused = _attention(scoring, softmax, mixing)
-                if (
-                    fused
-                    and attention.is_legal(fused, options.target)
-                    and fits_one_kernel(fused, graph, options.target)
-                ):
-                    graph.replace([mixing, softmax, scoring], [fused])
-                    break
+            if not isinstance(scoring, Contract) or not _may_join(scoring, options):
+                continue
+            if not _feeds_only(graph, scoring, softmax):
+                continue
+            if fused := _attention(_with_scaling_absorbed(graph, scoring), softmax, oriented):
+                yield [mixing, softmax, scoring], _with_masks_computed(graph, fused)
+
+
+def _is_wanted(node: Attention, options: Options) -> bool:
+    sizes = usual_sizes(node, options)
+    if FUSED_ATTENTION in options.algorithms:
+        return bool(candidates(node, options, sizes))
+    forces_products = not options.algorithms.isdisjoint(CONTRACTION_KERNELS)
+    if forces_products and not (node.half and has_tensor_cores(options.target)):
+        return False
+    return is_worth_fusing(node, options, sizes)
+
+
+def _with_scaling_absorbed(graph: Graph, scoring: Contract) -> Contract:
+    """Exporters give the queries and the keys a root of the scale each. In the score, it costs nothing."""
+    for source in graph.predecessors(reader := scoring):
+        if not isinstance(source, Map) or len(source.stores) > 1 or graph.sole_reader(source.outputs[0]) is not reader:
+            continue
+        if is_scaled_load(source.stores[0].body) and isinstance(merged := inlined(source, scoring), Contract):
+            scoring = with_scales_outside(merged)
+    return scoring
+
+
+def _with_masks_computed(graph: Graph, node: Attention) -> Attention:
+    """A mask that follows from its coordinates alone, as a Trilu's does, is quicker to work out than to read."""
+    for source in map(graph.producer, node.inputs):
+        if not isinstance(source, Map) or source.inputs or len(source.stores) > 1:
+            continue
+        if cost_of(source.stores[0].body) <= CHEAP_MASK and isinstance(merged := inlined(source, node), Attention):
+            node = merged
+    return node
+
+
+def _may_join(product: Contract, options: Options) -> bool:
+    """At the default precision, a model typed fp16 rounds just where it says."""
+    return product.left.dtype is F32 or (product.left.dtype is F16 and options.precision == "fp16")
 
 
 def _feeds_only(graph: Graph, node: Contract | Reduce, reader: Contract | Reduce) -> bool:
@@ -100,6 +148,7 @@ def _attention(scoring: Contract, softmax: Reduce, mixing: Contract) -> Attentio
         keys=keys,
         score=rewriting({raw: bring(scoring.stores[0].body)}.get)(move(score)),
         values=mixing.right,
+        half=scoring.half and mixing.half,
         stores=tuple(store.rewritten(finish) for store in mixing.stores),
         origin=joint_origin(scoring, softmax, mixing),
     )

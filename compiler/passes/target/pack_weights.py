@@ -6,9 +6,10 @@ import numpy as np
 
 from vkplan.compiler.codegen.kernels import tensor_cores
 from vkplan.compiler.codegen.kernels.contraction import columns_of
+from vkplan.compiler.codegen.registers import VECTOR_BITS
 from vkplan.compiler.codegen.selector import prefers_tensor_cores
 from vkplan.compiler.codegen.traversal import Traversal
-from vkplan.compiler.ir.dtypes import F16, Array
+from vkplan.compiler.ir.dtypes import F16, F32, Array
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import Expr
 from vkplan.compiler.ir.graph import Graph
@@ -23,15 +24,15 @@ from vkplan.compiler.passes.options import Options
 def pack_weights(graph: Graph, options: Options) -> None:
     packed: dict[tuple[object, ...], Expr | None] = {}
     for node in graph:
-        if isinstance(node, Contract) and _should_pack(node, options):
-            key = (node.right, node.batch, node.n, node.k)
+        if isinstance(node, Contract) and should_pack(node, options):
+            key = (node.right, node.half, node.batch, node.n, node.k)
             if key not in packed:
                 packed[key] = _packed(node, options)
             if (right := packed[key]) is not None:
                 graph.replace([node], [replace(node, right=right, packed=True)])
 
 
-def _should_pack(node: Contract, options: Options) -> bool:
+def should_pack(node: Contract, options: Options) -> bool:
     if not prefers_tensor_cores(node, options) or not is_constant(node.right):
         return False
     sources = [load.tensor for load in find(Load, [node.right])]
@@ -47,7 +48,7 @@ def _should_pack(node: Contract, options: Options) -> bool:
 def _packed(node: Contract, options: Options) -> Expr | None:
     _, fragment_n, fragment_k = tensor_cores.fragment_of(options.target)
     columns, depth = columns_of(node), tensor_cores.depth_of(node, options.target)
-    data = Evaluator().tabulate_as(node.right, node.batch + node.n + node.k, F16)
+    data = Evaluator().tabulate_as(node.right, node.batch + node.n + node.k, F16 if node.half else F32)
     if not np.isfinite(data).all():  # kernels multiply spare fragments by zero
         return None
     # Each step takes the place of the last, so that at most two copies of large weights exist.
@@ -58,12 +59,22 @@ def _packed(node: Contract, options: Options) -> Expr | None:
         if traversal.axes:
             data = _padded(data, start + len(traversal.axes) - 1, traversal.multiple)
         data = _flattened(data, start, traversal, fragment)
-    data = np.ascontiguousarray(data.swapaxes(-2, -3))
-    name = find(Load, [node.right])[0].tensor.name
-    weights = Value.constant(f"{name}.fragments", data)
-    weights.layout = Layout(F16, 16, data.ndim - 1, 8, reason="prepacked as matrix fragments", in_fragments=True)
     n, k = columns.element_position(), depth.element_position()
-    return weights[*node.batch, n // fragment_n, k // fragment_k, n % fragment_n, k % fragment_k].cast(node.right.dtype)
+    data, within = data.swapaxes(-2, -3), (n % fragment_n, k % fragment_k)
+    if not node.half:
+        data, within = _in_shares(data, *within)
+    data = np.ascontiguousarray(data)
+    weights = Value.constant(f"{find(Load, [node.right])[0].tensor.name}.fragments", data)
+    bits, reason = weights.dtype.bits, "prepacked as matrix fragments"
+    elempack = VECTOR_BITS // bits
+    weights.layout = Layout(weights.dtype, bits, data.ndim - 1, elempack, reason=reason, in_fragments=node.half)
+    return weights[*node.batch, n // fragment_n, k // fragment_k, *within].cast(node.right.dtype)
+
+
+def _in_shares(fragments: Array, n: Expr, k: Expr) -> tuple[Array, tuple[Expr, Expr]]:
+    """Order each column as the four invocations that share it hold it: two neighbours from each of its halves."""
+    shares = fragments.take(np.arange(fragments.shape[-1]).reshape(2, 4, 2).swapaxes(0, 1).ravel(), axis=-1)
+    return shares, (n, k % 8 // 2 * 4 + k // 8 * 2 + k % 2)
 
 
 def _flattened(data: Array, start: int, traversal: Traversal, fragment: int) -> Array:

@@ -42,7 +42,7 @@ def test_each_specimen_reaches_its_kernel(name):
     """Or else a device that has all it needs would be told that the family is not offered."""
     family = BY_NAME[name]
     specimen = family.specimen(np.random.default_rng(0))
-    plan = compile_specimen(family, load_model(specimen.model()), specimen.batch, PRESETS["nvidia"])
+    plan = compile_specimen(family, load_model(specimen.model()), specimen.batch, PRESETS["nvidia-server"])
     assert any(family.includes(dispatch, plan) for dispatch in plan.dispatches)
 
 

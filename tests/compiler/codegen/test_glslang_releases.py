@@ -24,9 +24,17 @@ LATER = [
 EXAMINE = """
 import json
 from dataclasses import replace
-from vkplan.compiler.api import glsl_compiler
-from vkplan.verification.examination import examine
+import numpy as np
+from vkplan.compiler.api import glsl_compiler, load_model
+from vkplan.runtime.format.families import PRESETS
+from vkplan.verification.examination import compile_specimen, examine
 from vkplan.verification.kernel_families import FAMILIES
+
+# Few devices run these, and their bf16 type is written in SPIR-V's own terms.
+for family in (each for each in FAMILIES if "shaderBFloat16CooperativeMatrix" in each.needs):
+    specimen = family.specimen(np.random.default_rng(0))
+    plan = compile_specimen(family, load_model(specimen.model()), specimen.batch, PRESETS["nvidia-server"])
+    assert "shaderBFloat16CooperativeMatrix" in plan.features
 
 findings = [examine(replace(family, rate=None), 0)[0] for family in FAMILIES]
 print(json.dumps([glsl_compiler(), {each.family: each.status for each in findings}]))

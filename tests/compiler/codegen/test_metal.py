@@ -9,10 +9,10 @@ import pytest
 from onnx import TensorProto
 
 from support import drivers
-from support.compiling import compiled
+from support.compiling import compiled, every_candidate
 from support.layers import conv, encoder_layer, ints, linear, weights
 from support.net import Net
-from vkplan.compiler.codegen.selector import ALGORITHMS, candidates
+from vkplan.compiler.codegen.selector import ALGORITHMS
 from vkplan.compiler.passes.target import choose_schedules
 from vkplan.runtime.format.families import PRESETS
 from vkplan.runtime.format.target import WORKGROUP_FENCES
@@ -44,6 +44,7 @@ def rows(net):
     net.add("CumSum", x, np.array(1))
     net.add("ArgMax", x, axis=1)
     net.add("Transpose", x)
+    net.add("NonMaxSuppression", net.input(1, 100, 4), net.input(1, 2, 100), ints(10), np.float32([0.5]))
 
 
 def scatters(net):
@@ -117,7 +118,7 @@ def offered(monkeypatch):
     schedules = []
 
     def listing(*arguments):
-        ranked = candidates(*arguments)
+        ranked = every_candidate(*arguments)
         schedules.extend(schedule for _, schedule in ranked)
         return ranked
 

@@ -8,7 +8,7 @@ import pytest
 
 import vkplan
 from support import oracle
-from support.compiling import compiled
+from support.compiling import compiled, every_candidate
 from support.emulation import emulated, is_native, nearest_target
 from support.layers import conv, ints, linear, number
 from support.net import Net
@@ -19,6 +19,7 @@ from vkplan.runtime.format.target import UNSHARED_FRAGMENTS
 
 pytestmark = pytest.mark.skipif(oracle.ON_EVALUATOR, reason="the evaluator has no schedules")
 
+FUSED = "attention"  # so that a layer has the same nodes at both sizes
 TOLERANCES = {"fp32": 2e-5, "fp16": 6e-3}  # of each output's largest value
 
 
@@ -77,13 +78,13 @@ def force_schedules_of_large(monkeypatch, layers, target, precision):
     monkeypatch.setattr(
         choose_schedules, "candidates", lambda node, *rest: chosen.setdefault(node.origin, candidates(node, *rest))
     )
-    compiled(_net(layers, large=True).model(), target, precision=precision)
+    compiled(_net(layers, large=True).model(), target, precision=precision, algorithm=FUSED)
     monkeypatch.setattr(choose_schedules, "candidates", lambda node, *_: chosen[node.origin])
 
 
 def check(layers, target, precision, emulate):
     net = _net(layers, large=False)
-    plan = vkplan.compile(net.model(), target=target, precision=precision)
+    plan = vkplan.compile(net.model(), target=target, precision=precision, algorithm=FUSED)
     with vkplan.load(emulated(plan) if emulate else plan) as session:
         outputs = session.run(net.feeds)
     schedules = "\n".join(dispatch.schedule for dispatch in plan.dispatches)
@@ -115,11 +116,11 @@ def test_what_a_preset_chooses(monkeypatch, preset, precision, sized_for):
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
 @pytest.mark.parametrize("preset", ["amd-rdna3", "intel-xe2"], ids=["shared elements", "8x16x16"])
 def test_drawn_schedules_on_emulated_matrices(monkeypatch, preset, seed):
-    draw, candidates = random.Random(seed), choose_schedules.candidates
+    draw = random.Random(seed)
 
     def one_candidate(node, *rest):
         kernel = "halo" if node.origin[0].startswith("Conv") else None
-        return [draw.choice([each for each in candidates(node, *rest) if kernel in (None, each[1].kernel)])]
+        return [draw.choice([each for each in every_candidate(node, *rest) if kernel in (None, each[1].kernel)])]
 
     monkeypatch.setattr(choose_schedules, "candidates", one_candidate)
     layers = (product, product_of_inputs, window, attention) if seed else (product, window)

@@ -67,7 +67,13 @@ def test_no_chosen_schedule_spills_or_truncates(preset, precision):
     families, spilling, truncating = on_radv(preset, precision)
     assert (spilling, truncating) == ([], [])
     on_tensor_cores = precision == "fp16" and PRESETS[preset].fragments
-    assert families >= {"reduce", "elementwise", *(["matrix", "halo", "attention"] if on_tensor_cores else [])}
+    assert families >= {
+        "reduce",
+        "elementwise",
+        "strips",
+        "sieve",
+        *(["matrix", "halo", "attention"] if on_tensor_cores else []),
+    }
 
 
 def test_a_target_that_overstates_its_registers_is_seen_to_spill():
@@ -93,3 +99,30 @@ def test_families_without_a_cost_model_offer_only_what_fits(layer, registers):
                 assert schedule.registers(node, target) <= registers, schedule
                 offered += 1
     assert offered
+
+
+@pytest.mark.parametrize(
+    ("preset", "precision", "layer", "spilling"),
+    [
+        ("intel", "fp16", "thin_windows", "strips width=2 span=7 taps=3 share=8"),
+        ("intel-xe2", "fp16", "thin_windows", "strips width=8 span=7 taps=3"),
+        ("intel-xe2", "fp32", "narrow_attention", "attention rows=4 quads=2 across=16 threads=128 slice=16"),
+        (
+            "intel-xe2",
+            "fp16",
+            "dilated_windows",
+            "halo fragments_m=3 fragments_n=1 fragments_k=4 groups_m=2 groups_n=8 groups_k=1 splits=1 prefetch=True "
+            "sliding=0",
+        ),
+    ],
+)
+def test_a_schedule_that_spills_on_anv_is_offered_only_with_more_registers(preset, precision, layer, spilling):
+    nodes = list(compiled(large_model(layer), PRESETS[preset], precision=precision).graph.primitives())
+
+    def is_offered(target):
+        options = Options(target=target, precision=precision)
+        offered = (each for node in nodes for _, each in candidates(node, options, usual_sizes(node, options)))
+        return spilling in map(str, offered)
+
+    assert not is_offered(PRESETS[preset])
+    assert is_offered(replace(PRESETS[preset], registers=256, core_registers=1 << 17))

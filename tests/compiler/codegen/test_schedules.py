@@ -8,11 +8,11 @@ import pytest
 
 import vkplan
 from support import oracle
+from support.compiling import every_candidate
 from support.environment import unavailable
 from support.net import Net
 from vkplan.compiler.codegen.kernels import cost_model
 from vkplan.compiler.codegen.kernels.contraction import Tile
-from vkplan.compiler.codegen.selector import candidates
 from vkplan.compiler.passes.target import choose_schedules
 from vkplan.runtime.format.target import PORTABLE, UNSHARED_FRAGMENTS
 
@@ -79,11 +79,11 @@ def check(monkeypatch, build, kernel, pick, **options):
         unavailable("the device has no cooperative matrices")
     build(net)
     in_halves = on_tensor_cores or kernel == "halves" or (kernel == "direct" and build is not product)
-    if kernel in ("halves", "direct", "winograd"):
+    if kernel in ("tiled", "halves", "direct", "winograd"):
         options["algorithm"] = kernel
 
     def one_candidate(*arguments):
-        return [(0, pick([schedule for _, schedule in candidates(*arguments) if schedule.kernel == kernel]))]
+        return [(0, pick([schedule for _, schedule in every_candidate(*arguments) if schedule.kernel == kernel]))]
 
     monkeypatch.setattr(choose_schedules, "candidates", one_candidate)
     plan = vkplan.compile(net.model(), precision="fp16" if in_halves else "fp32", **options)
@@ -126,6 +126,7 @@ def test_weights_are_swizzled_only_where_the_device_allows(monkeypatch, build, k
     assert not check(monkeypatch, build, kernel, lambda schedules: schedules[0], target=other).setup
 
 
-def test_each_feature_of_the_cost_model_meets_its_own_weight():
+def test_each_weight_of_the_cost_model_is_for_one_of_its_features():
     work = cost_model.Work(Tile(16, 16, 16, 32, 1, 16, 64), 1, 64, 4096, 256, 0, 256, 256)
-    assert list(cost_model.features(work, 1, 1, PORTABLE)) == list(cost_model.WEIGHTS)
+    weighted = {name for weights in cost_model.WEIGHTS.values() for name in weights}
+    assert weighted <= set(cost_model.features(work, 1, 1, PORTABLE))

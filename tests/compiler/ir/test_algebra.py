@@ -1,20 +1,24 @@
 """The simplifier against Python's integers, on seeded random index expressions."""
 
+import gc
 import itertools
 import math
 import operator
 import os
 import random
+import weakref
 
 import numpy as np
 import pytest
 
 from vkplan.compiler.ir import algebra
 from vkplan.compiler.ir.conditionals import maximum, minimum, where
+from vkplan.compiler.ir.dtypes import INDEX
 from vkplan.compiler.ir.expr import Const, Sum, Var, equal, lift
 from vkplan.compiler.ir.indexing import axes_for, ceil_div, flatten, inside, size_of, symbolic, unflatten
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import substitution, walk
+from vkplan.compiler.ir.values import Value
 from vkplan.runtime.format.records import Symbol
 
 SEEDS = range(int(os.environ.get("VKPLAN_ALGEBRA_SEEDS", "4")))
@@ -197,3 +201,13 @@ def test_flatten_and_unflatten_cancel(seed):
         (position,), index = axes_for([size_of(shape)]), axes_for(shape)
         assert flatten(unflatten(position, shape), shape) is position, shape
         assert unflatten(flatten(index, shape), shape) == index, shape
+
+
+def test_arithmetic_on_a_loaded_index_does_not_keep_its_tensor_alive():
+    table = Value.constant("table", np.arange(4, dtype=np.int32))
+    (axis,) = axes_for([4])
+    assert (axis - (table[axis].cast(INDEX) + 1) // 2 < 3).reads
+    remains = weakref.ref(table)
+    del table
+    gc.collect()
+    assert remains() is None

@@ -25,9 +25,9 @@ CHECKOUT = Path(__file__).parents[3]
 AMD, APPLE, ARM, INTEL, MESA, NVIDIA, QUALCOMM = 0x1002, 0x106B, 0x13B5, 0x8086, 0x10005, 0x10DE, 0x5143
 UNKNOWN = 0x1AE0
 SQUARE, OBLONG = ((16, 16, 16),), ((8, 16, 16),)
-FENCES, UNSHARED = vulkan.WORKGROUP_FENCES, vulkan.UNSHARED_FRAGMENTS
+FENCES, UNSHARED, QUADS = vulkan.WORKGROUP_FENCES, vulkan.UNSHARED_FRAGMENTS, vulkan.ROWS_IN_QUADS
 BUILT_INS, CONVERTS = vulkan.IEEE_BUILT_INS, vulkan.CONVERTS_TINY_HALVES
-NOT_FROM_A_DRIVER = {FENCES, UNSHARED, BUILT_INS, CONVERTS}
+NOT_FROM_A_DRIVER = {FENCES, UNSHARED, QUADS, BUILT_INS, CONVERTS}
 FACTS = (
     "registers",
     "core_registers",
@@ -50,7 +50,7 @@ def device(vendor, *features, **fields):
 
 
 def test_the_presets_by_name():
-    assert " ".join(PRESETS) == "nvidia amd amd-rdna3 intel intel-xe2 apple adreno mali portable"
+    assert " ".join(PRESETS) == "nvidia nvidia-server amd amd-rdna3 intel intel-xe2 apple adreno mali portable"
     assert all(resolve(name) is preset for name, preset in PRESETS.items())
 
 
@@ -72,7 +72,13 @@ def test_a_device_with_just_what_a_preset_holds_is_given_the_rest_of_it(preset):
 @pytest.mark.parametrize(
     ("described", "family", "gained"),
     [
-        pytest.param(device(NVIDIA, fragments=SQUARE), "nvidia", {FENCES, BUILT_INS, UNSHARED}, id="RTX"),
+        pytest.param(device(NVIDIA, fragments=SQUARE), "nvidia", {FENCES, BUILT_INS, UNSHARED, QUADS}, id="RTX"),
+        pytest.param(
+            device(NVIDIA, fragments=SQUARE, driver="NVK Mesa"),
+            "nvidia",
+            {FENCES, BUILT_INS, UNSHARED},
+            id="RTX through Mesa",
+        ),
         pytest.param(device(NVIDIA), "nvidia", {FENCES, BUILT_INS}, id="GTX 16"),
         pytest.param(device(AMD), "amd", {FENCES, BUILT_INS}, id="RDNA 2"),
         pytest.param(device(AMD, fragments=SQUARE), "amd-rdna3", {FENCES, BUILT_INS}, id="RDNA 3"),
@@ -123,6 +129,11 @@ def test_whose_matrices_are_used(vendor, generation, is_sound):
     assert families.has_sound_matrices(vendor, generation) == is_sound
 
 
+def test_only_server_chips_are_taken_to_have_fast_matrices():
+    chips = [(NVIDIA, 64), (NVIDIA, 48), (NVIDIA, 32), (AMD, 64)]
+    assert [families.matrix_speed(vendor, Generation(32, True, held)) for vendor, held in chips] == [10, 1, 1, 1]
+
+
 def test_subgroup_sizes():
     vendors = (NVIDIA, AMD, INTEL, ARM, QUALCOMM, UNKNOWN)
     assert [families.usual_subgroup_size(vendor) for vendor in vendors] == [32, 32, 16, 16, 32, 32]
@@ -147,6 +158,7 @@ def test_a_control_is_offered_only_with_the_widths_tied_to_it(independence, lack
     ("changes", "family", "gained"),
     [
         ({}, "nvidia", {FENCES, CONVERTS}),
+        ({"vendor_id": NVIDIA, "fragments": [[16, 16, 16]]}, "nvidia", {FENCES, UNSHARED, QUADS}),
         ({"vendor_id": AMD, "kind": "discrete"}, "amd-rdna3", {FENCES}),
         ({"vendor_id": APPLE, "kind": "integrated", "fragments": []}, "apple", {CONVERTS}),
         ({"vendor_id": QUALCOMM, "kind": "integrated", "fragments": []}, "adreno", {FENCES}),

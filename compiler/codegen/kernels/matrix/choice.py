@@ -1,22 +1,24 @@
 """The schedules of matrix.comp that are worth trying for a contraction."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from vkplan.compiler.codegen.kernels.contraction import Problem, Tile, columns_of
+from vkplan.compiler.codegen.kernels.contraction import Problem, columns_of
 from vkplan.compiler.codegen.kernels.cost_model import with_splits
 from vkplan.compiler.codegen.kernels.fragment_registers import Shares
 from vkplan.compiler.codegen.kernels.fragments import Arrangement, arrangements
-from vkplan.compiler.codegen.kernels.matrix.schedule import Matrix, RightFactor
-from vkplan.compiler.codegen.kernels.matrix.work import MainLoop, Operands
+from vkplan.compiler.codegen.kernels.matrix.schedule import Matrix
+from vkplan.compiler.codegen.kernels.matrix.work import SHARED_PER_CORE, MainLoop, Operands
+from vkplan.compiler.codegen.kernels.swizzle import can_swizzle
 from vkplan.compiler.codegen.kernels.tensor_cores import depth_of, fragment_of
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
+from vkplan.compiler.codegen.search import search
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import Target
 from vkplan.runtime.rounding import ceil_div
 
 FEW_STEPS = 4
+MOST_PRODUCTS_IN_PIECES = 16  # of fragments, in a step
 TALL = 4  # fragments that a subgroup has along M
 # Up to these, an invocation has registers to spare for a second step's loads.
 ROOMY_THREADS, ROOMY_SUM_REGISTERS, ROOMY_LOAD_REGISTERS = 256, 64, 48
@@ -27,15 +29,15 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
     problem = Problem.of(node, columns_of(node), depth_of(node, target), sizes)
     operands = Operands.of(node, target)
     height, width, depth = map(ceil_div, (problem.m, problem.n, problem.k), fragment)
-    for arrangement in arrangements(height, width, depth, target):
+
+    def price(arrangement: Arrangement) -> Iterator[Candidate]:
         steps = arrangement.steps(depth)
-        if _mostly_waits(arrangement, steps) or not (fitting := _buffered(arrangement, steps, operands.right, target)):
-            continue
-        schedule, tile = fitting
-        loop = MainLoop(schedule, tile, steps, operands, target)
-        if _can_load_further_ahead(loop, target):
-            loop = loop._replace(schedule=replace(schedule, ahead=2))
-        yield from with_splits(loop.schedule, loop.work(), *problem.tiles(tile), target)
+        if _mostly_waits(arrangement, steps) if operands.pieces == 1 else _is_too_long_in_pieces(arrangement):
+            return
+        for loop in _loops(arrangement, steps, operands, target):
+            yield from with_splits(loop.schedule, loop.work(), *problem.tiles(loop.tile), target)
+
+    return search(arrangements(height, width, depth, target), price, options)
 
 
 def _mostly_waits(arrangement: Arrangement, steps: int) -> bool:
@@ -43,20 +45,43 @@ def _mostly_waits(arrangement: Arrangement, steps: int) -> bool:
     return steps > FEW_STEPS and arrangement.fragments_k == 1 and arrangement.fragments_m < TALL
 
 
-def _buffered(arrangement: Arrangement, steps: int, right: RightFactor, target: Target) -> tuple[Matrix, Tile] | None:
-    """With two buffers if they fit and there is a second step, and else with one; None if that does not fit."""
+def _is_too_long_in_pieces(arrangement: Arrangement) -> bool:
+    """A driver starts all of a step's products at once, each with sums of its own, and then spills."""
+    products = arrangement.fragments_m * arrangement.fragments_n * arrangement.fragments_k
+    return arrangement.fragments_k > 2 or products > MOST_PRODUCTS_IN_PIECES
+
+
+def _loops(arrangement: Arrangement, steps: int, operands: Operands, target: Target) -> Iterator[MainLoop]:
+    """With two buffers if there is a second step, and with one if two do not fit or would leave a core idle."""
     for buffers in (2, 1) if steps > 1 else (1,):
         schedule = Matrix(*arrangement, splits=1, buffers=buffers, ahead=1)
-        if (tile := schedule.tile(right, target)).fits(target):
-            return schedule, tile
-    return None
+        if not (tile := schedule.tile(operands.right, operands.pieces, target)).fits(target):
+            continue
+        loop = MainLoop(schedule, tile, steps, operands, target)
+        yield loop._replace(schedule=schedule.changed(ahead=2)) if _can_load_further_ahead(loop, target) else loop
+        if _can_wait_within_steps(loop, target):
+            yield loop._replace(schedule=schedule.changed(carries=False))
+        if tile.threads >= ROOMY_THREADS or 2 * tile.shared_bytes < SHARED_PER_CORE * target.max_shared_bytes:
+            return
+
+
+def _can_wait_within_steps(loop: MainLoop, target: Target) -> bool:
+    schedule = loop.schedule
+    return (
+        loop.steps > 1
+        and can_swizzle(target)
+        and loop.operands.pieces == 1  # a driver has miscompiled loops that carry matrices of pieces
+        and not loop.operands.pads_left  # a guard's branch would part the loads from the products
+        and (schedule.fragments_n > 1 or schedule.fragments_m <= TALL)  # or it reads a whole column of lefts early
+    )
 
 
 def _can_load_further_ahead(loop: MainLoop, target: Target) -> bool:
     return (
         loop.steps > 2
+        and loop.operands.pieces == 1
         and target.kind != "software"
-        and not Shares.of(target).in_pieces  # its driver would keep the sums once for each step in the loop
+        and not Shares.of(target).are_wide  # its driver would keep the sums once for each step in the loop
         and loop.tile.threads <= ROOMY_THREADS
         and loop.sum_registers <= ROOMY_SUM_REGISTERS
         and loop.load_registers <= ROOMY_LOAD_REGISTERS

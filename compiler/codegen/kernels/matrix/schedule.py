@@ -5,10 +5,11 @@ from enum import Enum, auto
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
 from vkplan.compiler.codegen.kernel import Kernel
-from vkplan.compiler.codegen.kernels.contraction import Tile, add_operand, add_tile, columns_of, reads_rows_first
+from vkplan.compiler.codegen.kernels.contraction import Tile, add_tile, columns_of, reads_rows_first
+from vkplan.compiler.codegen.kernels.factors import add_factor, define_pieces
 from vkplan.compiler.codegen.kernels.fragments import Fragments
 from vkplan.compiler.codegen.kernels.packed_weights import add_weights
-from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, depth_of, fragment_of, pitch_of
+from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, depth_of, fragment_of, pieces_of, pitch_of
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, is_contiguous, lanes_of
 from vkplan.compiler.ir.indexing import ceil_div
 from vkplan.compiler.ir.nodes import Contract, Primitive
@@ -28,11 +29,11 @@ class RightFactor(Enum):
             return RightFactor.PACKED
         return RightFactor.ALONG_N if is_contiguous([node.right], node.n) else RightFactor.ALONG_K
 
-    def staged_vectors(self, n: int, k: int) -> int:
+    def staged_vectors(self, n: int, k: int, pieces: int) -> int:
         """The shared memory that it takes for a step of a tile with these sides."""
         if self is RightFactor.PACKED:
             return 0
-        return k * pitch_of(n) if self is RightFactor.ALONG_N else n * pitch_of(k)
+        return k * pitch_of(pieces * n) if self is RightFactor.ALONG_N else n * pitch_of(pieces * k)
 
 
 @dataclass(frozen=True)
@@ -40,36 +41,38 @@ class Matrix(Fragments):
     kernel = "matrix"
     buffers: int  # 1 or 2: steps that shared memory holds. The second saves a barrier in each step
     ahead: int  # 1 or 2: steps whose loads are in flight
+    carries: bool = True  # loads from one step into the next. Otherwise each step waits for the next one's
 
-    def tile(self, right: RightFactor, target: Target) -> Tile:
+    def tile(self, right: RightFactor, pieces: int, target: Target) -> Tile:
         m, n, k = self.sides(target)
-        left_vectors = m * pitch_of(k)
-        return self.sized_tile(target, self.buffers * (left_vectors + right.staged_vectors(n, k)))
+        left_vectors = m * pitch_of(pieces * k)
+        return self.sized_tile(target, self.buffers * (left_vectors + right.staged_vectors(n, k, pieces)))
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
         builder, right = KernelBuilder(node, target), RightFactor.of(node)
-        tile, columns, depth = self.tile(right, target), columns_of(node), depth_of(node, target)
+        tile, columns, depth = self.tile(right, pieces_of(node), target), columns_of(node), depth_of(node, target)
         batch = Coordinate("batch", Traversal(node.batch))
         m = Coordinate("m", Traversal(node.m), tile.m)
         n = Coordinate("n", columns, tile.n // HALVES)
         k = Coordinate("k", depth, tile.k // HALVES)
 
         self.define(builder)
-        add_operand(builder, "load_left", node.left, [batch, m, k], summed=k)
+        add_factor(builder, node, "load_left", node.left, [batch, m, k], summed=k)
         match right:
             case RightFactor.PACKED:
                 add_weights(builder, node)
             case RightFactor.ALONG_N:
                 one_k = k.by_element()
-                add_operand(builder, "load_right", node.right, [batch, one_k, n], summed=one_k)
+                add_factor(builder, node, "load_right", node.right, [batch, one_k, n], summed=one_k)
             case RightFactor.ALONG_K:
-                add_operand(builder, "load_right", node.right, [batch, n.by_element(), k], summed=k)
+                add_factor(builder, node, "load_right", node.right, [batch, n.by_element(), k], summed=k)
         stores = stores_at(lanes_of([batch, m, n]), node.stores)
         builder.storer("store", [batch, m, n], stores, "float total0[8]", hold=True)
 
-        builder.define(PACKED=int(node.packed), RIGHT_ALONG_N=right is RightFactor.ALONG_N)
-        builder.define(BUFFERS=self.buffers, AHEAD=self.ahead)
+        define_pieces(builder, node, [batch, m, n], lanes_of([batch, m, n]))
+        builder.define(RIGHT_ALONG_N=right is RightFactor.ALONG_N)
+        builder.define(BUFFERS=self.buffers, AHEAD=self.ahead, CARRIES=int(self.carries))
         builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
         tiles_m, steps = ceil_div(m.traversal.count, tile.m), ceil_div(depth.elements, tile.k)
         workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, steps)

@@ -12,34 +12,45 @@ from vkplan.compiler.codegen.kernels.fragment_registers import (
     with_epilogue,
 )
 from vkplan.compiler.codegen.kernels.matrix.schedule import Matrix, RightFactor
-from vkplan.compiler.codegen.kernels.tensor_cores import HALVES
+from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, pieces_of, products_of
 from vkplan.compiler.codegen.registers import Registers
 from vkplan.compiler.codegen.traversal import is_contiguous
 from vkplan.compiler.ir.nodes import Contract
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.passes.fusion import cost_of
 from vkplan.runtime.format.target import Target
 from vkplan.runtime.rounding import ceil_div
 
 ADDRESS_REGISTERS = 36  # for coordinates, addresses and the loop
+MOST_PRODUCT_REGISTERS = 24  # for the products of pieces that are under way
+CUTTING_INSTRUCTIONS = 8  # to make an element's pieces
+SHARED_PER_CORE = 1  # times a workgroup's limit, as measured on an H200
 
 
 class Operands(NamedTuple):
     """How a contraction reads, whatever its schedule. Words are counted for one vector."""
 
     right: RightFactor
+    pieces: int
     gathers_left: bool  # the left factor's neighbours along K lie apart in memory
+    pads_left: bool  # with zeros, behind a guard
     left_words: float
     right_words: float
     held_words: float  # that the epilogue reads ahead
+    finishing: int  # the epilogue's arithmetic for an element
 
     @staticmethod
     def of(node: Contract, target: Target) -> "Operands":
         right = RightFactor.of(node)
         return Operands(
             right=right,
+            pieces=pieces_of(node),
             gathers_left=not is_contiguous([node.left], node.k),
+            pads_left=node.left.op is Op.WHERE,
             left_words=operand_words(node.left, node.k),
             right_words=operand_words(node.right, node.n if right is RightFactor.ALONG_N else node.k),
             held_words=held_words(node, HALVES, target),
+            finishing=cost_of(*(store.body for store in node.stores)),
         )
 
 
@@ -92,14 +103,26 @@ class MainLoop(NamedTuple):
     @property
     def registers(self) -> Registers:
         """32-bit registers that one invocation keeps live."""
-        if (shares := Shares.of(self.target)).in_pieces:
-            return self._registers_in_pieces(shares)
+        if (shares := Shares.of(self.target)).are_wide:
+            return self._registers_for_wide_shares(shares)
+        if self.operands.pieces > 1:
+            return self._registers_for_fp32(shares)
         in_flight = self.schedule.ahead * self.load_registers
         return Registers(
             addresses=ADDRESS_REGISTERS, sums=self.sum_registers, in_flight=in_flight, weights=self.weight_registers
         )
 
-    def _registers_in_pieces(self, shares: Shares) -> Registers:
+    def _registers_for_fp32(self, shares: Shares) -> Registers:
+        pieces, threads = self.operands.pieces, self.tile.threads
+        return Registers(
+            addresses=ADDRESS_REGISTERS,
+            sums=self.sum_registers,
+            in_flight=(self.staged_left + self.staged_right + self.weights) / threads,
+            factors=pieces * (shares.left + shares.right * self.schedule.fragments_n),
+            products=min(self.sum_registers * self.schedule.fragments_k, MOST_PRODUCT_REGISTERS),
+        )
+
+    def _registers_for_wide_shares(self, shares: Shares) -> Registers:
         schedule, copies = self.schedule, self.target.matrix_copies
         left, right = (ceil_div(staged, HALVES * self.tile.threads) for staged in (self.staged_left, self.staged_right))
         return with_epilogue(
@@ -114,14 +137,35 @@ class MainLoop(NamedTuple):
             turned=(self.operands.right is RightFactor.ALONG_N) * copies * shares.right,
         )
 
+    @property
+    def instructions(self) -> int:
+        """Of an invocation's loop. A fragment's product takes two, and so does each word that is loaded."""
+        schedule, pieces = self.schedule, self.operands.pieces
+        products = schedule.fragments_m * schedule.fragments_n * schedule.fragments_k
+        step = 2 * products_of(pieces) * products + 2 * pieces * self.load_registers
+        if pieces > 1:
+            cut = (self.staged_left + self.staged_right + self.weights) / self.tile.threads
+            step += Shares.of(self.target).sums * products + CUTTING_INSTRUCTIONS * cut
+        return round(schedule.ahead * step)
+
     def work(self) -> Work:
+        pieces = self.operands.pieces
         return Work(
             tile=self.tile,
             steps=self.steps,
             registers=self.registers,
-            products=self.tile.m * self.tile.n * self.tile.k,
-            staged=self.staged_left + self.staged_right,
+            products=products_of(pieces) * self.tile.m * self.tile.n * self.tile.k,
+            staged=pieces * (self.staged_left + self.staged_right),
             gathered=self.staged_left if self.operands.gathers_left else 0,
-            shared_reads=self.shared_reads,
-            weights=self.weights,
+            shared_reads=pieces * self.shared_reads,
+            weights=pieces * self.weights,
+            code=self.instructions,
+            manner="in pieces" if pieces > 1 else "" if self.schedule.carries else "within steps",
+            shared_per_core=SHARED_PER_CORE,
+            finishing=self.operands.finishing,
+            held=self.operands.held_words,
+            is_ragged=(self.staged_left + self.staged_right) % (HALVES * self.tile.threads) != 0,
+            repeated=pieces * (self.weights - self.weights // self.schedule.groups_m),
+            ahead=self.schedule.ahead,
+            carries=self.schedule.carries,
         )

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 import vkplan
+from support.compiling import compiled
 from support.oracle import assert_same, check, graph_of, reference, run, single
 from vkplan.compiler.ir.control import Loop
 from vkplan.compiler.ir.nodes import Contract
+from vkplan.runtime.format.records import Dispatch, Repeat
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 DIRECTIONS = ["forward", "reverse", "bidirectional"]
@@ -104,6 +106,23 @@ def test_both_directions_share_one_contraction_a_step():
     model = layer("LSTM", operands("LSTM", "bidirectional"), direction="bidirectional")
     (loop,) = (node for node in graph_of(model) if isinstance(node, Loop))
     assert sum(isinstance(node, Contract) for node in loop.body) == 1
+
+
+@pytest.mark.parametrize("batch", [1, 24])
+@pytest.mark.parametrize(
+    ("op", "attributes", "dispatches"),
+    [("RNN", {}, 1), ("LSTM", {}, 1), ("GRU", {"linear_before_reset": 1}, 1), ("GRU", {}, 2)],
+)
+def test_the_dispatches_of_a_step(op, attributes, dispatches, batch):
+    weights = operands(op, "bidirectional", steps=6, batch=batch, hidden=16, lengths=[6] * batch)
+    weights = {name: weights[name] for name in ("x", "w", "r", "b", "lengths")}
+    inputs = {name: weights.pop(name) for name in ("x", "lengths")}
+    order = ["x", *weights, "lengths"]
+    model = single(op, inputs, weights, 2, order=order, hidden_size=16, direction="bidirectional", **attributes)
+    result = compiled(model)
+    (repeat,) = (step for step in result.plan.steps if isinstance(step, Repeat))
+    assert repeat.count * sum(isinstance(step, Dispatch) for step in repeat.body) == 6 * dispatches
+    assert_same(result.evaluate(inputs), reference(model, inputs))
 
 
 def test_a_length_past_the_sequence_fails_the_run():

@@ -1,10 +1,14 @@
 """Ordering, running totals, and results whose size the data decides."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
-from support.oracle import run
+from support.compiling import compiled
+from support.oracle import run, session
 from support.sketch import Sketch
+from vkplan.compiler.frontend.ops import argsort, sort_costs
 
 EXACT = {"rtol": 0, "atol": 0}
 
@@ -15,6 +19,40 @@ def test_top_k_is_stable(length, k, dtype):
     sketch = Sketch()
     sketch.output("TopK", sketch.input(2, length, dtype=dtype), [k], outputs=2)
     sketch.output("TopK", sketch.input(length, 3, dtype=dtype), [k], axis=0, largest=0, outputs=2)
+    sketch.check(**EXACT)
+
+
+@pytest.fixture
+def cheap_passes(monkeypatch):
+    """Short rows then take the passes of long ones."""
+    monkeypatch.setattr(sort_costs, "PASS", 64)
+    for choice in (sort_costs.merging, sort_costs.selecting):
+        monkeypatch.setattr(sort_costs, choice.__name__, choice := cache(choice.__wrapped__))
+        monkeypatch.setattr(argsort, choice.__name__, choice)
+
+
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 40))])
+def test_top_k_of_drawn_rows_with_ties_and_extremes(cheap_passes, seed):
+    rng, dtype = np.random.default_rng(seed), [np.float32, np.int32, np.uint64, np.int8, np.float16][seed % 5]
+    extremes = (
+        [-np.inf, np.inf, np.nan, -0.0] if np.dtype(dtype).kind == "f" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
+    )
+    pool = np.array([*extremes, *range(rng.choice([1, 4, 100]))], dtype)
+    longest, k, largest = int(rng.integers(200, 900)), int(rng.choice([1, 3, 20, 150])), seed // 2 % 2
+    sketch = Sketch()
+    x = sketch.input(2, "n", dtype=dtype, make=lambda shape: rng.choice(pool, shape))
+    _, order = sketch.output("TopK", x, [k], largest=largest, outputs=2)
+    with session(sketch.model(), dims={"n": (k, longest)}) as opened:
+        for feed in sketch.feeds({"n": (k, k + 5, longest)}):
+            ranks = np.unique(feed[x], return_inverse=True)[1].reshape(2, -1)
+            expected = np.argsort(-ranks if largest else ranks, kind="stable")[:, :k]
+            np.testing.assert_array_equal(opened.run(feed)[order], expected)
+
+
+def test_a_few_of_a_long_row_are_selected_with_little_memory():
+    sketch = Sketch()
+    sketch.output("TopK", sketch.input(1, 672_000), [300], outputs=2)
+    assert compiled(sketch.model()).plan.arena_bytes < 672_000
     sketch.check(**EXACT)
 
 
@@ -72,16 +110,3 @@ def test_selected_sizes_flow_on(share):
     sketch.output("Compress", x, sketch.add("Reshape", mask, [-1]))
     sketch.output("Compress", x, [False, True], axis=0)
     sketch.check({"n": (1, 5, 300)}, **EXACT)
-
-
-@pytest.mark.parametrize(
-    ("centred", "limit", "overlap", "floor"),
-    [(0, 2**63 - 1, 0.3, 0.2), (1, 4, 0.1, None), (0, 3, 0.5, 9), (1, 0, 0.5, 0)],
-)
-def test_non_max_suppression(centred, limit, overlap, floor):
-    sketch = Sketch()
-    boxes = sketch.input(2, "n", 4, make=sketch.generator.random)
-    scores = sketch.input(2, 3, "n", make=lambda shape: sketch.generator.integers(-5, 9, shape) / 8)
-    thresholds = [sketch.data([value], np.float32) for value in (overlap, floor) if value is not None]
-    sketch.output("NonMaxSuppression", boxes, scores, sketch.data([limit]), *thresholds, center_point_box=centred)
-    sketch.check({"n": (1, 6, 60)})

@@ -1,4 +1,6 @@
-"""Attention is one kernel under fp16, however an exporter spelled it."""
+"""Attention is one kernel, however an exporter spelled it."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,10 +8,11 @@ from onnx import TensorProto
 
 import vkplan
 from support import oracle
-from support.compiling import checked, compiled
+from support.compiling import LARGE_GPU, checked, compiled
 from support.environment import unavailable
 from support.layers import heads_of, ints, number, spelled_softmax
 from support.net import Net
+from vkplan.runtime.format.families import PRESETS
 from vkplan.runtime.format.target import PORTABLE
 
 BATCH, HEADS, DEPTH, QUERIES, KEYS = 2, 2, 16, 19, 37
@@ -92,6 +95,13 @@ def einsum(net):
     net.add("Einsum", net.add("Softmax", scores), v, equation="bhqk,bkhd->bqhd")
 
 
+def shares_on_the_right(net):
+    """As in convolutional networks, whose channels come before their pixels."""
+    q, k, v = (net.input(BATCH, DEPTH, length) for length in (QUERIES, KEYS, KEYS))
+    shares = net.add("Softmax", scores_of(net, net.add("Transpose", q, perm=[0, 2, 1]), k))
+    net.add("MatMul", v, net.add("Transpose", shares, perm=[0, 2, 1]))
+
+
 def typed_half(net):
     q, k, v = operands(net, np.float16)
     penalty = net.given(np.where(padding_mask(), 0, -65504).astype(np.float16))
@@ -110,7 +120,7 @@ def typed_half_and_spelled(net):
 
 
 SPELLINGS = [plain, spelled, bert, causal, scaled_dot_product, position_bias, heads_in_the_batch, einsum]
-SPELLINGS += [typed_half, typed_half_with_a_wide_softmax, typed_half_and_spelled]
+SPELLINGS += [shares_on_the_right, typed_half, typed_half_with_a_wide_softmax, typed_half_and_spelled]
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -146,9 +156,60 @@ def test_fused_attention_serves_a_range_of_lengths():
 
 
 @pytest.mark.parametrize("options", [{"precision": "fp32"}, {"precision": "fp16", "target": PORTABLE}])
-def test_without_tensor_cores_it_is_two_products_and_a_softmax(options):
+def test_it_is_fused_without_tensor_cores_too(options):
+    bert(net := Net())
+    assert checked(net, **options).kernels == ["attention"]
+
+
+@pytest.mark.parametrize("options", [{"algorithm": "tiled"}, {"target": replace(LARGE_GPU, kind="software")}])
+def test_otherwise_it_is_two_products_and_a_softmax(options):
     bert(net := Net())
     assert checked(net, **options).kernels == ["tiled", "reduce", "tiled"]
+
+
+def large(heads, length, width, mask=lambda net, length: None):
+    """As PyTorch exports it. It is only compiled."""
+    net = Net()
+    q, k, v = (net.given(np.broadcast_to(np.float32(0), (heads, length, width))) for _ in range(3))
+    q, k = (net.add("Mul", x, number(width**-0.25)) for x in (q, net.add("Transpose", k, perm=[0, 2, 1])))
+    scores, penalty = net.add("MatMul", q, k), mask(net, length)
+    net.add("MatMul", net.add("Softmax", scores if penalty is None else net.add("Add", scores, penalty)), v)
+    return compiled(net.model(), PRESETS["nvidia"], precision="fp16")
+
+
+def test_large_factors_are_not_scaled_in_memory():
+    assert large(64, 512, 64).kernels == ["attention"]
+
+
+def test_a_head_too_wide_for_the_registers_stays_on_tensor_cores():
+    assert large(1, 4096, 512).kernels.count("matrix") == 2
+
+
+def triangle(net, length):
+    ones = net.add("Trilu", net.add("Expand", np.ones(1, np.float32), ints(length, length)), upper=0)
+    return net.add("Where", net.add("Equal", ones, number(0)), number(-np.inf), number(0))
+
+
+def constant_triangle(net, length):
+    return np.triu(np.full((length, length), -1e4, np.float32), 1)
+
+
+def bias(net, length):
+    return net.normal(length, length)
+
+
+@pytest.mark.parametrize(
+    ("heads", "length", "mask", "skips"),
+    [
+        (128, 1024, triangle, True),
+        (128, 1024, constant_triangle, True),
+        (128, 1024, bias, False),
+        (8, 256, triangle, False),
+    ],
+)
+def test_hidden_keys_are_skipped_where_that_pays(heads, length, mask, skips):
+    *others, node = large(heads, length, 64, mask).graph.primitives()
+    assert bool(node.visibility) == bool(others) == skips
 
 
 def test_shares_that_are_an_output_are_kept():
@@ -165,8 +226,9 @@ def test_a_softmax_over_the_queries_is_not_attention():
     assert "attention" not in checked(net, precision="fp16").kernels
 
 
-def test_a_node_kept_in_fp32_is_not_fused():
+def test_a_node_kept_in_fp32_keeps_the_whole_kernel_so():
     net = Net()
     q, k, v = operands(net)
     mixed(net, net.add("Softmax", scores_of(net, q, k), name="exact"), v)
-    assert "attention" not in compiled(net.model(), precision="fp16", keep_fp32="exact").kernels
+    (node,) = compiled(net.model(), precision="fp16", keep_fp32="exact").graph.primitives()
+    assert not node.half

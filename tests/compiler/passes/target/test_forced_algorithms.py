@@ -73,9 +73,8 @@ PLAIN = convolution((4, 4), (3, 3))
 @pytest.mark.parametrize(
     ("net", "algorithm", "options", "why"),
     [
-        (convolution((4, 4), (3, 3), strides=[2, 2]), "halo", {}, "no stride"),
         (convolution((4, 4), (3, 3), channels=3), "halo", {}, "at least 8 channels"),
-        (convolution((4, 4), (9, 1)), "halo", {}, "up to 7 taps"),
+        (convolution((4, 4), (1, 1)), "halo", {}, "needs a window"),
         (PLAIN, "matrix", {"precision": "fp32"}, "not fp16"),
         (PLAIN, "halo", {"target": PORTABLE}, "no tensor cores"),
         (PLAIN, "halves", {"precision": "fp32"}, "not fp16"),

@@ -74,7 +74,7 @@ def test_ordinary_activations_are_halved(net, kind):
 def test_nothing_is_halved_by_default(net):
     layers.encoder(net, layers=1)
     result = compiled(net.model())
-    assert set(result.formats.values()) == {"float32"} and set(result.kernels) == {"tiled", "reduce"}
+    assert set(result.formats.values()) == {"float32"} and set(result.kernels) == {"tiled", "attention", "reduce"}
 
 
 def test_a_whole_network_of_ordinary_layers_is_halved(net):

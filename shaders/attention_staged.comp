@@ -1,11 +1,8 @@
-// softmax(Q·K)·V for QUERIES rows, KEYS keys at a time, with a running maximum and sum. Scores and sums are fp32.
-// Vectors are eight halves, and zero beyond the last key, depth or column.
+// Attention on tensor cores whose layout is not known, so that scores and weights pass through shared memory.
+// Vectors are eight halves, and zero beyond the last depth, and for values beyond the last key.
 //   uvec4 load_query(int batch, int query, int depth_vector), load_key(batch, key, depth_vector)
 //   uvec4 load_value(int batch, int key, int column_vector)
-//   void score(int batch, int query, int key_vector, inout float total0[8])      -infinity beyond the last key
-//   void store(int batch, int query, int column_vector, float total0[8], float total1[1])
-#include "grid.glsl"
-#include "staging.glsl"
+#include "attention.glsl"
 #include "afresh.glsl"
 
 const int GROUPS = THREADS / SUBGROUP;
@@ -15,7 +12,6 @@ const int DEPTH_PITCH = DEPTH / 8 | 1, VALUE_PITCH = COLUMNS / 8 | 1, WEIGHT_PIT
 const int SCORE_PITCH = max(KEYS, COLUMNS) / 4 + 1, FACTOR_PITCH = FRAGMENT_N / 4;
 const int ACROSS = COLUMNS / FRAGMENT_N, OUTPUTS = QUERIES / FRAGMENT_M * ACROSS;
 const int MY_OUTPUTS = (OUTPUTS + GROUPS - 1) / GROUPS;
-#define MINUS_INFINITY uintBitsToFloat(0xff800000u)
 
 shared uvec4 queries[QUERIES * DEPTH_PITCH];
 shared uvec4 block[KEYS * max(DEPTH_PITCH, VALUE_PITCH)];  // keys, then values
@@ -23,7 +19,7 @@ shared uvec4 scores[QUERIES * SCORE_PITCH];  // and at last the outputs
 shared uvec4 weights[QUERIES * WEIGHT_PITCH];
 shared uvec4 factors[QUERIES * FACTOR_PITCH];  // a matrix, since no thread knows which rows of a fragment it holds
 
-int thread, group, batch, first_query;
+int group;
 float peak = MINUS_INFINITY, total = 0.0;
 SUMS outputs[MY_OUTPUTS];
 
@@ -57,20 +53,23 @@ void update_softmax(int step) {
     float mine[MY_VECTORS][8], new_peak = peak;
     [[unroll]] for (int i = 0; i < MY_VECTORS; ++i) {
         read_scores(row, i * SHARE + sharer, mine[i]);
-        score(batch, first_query + row, step * (KEYS / 8) + i * SHARE + sharer, mine[i]);
-        [[unroll]] for (int lane = 0; lane < 8; ++lane) new_peak = max(new_peak, mine[i][lane]);
+        int vector = step * (KEYS / 8) + i * SHARE + sharer;
+        score(batch, first_query + row, vector, mine[i]);
+        [[unroll]] for (int lane = 0; lane < 8; ++lane) {
+            if (RAGGED && 8 * vector + lane >= KEY_COUNT) mine[i][lane] = MINUS_INFINITY;
+            new_peak = max(new_peak, mine[i][lane]);
+        }
     }
     [[unroll]] for (uint distance = 1u; distance < SHARE; distance *= 2u) {
         new_peak = max(new_peak, subgroupShuffleXor(new_peak, distance));
     }
-    float offset = new_peak == MINUS_INFINITY ? 0.0 : new_peak;  // a block may be masked whole
-    float factor = vk_exp(peak - offset);
+    float base = base_of(new_peak), factor = weight_of(peak, base);
     peak = new_peak;
     total *= factor;
     [[unroll]] for (int i = 0; i < MY_VECTORS; ++i) {
         uvec4 halves;
         [[unroll]] for (int pair = 0; pair < 4; ++pair) {
-            vec2 grown = vec2(vk_exp(mine[i][2 * pair] - offset), vk_exp(mine[i][2 * pair + 1] - offset));
+            vec2 grown = vec2(weight_of(mine[i][2 * pair], base), weight_of(mine[i][2 * pair + 1], base));
             total += grown.x + grown.y;
             halves[pair] = vk_pack_halves(grown.x, grown.y);
         }
@@ -122,29 +121,28 @@ void finish() {
     }
 
 void main() {
-    if (workgroup_index() >= WORKGROUPS) return;
-    thread = thread_index();
+    if (!find_tile()) return;
     group = int(gl_SubgroupID);
-    batch = quotient(workgroup_index(), TILES);
-    first_query = remainder(workgroup_index(), TILES) * QUERIES;
+    choose_steps();
     [[unroll]] for (int i = 0; i < MY_OUTPUTS; ++i) outputs[i] = SUMS(0.0);
 
 #if PREFETCH
     uvec4 keys[SHARE_OF(KEYS, DEPTH / 8)], values[SHARE_OF(KEYS, COLUMNS / 8)];
-    FOR_MY_VECTORS(KEYS, DEPTH / 8, false, keys[slot] = load_key(batch, row, column))
+    FOR_MY_VECTORS(KEYS, DEPTH / 8, false, keys[slot] = load_key(batch, first_step * KEYS + row, column))
 #endif
     FOR_MY_VECTORS(QUERIES, DEPTH / 8, false,
         queries[row * DEPTH_PITCH + column] = load_query(batch, first_query + row, column))
-    [[dont_unroll]] for (int step = 0; step < STEPS; ++step) {
+    [[dont_unroll]] for (int turn = 0; turn < step_count; ++turn) {
+        int step = step_at(turn);
 #if PREFETCH
         FOR_MY_VECTORS(KEYS, COLUMNS / 8, false, values[slot] = load_value(batch, step * KEYS + row, column))
-        if (step > 0) barrier();
+        if (turn > 0) barrier();
         FOR_MY_VECTORS(KEYS, DEPTH / 8, false, block[row * DEPTH_PITCH + column] = keys[slot])
-        if (step + 1 < STEPS) {
-            FOR_MY_VECTORS(KEYS, DEPTH / 8, false, keys[slot] = load_key(batch, (step + 1) * KEYS + row, column))
+        if (turn + 1 < STEPS) {
+            FOR_MY_VECTORS(KEYS, DEPTH / 8, false, keys[slot] = load_key(batch, step_at(turn + 1) * KEYS + row, column))
         }
 #else
-        if (step > 0) barrier();
+        if (turn > 0) barrier();
         STAGE(DEPTH, DEPTH_PITCH, load_key)
 #endif
         barrier();
@@ -158,6 +156,12 @@ void main() {
         update_softmax(step);
         barrier();
         multiply_values(afresh(step));
+#if SKIPS
+        if (is_review_due(turn)) {
+            review(quotient(thread, SHARE), peak);
+            conclude_review();
+        }
+#endif
     }
     finish();
 }

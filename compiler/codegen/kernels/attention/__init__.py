@@ -1,0 +1,1 @@
+"""softmax(Q·K)·V in one kernel, whose scores never reach memory."""

@@ -1,0 +1,68 @@
+"""Which attention kernel a target gets, and whether fusing and skipping pay."""
+
+from vkplan.compiler.codegen.kernels.attention import in_quads, plain, staged
+from vkplan.compiler.codegen.kernels.attention.problem import Head, Lengths
+from vkplan.compiler.codegen.kernels.attention.timing import measuring_cycles, unfused_cycles
+from vkplan.compiler.codegen.kernels.quads import has_rows_in_quads
+from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, has_quick_pieces, has_tensor_cores
+from vkplan.compiler.codegen.kernels.thread_tile import can_sum_halves
+from vkplan.compiler.codegen.schedule import Candidate, Sizes
+from vkplan.compiler.ir.dtypes import F32
+from vkplan.compiler.ir.expr import lift
+from vkplan.compiler.ir.indexing import extent
+from vkplan.compiler.ir.nodes import Attention
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import SUBGROUP_SHUFFLE, Target
+
+# The multiply-adds that a core does in a cycle of a product as shallow as attention's.
+ON_TENSOR_CORES, IN_PIECES, IN_HALVES, IN_FP32 = 700, 110, 130, 82
+DIAGONAL_KEYS = 256  # that a tile takes though they are hidden, or that skipping costs it
+
+
+def candidates(node: Attention, options: Options, sizes: Sizes) -> list[Candidate]:
+    lengths, target = Lengths.of(node, sizes), options.target
+    if lift(extent(node.key)).low < 1:
+        return []
+    in_registers = list(in_quads.candidates(node, lengths, target)) if _suits_quads(node, target) else []
+    if not _suits_tensor_cores(node, target):
+        return [*in_registers, *plain.candidates(node, lengths, target)]
+    # Its prices are in other units. It is never the quicker of the two, but a tuning record may name it.
+    behind = max((cost for cost, _ in in_registers), default=0)
+    return in_registers + [(behind + cost, schedule) for cost, schedule in staged.candidates(node, lengths, target)]
+
+
+def _suits_tensor_cores(node: Attention, target: Target) -> bool:
+    return node.half and has_tensor_cores(target) and SUBGROUP_SHUFFLE in target.features
+
+
+def _suits_quads(node: Attention, target: Target) -> bool:
+    if not has_rows_in_quads(target) or SUBGROUP_SHUFFLE not in target.features:
+        return False
+    return node.half or (has_quick_pieces(target) and node.queries.dtype is node.values.dtype is F32)
+
+
+def is_worth_fusing(node: Attention, options: Options, sizes: Sizes) -> bool:
+    target = options.target
+    if _suits_tensor_cores(node, target) and not _suits_quads(node, target):
+        return bool(candidates(node, options, sizes))
+    # A CPU's cache holds the scores anyway, and where shared memory is only cache, staging gains nothing.
+    if target.kind == "software" or target.shared_is_cache or not (offered := candidates(node, options, sizes)):
+        return False
+    unfused = unfused_cycles(Lengths.of(node, sizes), Head.of(node, HALVES), _unfused_speed(node, target), target)
+    return min(cost for cost, _ in offered) < unfused
+
+
+def _unfused_speed(node: Attention, target: Target) -> int:
+    if node.half and has_tensor_cores(target):
+        return ON_TENSOR_CORES
+    if node.half and can_sum_halves(target):
+        return IN_HALVES
+    return IN_PIECES if _suits_quads(node, target) else IN_FP32
+
+
+def is_worth_skipping(node: Attention, hidden_share: float, options: Options, sizes: Sizes) -> bool:
+    """Of a node that has its visibility."""
+    lengths = Lengths.of(node, sizes)
+    saved_share = hidden_share * (1 - DIAGONAL_KEYS / lengths.keys)
+    cycles = min((cost for cost, _ in candidates(node, options, sizes)), default=0)
+    return saved_share * cycles > measuring_cycles(lengths, Head.of(node, HALVES), options.target)

@@ -1,0 +1,35 @@
+"""The loaders of a tensor-core kernel's factors, in halves or in fp32. factors.glsl takes them from there."""
+
+from vkplan.compiler.codegen.accessors import KernelBuilder, at_lane
+from vkplan.compiler.codegen.capabilities import Capability
+from vkplan.compiler.codegen.kernels.contraction import operand_lanes
+from vkplan.compiler.codegen.kernels.quads import rely_on_quads
+from vkplan.compiler.codegen.kernels.tensor_cores import pieces_of
+from vkplan.compiler.codegen.traversal import Coordinate, Lane, Traversal
+from vkplan.compiler.ir.expr import Expr
+from vkplan.compiler.ir.nodes import Contract
+
+
+def add_factor(
+    builder: KernelBuilder, node: Contract, name: str, factor: Expr, place: list[Coordinate], summed: Coordinate
+) -> None:
+    builder.vector_loader(name, place, operand_lanes(factor, place, summed), in_fp32=not node.half)
+
+
+def define_pieces(builder: KernelBuilder, node: Contract, outputs: list[Coordinate], lanes: list[Lane]) -> None:
+    """`outputs` are the coordinates of the kernel's store, and `lanes` its points."""
+    sums_again = not node.half or node.original is not None
+    builder.define(PIECES=pieces_of(node), PACKED=int(node.packed), SUMS_AGAIN=int(sums_again))
+    if not node.half:
+        builder.glsl.capabilities.add(Capability.BF16_MATRICES)
+        rely_on_quads(builder)
+    if sums_again:
+        add_terms(builder, node, outputs, lanes)
+
+
+def add_terms(builder: KernelBuilder, node: Contract, outputs: list[Coordinate], lanes: list[Lane]) -> None:
+    """For the plain sum of finite.glsl."""
+    k = Coordinate("k", Traversal(node.plain_sum.k))
+    terms = [at_lane(lane & k.lanes()[0], [node.plain_sum.term])[0] for lane in lanes]
+    builder.vector_loader("terms", [*outputs, k], terms, in_fp32=True)
+    builder.define(DEPTH=k.traversal.count)

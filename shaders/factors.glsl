@@ -1,0 +1,39 @@
+// How a vector of eight elements of a factor reaches the tensor cores: as halves, or from fp32 as three bf16 PIECES.
+// Either way, shared memory and matrices hold 16-bit patterns, and a piece lies `apart` vectors after the last.
+#if SUMS_AGAIN
+#include "finite.glsl"
+#endif
+
+#if PIECES == 1
+#define VECTOR uvec4
+
+void cut(VECTOR whole, out uvec4 pieces[PIECES]) { pieces[0] = whole; }
+
+SUMS add_product(SUMS sums, LEFT left[PIECES], RIGHT right[PIECES]) { return coopMatMulAdd(left[0], right[0], sums); }
+#else
+#include "pieces.glsl"
+#endif
+
+void stage_vector(int at, int apart, VECTOR whole) {
+    uvec4 pieces[PIECES];
+    cut(whole, pieces);
+    [[unroll]] for (int piece = 0; piece < PIECES; ++piece) stage[at + piece * apart] = pieces[piece];
+}
+
+#define READ_STAGED(matrices, at, apart, pitch, order) \
+    [[unroll]] for (int piece = 0; piece < PIECES; ++piece) { \
+        coopMatLoad(matrices[piece], stage, (at) + piece * (apart), pitch, order); \
+    }
+
+// Weights on their way stay plain words: a driver waits for a load as soon as it becomes a matrix.
+#if SWIZZLED
+void unpack_weights(VECTOR share, out RIGHT right[PIECES]) {
+    uvec4 pieces[PIECES];
+    cut(share, pieces);
+    [[unroll]] for (int piece = 0; piece < PIECES; ++piece) {
+        [[unroll]] for (int i = 0; i < 8; ++i) right[piece][i] = unpackFloat2x16(pieces[piece][i / 2])[i % 2];
+    }
+}
+#elif PACKED
+void unpack_weights(RIGHT whole, out RIGHT right[PIECES]) { right[0] = whole; }
+#endif
