@@ -5,124 +5,19 @@ when all are ready, they are timed one at a time while the others sleep. A peer 
 says so.
 """
 
-import functools
 import json
 import os
 import sys
-import tempfile
-import time
-import traceback
-from contextlib import suppress
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent))
 
-from engines import ENGINES, Case, NotApplicable
-from harness import HELD_OUT, SUITE, WORK, Row, export_all, median_ms, model_path, processes, record, relative_error
-
-READY = "ready"
-
-
-def gpu_facts() -> Row:
-    """The card and its clock right now, where NVIDIA's library can tell."""
-    with suppress(Exception):
-        import pynvml
-
-        pynvml.nvmlInit()
-        gpu = pynvml.nvmlDeviceGetHandleByIndex(0)
-        return {"gpu": pynvml.nvmlDeviceGetName(gpu), "mhz": pynvml.nvmlDeviceGetClockInfo(gpu, pynvml.NVML_CLOCK_SM)}
-    return {}
-
-
-def work(parent: Connection, engine: str, workload: str, seconds: float, options: dict[str, Any], log: Path) -> None:
-    """A worker's life: set up, send READY, wait for the word, measure, and send the result."""
-    with log.open("w") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
-    os.chdir(log.parent)
-
-    @functools.cache  # only the first call waits
-    def wait_for_gpu() -> None:
-        parent.send(READY)
-        parent.recv()
-
-    try:
-        x, expected = (np.load(model_path(workload).with_name(name)) for name in ("x.npy", "y.npy"))
-        case = Case(workload, x, seconds, options, wait_for_gpu)
-        with ENGINES[engine](case) as run:
-            wait_for_gpu()
-            error = relative_error(run(), expected)
-            parent.send({"ms": median_ms(run, seconds), "error": error} | gpu_facts() | case.facts)
-    except NotApplicable as reason:
-        parent.send({"skipped": str(reason)})
-    except Exception as error:
-        traceback.print_exc()
-        parent.send({"failed": f"{type(error).__name__}: {error}"[:300], "log": str(log)})
-
-
-class Worker:
-    def __init__(self, engine: str, workload: str, seconds: float, options: dict[str, Any]) -> None:
-        self.names = {"workload": workload, "engine": engine}
-        self.log = Path(tempfile.mkdtemp(prefix=f"{engine}-{workload}-", dir=WORK), "log.txt")
-        self.pipe, child = processes.Pipe()
-        self.process = processes.Process(target=work, args=(child, engine, workload, seconds, options, self.log))
-        self.process.start()
-        child.close()
-
-    def receive(self, deadline: float) -> Row | str:
-        try:
-            if self.pipe.poll(max(deadline - time.monotonic(), 0)):
-                return self.pipe.recv()
-            self.process.kill()
-            return {"failed": "timed out", "log": str(self.log)}
-        except (EOFError, ConnectionError):
-            self.process.join()
-            return {"failed": f"crashed with exit code {self.process.exitcode}", "log": str(self.log)}
-
-    def measure(self, timeout: float) -> Row:
-        with suppress(ConnectionError):  # `receive` reports the crash
-            self.pipe.send(None)
-        return self.receive(time.monotonic() + timeout)
-
-    def finish(self, result: Row, output: Path) -> None:
-        record(output, self.names | result)
-        self.process.join(10)
-        self.process.kill()
-        for file in self.log.parent.iterdir():  # converted models are large
-            if file.is_file() and file != self.log:
-                file.unlink()
-
-
-def run_batch(workers: list[Worker], timeout: float, output: Path) -> None:
-    deadline, ready = time.monotonic() + timeout, []
-    try:
-        for worker in workers:
-            if (message := worker.receive(deadline)) == READY:
-                ready.append(worker)
-            else:
-                worker.finish(message, output)
-        for worker in ready:
-            worker.finish(worker.measure(timeout), output)
-    finally:
-        for worker in workers:
-            worker.process.kill()
-
-
-def choice_of(groups: dict[str, tuple[str, ...]]) -> dict[str, Any]:
-    """Settings for an option that takes names, or the names of groups, separated by commas."""
-    known = {name: (name,) for group in groups.values() for name in group} | groups
-
-    def parse(_context: click.Context, _option: click.Parameter, text: str) -> list[str]:
-        if unknown := [word for word in text.split(",") if word not in known]:
-            raise click.BadParameter(f"{', '.join(unknown)} is not one of {', '.join(known)}")
-        return list(dict.fromkeys(name for word in text.split(",") for name in known[word]))
-
-    return {"callback": parse, "default": next(iter(groups)), "help": f"Any of: {', '.join(known)}."}
+from engines import ENGINES, Settings
+from harness import HELD_OUT, SUITE, choice_of, export_all
+from workers import run_batch
 
 
 def engines_named(*prefixes: str) -> tuple[str, ...]:
@@ -149,11 +44,10 @@ def main(
     compile_options: dict[str, Any],
     output: Path,
 ) -> None:
-    WORK.mkdir(exist_ok=True)
     export_all((workload, {}) for workload in workloads)
     pairs = [(engine, workload) for engine in engines for workload in workloads]
     for start in range(0, len(pairs), jobs):
-        run_batch([Worker(*pair, seconds, compile_options) for pair in pairs[start : start + jobs]], timeout, output)
+        run_batch(pairs[start : start + jobs], Settings(seconds, compile_options), timeout, timeout, output)
     click.echo(f"For the table and chart: python {Path(__file__).with_name('report.py')} {output}")
 
 

@@ -1,4 +1,4 @@
-"""Each engine at its best, through its Python API: a float32 array in, a float32 array out.
+"""Each engine at its best, through its Python API: float32 in and out, as arrays or as tensors on the GPU.
 
 An engine sets itself up and yields the function to time. Set-up runs beside other engines' set-up, so an engine that
 chooses kernels by timing them first calls `wait_for_gpu`, which returns when it has the machine to itself.
@@ -9,26 +9,37 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import Row, median_ms, model_path, processes
+from harness import Row, median_ms, model_path
 
-Run = Callable[[], np.ndarray]
+Run = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Settings:
+    seconds: float  # of a timing
+    compile_options: dict[str, Any] = field(default_factory=dict)
+    on_device: bool = False  # which only vkplan and PyTorch can do
 
 
 @dataclass
 class Case:
     workload: str
-    x: np.ndarray
-    seconds: float
-    compile_options: dict[str, Any]
+    settings: Settings
     wait_for_gpu: Callable[[], None]
+    to_array: Callable[[Any], np.ndarray] = np.asarray  # for what a run returns
     facts: Row = field(default_factory=dict)  # added to the result
+
+    @cached_property
+    def x(self) -> np.ndarray:
+        return np.load(model_path(self.workload).with_name("x.npy"))
 
     @contextmanager
     def stopwatch(self, fact: str) -> Iterator[None]:
@@ -45,13 +56,17 @@ class NotApplicable(Exception):
 def with_vkplan(case: Case, **options: Any) -> Iterator[Run]:
     import vkplan
 
-    options |= case.compile_options
+    options |= case.settings.compile_options
     if options.get("tune"):
         case.wait_for_gpu()
     with case.stopwatch("compile_s"):
         vkplan.compile(model_path(case.workload), **options).save("model.vkplan")
-    with vkplan.load("model.vkplan"):
-        pass  # fills the pipeline cache
+    with vkplan.load("model.vkplan") as session:  # fills the pipeline cache
+        if case.settings.on_device:
+            inputs, names = {"x": session.to_device(case.x)}, list(session.run({"x": case.x}))
+            case.to_array = vkplan.DeviceTensor.numpy
+            yield lambda: session.run(inputs, on_device=names)[names[0]]
+            return
     case.wait_for_gpu()
     with case.stopwatch("warm_load_s"):
         session = vkplan.load("model.vkplan")
@@ -123,11 +138,10 @@ def _torch_step(workload: str, compiled: bool) -> tuple[Callable[[Any], Any], An
     from workloads import build, fold_batch_norms
 
     torch.set_grad_enabled(False)
-    torch.set_num_threads(2)
-    torch.backends.cudnn.benchmark = True
+    torch.set_num_threads(1)
     model, x = build(workload)
     fold_batch_norms(model)
-    layout = torch.channels_last if x.ndim == 4 else torch.contiguous_format
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(x.ndim, torch.contiguous_format)
     model = model.cuda().half().to(memory_format=layout)
 
     def step(source: torch.Tensor) -> torch.Tensor:
@@ -136,39 +150,43 @@ def _torch_step(workload: str, compiled: bool) -> tuple[Callable[[Any], Any], An
 
     if not compiled:
         return step, x.cuda()
+    if any(isinstance(layer, torch.nn.RNNBase) for layer in model.modules()):
+        raise NotApplicable("torch.compile leaves recurrent layers to cuDNN")
     from torch._inductor import config
 
     config.freezing = True
+    config.compile_threads = 1  # the workers already fill every core
     config.autotune_local_cache = False  # or it would keep the choices that it timed on a busy GPU
     return torch.compile(step), x.cuda()
-
-
-def _fill_inductor_cache(workload: str) -> None:
-    step, source = _torch_step(workload, compiled=True)
-    step(source)
 
 
 @contextmanager
 def with_torch(case: Case, compiled: bool) -> Iterator[Run]:
     import torch
 
-    if compiled:
-        rehearsal = processes.Process(target=_fill_inductor_cache, args=(case.workload,))
-        rehearsal.start()
     step, source = _torch_step(case.workload, compiled)
-    if compiled:
-        rehearsal.join()
+    # The first call compiles, and loads the libraries. cuDNN keeps its choices by thread, so it makes them again below.
+    torch.backends.cudnn.benchmark = True
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(torch.no_grad()(step), source).result()
+    torch.cuda.empty_cache()
     case.wait_for_gpu()
-    for _ in range(3):  # cuDNN chooses its kernels here
+    for _ in range(2):
         step(source)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         result = step(source)
-    upload, download = source.cpu().pin_memory(), result.cpu().pin_memory()
 
-    def replay() -> None:
+    def replay() -> torch.Tensor:
         graph.replay()
         torch.cuda.synchronize()
+        return result
+
+    if case.settings.on_device:
+        case.to_array = lambda tensor: tensor.cpu().numpy()
+        yield replay
+        return
+    upload, download = source.cpu().pin_memory(), result.cpu().pin_memory()
 
     def run() -> np.ndarray:
         np.copyto(upload.numpy(), case.x)
@@ -178,7 +196,7 @@ def with_torch(case: Case, compiled: bool) -> Iterator[Run]:
         torch.cuda.synchronize()
         return download.numpy().copy()
 
-    case.facts["device_ms"] = median_ms(replay, case.seconds)
+    case.facts["device_ms"] = median_ms(replay, case.settings.seconds)
     yield run
 
 
@@ -193,3 +211,4 @@ ENGINES = {
     "inductor-graph": partial(with_torch, compiled=True),
     "vkplan-fp16-tuned": partial(with_vkplan, precision="fp16", tune=True),
 }
+WITHOUT_ONNX = ("torch-graph", "inductor-graph")  # they can start before a workload is exported

@@ -1,9 +1,10 @@
-"""Turn the results of compare.py into Markdown tables and a chart. Of repeated measurements, the last counts."""
+"""Turn the results of compare.py or on_device.py into Markdown tables and a chart. Of repeats, the last counts."""
 
 import json
 import math
 import sys
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from statistics import geometric_mean
 from typing import TextIO
@@ -12,7 +13,7 @@ import click
 
 sys.path.insert(0, str(Path(__file__).parent))
 
-from harness import HELD_OUT, SUITE, Row
+from harness import HELD_OUT, SUITE, WIDE, WIDE_HELD_OUT, Row
 
 # A column shows the fastest of its engines.
 COLUMNS = {
@@ -25,7 +26,15 @@ COLUMNS = {
     "PyTorch CUDA": ["torch-graph", "inductor-graph"],
 }
 VULKAN_PEER = "best Vulkan peer"
-GROUPS = COLUMNS | {VULKAN_PEER: COLUMNS["ncnn"] + COLUMNS["WebGPU fp16"] + COLUMNS["WebGPU fp32"]}
+ON_DEVICE_COLUMNS = {"PyTorch eager": ["torch-graph"], "PyTorch compiled": ["inductor-graph"]}
+GROUPS = COLUMNS | ON_DEVICE_COLUMNS | {VULKAN_PEER: COLUMNS["ncnn"] + COLUMNS["WebGPU fp16"] + COLUMNS["WebGPU fp32"]}
+
+SECTIONS = {
+    "The suite": SUITE,
+    "Held-out architectures": HELD_OUT,
+    "The wide suite": WIDE,
+    "Held out from the wide suite": WIDE_HELD_OUT,
+}
 
 Results = dict[str, dict[str, Row]]  # by column, then by workload
 
@@ -55,23 +64,38 @@ def table(columns: dict[str, dict[str, float]], workloads: list[str], style: str
         for values in columns.values():
             present = [values[name] for name in workloads if name in values]
             coverage = f" ({len(present)} of {len(workloads)})" if len(present) < len(workloads) else ""
-            lines[-1].append(f"**{style.format(geometric_mean(present))}**{coverage}")
+            lines[-1].append(f"**{style.format(geometric_mean(present) if all(present) else 0)}**{coverage}")
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def tables(results: Results, workloads: list[str]) -> Iterable[str]:
-    def measured(key: str) -> dict[str, dict[str, float]]:
-        return {title: {name: row[key] for name, row in results[title].items()} for title in COLUMNS}
+def measured(results: Results, key: str, titles: Iterable[str] = COLUMNS) -> dict[str, dict[str, float]]:
+    return {title: {name: row[key] for name, row in results[title].items()} for title in titles}
 
+
+def array_tables(results: Results, workloads: list[str]) -> Iterable[str]:
     ours = headline(results)
     pairs = [(ours, VULKAN_PEER), (ours, "PyTorch CUDA"), ("vkplan fp32", "WebGPU fp32")]
     pairs.append(("vkplan fp16 tuned", "vkplan fp16"))
     yield "Median milliseconds, array in to array out:"
-    yield table(measured("ms"), workloads, "{:.3g}")
+    yield table(measured(results, "ms"), workloads, "{:.3g}")
     yield "How many times as fast:"
     yield table({f"{a} against {b}": ratios(results, b, a) for a, b in pairs}, workloads, "{:.2f}×")
     yield "Relative L2 error against PyTorch in fp32 on the CPU:"
-    yield table(measured("error"), workloads, "{:.1e}", mean=False)
+    yield table(measured(results, "error"), workloads, "{:.1e}", mean=False)
+
+
+def device_tables(results: Results, workloads: list[str]) -> Iterable[str]:
+    titles, ours = ["vkplan fp16", "vkplan fp32", *ON_DEVICE_COLUMNS], "vkplan fp16"
+    compared = {
+        "Speed": ratios(results, "PyTorch CUDA", ours),
+        "Error": ratios(results, ours, "PyTorch CUDA", "error"),
+    }
+    yield "Median milliseconds, device to device:"
+    yield table(measured(results, "ms", titles), workloads, "{:.3g}")
+    yield "vkplan fp16 over the faster of PyTorch's two, so more speed and less error are better:"
+    yield table(compared, workloads, "{:.2f}×")
+    yield "Relative L2 error against PyTorch in fp32:"
+    yield table(measured(results, "error", titles), workloads, "{:.1e}", mean=False)
 
 
 def losses(results: Results) -> Iterable[str]:
@@ -84,13 +108,13 @@ def losses(results: Results) -> Iterable[str]:
         yield f"- {ours} has a larger error than PyTorch in fp16 on {', '.join(worse)}."
 
 
-def markdown(rows: list[Row]) -> str:
+def markdown(rows: list[Row], on_device: bool) -> str:
     results, seen = fastest(rows), {row["workload"] for row in rows}
     cards = sorted({row["gpu"] for row in rows if "gpu" in row})
     parts = [f"Measured on: {', '.join(cards) or 'an unrecorded device'}."]
-    for title, group in {"The suite": SUITE, "Held-out architectures": HELD_OUT}.items():
+    for title, group in SECTIONS.items():
         if workloads := [name for name in group if name in seen]:
-            parts += [f"## {title}", *tables(results, workloads)]
+            parts += [f"## {title}", *(device_tables if on_device else array_tables)(results, workloads)]
     parts += ["## Where vkplan loses", "\n".join(losses(results)) or "On none of the pairs measured."]
     if gaps := [row for row in rows if "ms" not in row]:
         reasons = (f"{row['engine']} on {row['workload']}: {row.get('failed') or row['skipped']}" for row in gaps)
@@ -107,7 +131,7 @@ def chart(results: Results) -> str:
         x = left + 170 * index
         shapes.append(f'<rect x="{x}" y="32" width="12" height="12" fill="{colour}"/>')
         shapes.append(f'<text x="{x + 18}" y="43">{title}</text>')
-    for name in SUITE + HELD_OUT:
+    for name in chain(*SECTIONS.values()):
         times = {title: results[title][name]["ms"] for title in colours if name in results[title]}
         if len(times) < 2:
             continue
@@ -129,10 +153,12 @@ def chart(results: Results) -> str:
 @click.option("--svg", type=click.Path(path_type=Path), help="Write the chart here.")
 def main(files: tuple[TextIO, ...], svg: Path | None) -> None:
     everything = [json.loads(line) for file in files for line in file if line.strip()]
-    rows = list({(row["workload"], row["engine"]): row for row in everything}.values())
-    click.echo(markdown(rows))
+    rows = {False: {}, True: {}}
+    for row in everything:
+        rows[row.get("on_device", False)][row["workload"], row["engine"]] = row
+    click.echo("\n\n".join(markdown(list(each.values()), on_device) for on_device, each in rows.items() if each))
     if svg:
-        svg.write_text(chart(fastest(rows)), encoding="utf-8")
+        svg.write_text(chart(fastest(list((rows[False] or rows[True]).values()))), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""How the compiler scales: its time on many nodes, and its memory on large weights."""
+"""How the compiler scales: its time on a real model and on many nodes, and its memory on large weights."""
 
 import os
+import resource
 import sys
 import tempfile
 import time
@@ -17,7 +18,7 @@ import vkplan
 sys.path.insert(0, str(Path(__file__).parent))
 
 from generated import GRAPHS, heavy_model
-from harness import Row, processes, record, relative_error
+from harness import SUITE, WIDE, Row, answers_of_onnxruntime, export_all, model_path, processes, record, relative_error
 
 TIME_BAR = 1.2  # times the ratio of the node counts
 MEMORY_BAR = 2.5  # times the model's size
@@ -41,21 +42,17 @@ def time_compile(graph: str, nodes: int, options: dict[str, Any]) -> Row:
     return {"nodes": len(model.graph.node), "cpu_s": seconds, "dispatches": len(plan.dispatches)}
 
 
-def peak_bytes_of_command(*arguments: str | Path) -> int:
+def usage_of_command(*arguments: str | Path) -> resource.struct_rusage:
     command = [sys.executable, "-m", "vkplan", *map(str, arguments)]
     silence = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     _, status, usage = os.wait4(os.posix_spawn(sys.executable, command, os.environ, file_actions=silence), 0)
     if status:
         raise RuntimeError(f"vkplan {arguments[0]} ended with status {os.waitstatus_to_exitcode(status)}")
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return usage
 
 
-def answer_of_onnxruntime(model: Path, inputs: dict[str, np.ndarray]) -> np.ndarray:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"]).run(None, inputs)[0]
+def peak_bytes_of_command(*arguments: str | Path) -> int:
+    return usage_of_command(*arguments).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def run_plan(plan: Path, inputs: dict[str, np.ndarray], expected: np.ndarray) -> Row:
@@ -78,6 +75,30 @@ output_option = click.option(
 @click.group(help=__doc__, context_settings={"show_default": True})
 def main() -> None:
     pass
+
+
+@main.command("time")
+@click.argument("model", default="resnet50")
+@click.option("--cores", type=click.IntRange(1), default=2, help="The most to use, where the system can limit them.")
+@precision_option
+@target_option
+@output_option
+def time_command(model: str, cores: int, precisions: tuple[str, ...], target: str, output: Path) -> None:
+    """Time `vkplan compile` from its start to its exit, on a workload or an ONNX file. The best of three counts."""
+    if is_workload := model in SUITE + WIDE:
+        export_all([(model, {})])
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    with tempfile.TemporaryDirectory(prefix="vkplan-scale-") as folder:
+        files = (model_path(model) if is_workload else model, "-o", Path(folder, "model.vkplan"))
+        for precision in precisions:
+            times = []
+            for _ in range(3):
+                start = time.perf_counter()
+                usage = usage_of_command("compile", *files, "--precision", precision, "--target", target)
+                times.append((round(time.perf_counter() - start, 2), round(usage.ru_utime + usage.ru_stime, 2)))
+            wall, cpu = min(times)
+            record(output, {"workload": model, "wall_s": wall, "cpu_s": cpu, "precision": precision, "target": target})
 
 
 @main.command()
@@ -111,7 +132,7 @@ def weights(gib: float, run: bool, precisions: tuple[str, ...], target: str, out
         model, plan = Path(folder, "model.onnx"), Path(folder, "model.vkplan")
         inputs = in_new_process(heavy_model, model, int(gib * 2**30))
         size = sum(file.stat().st_size for file in Path(folder).iterdir())
-        expected = in_new_process(answer_of_onnxruntime, model, inputs) if run else None
+        expected = in_new_process(answers_of_onnxruntime, model, inputs)[0] if run else None
         for precision in precisions:
             row: Row = {"workload": "weights", "model_gib": round(size / 2**30, 3)}
             try:
