@@ -12,6 +12,7 @@ from support.compiling import compiled, every_candidate
 from support.emulation import emulated, is_native, nearest_target
 from support.layers import conv, ints, linear, number
 from support.net import Net
+from vkplan.compiler.codegen.kernels import tensor_cores
 from vkplan.compiler.codegen.kernels.reduce import Rows
 from vkplan.compiler.passes.target import choose_schedules
 from vkplan.runtime.format.families import PRESETS
@@ -80,6 +81,7 @@ def force_schedules_of_large(monkeypatch, layers, target, precision):
     )
     compiled(_net(layers, large=True).model(), target, precision=precision, algorithm=FUSED)
     monkeypatch.setattr(choose_schedules, "candidates", lambda node, *_: chosen[node.origin])
+    monkeypatch.setattr(tensor_cores, "MIN_SPLIT_PRODUCTS", 0)  # to pack small fp32 weights like large ones
 
 
 def check(layers, target, precision, emulate):
@@ -94,22 +96,25 @@ def check(layers, target, precision, emulate):
     return {dispatch.kernel for dispatch in plan.dispatches}
 
 
-@pytest.mark.parametrize(
-    ("precision", "sized_for"),
-    [
-        ("fp32", "small"),
-        ("fp16", "large"),
-        pytest.param("fp32", "large", marks=pytest.mark.slow),
-        pytest.param("fp16", "small", marks=pytest.mark.slow),
-    ],
-)
-@pytest.mark.parametrize("preset", PRESETS)
+def _cases():
+    """Large fp32 layers are in the quick suite only where they go to tensor cores."""
+    for preset, target in PRESETS.items():
+        yield preset, "fp32", "small"
+        yield preset, "fp16", "large"
+        in_pieces = tensor_cores.has_quick_pieces(target)
+        yield pytest.param(preset, "fp32", "large", marks=() if in_pieces else pytest.mark.slow)
+        yield pytest.param(preset, "fp16", "small", marks=pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("preset", "precision", "sized_for"), list(_cases()))
 def test_what_a_preset_chooses(monkeypatch, preset, precision, sized_for):
     target = nearest_target(preset)
     if sized_for == "large":
         force_schedules_of_large(monkeypatch, LAYERS, target, precision)
     kernels = check(LAYERS, target, precision, emulate=not is_native(preset))
     if target.fragments and precision == "fp16":
+        assert kernels >= {"matrix", "attention"}
+    if target.fragments and sized_for == "large" and (precision == "fp16" or tensor_cores.has_quick_pieces(target)):
         assert kernels >= {"matrix", "halo", "attention"}
 
 
