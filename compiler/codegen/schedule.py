@@ -11,6 +11,7 @@ from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import TRUE, Dim, Expr
 from vkplan.compiler.ir.nodes import Primitive
 from vkplan.runtime.format.target import Target
+from vkplan.runtime.rounding import ceil_div
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,11 @@ class Sizes:
 
 def powers_of_two(low: int, high: int) -> list[int]:
     return [1 << bits for bits in range(high.bit_length()) if 1 << bits >= low]
+
+
+def even_part(count: int, most: int) -> int:
+    """The length of each of the fewest parts, none longer than `most`, that share out a count about equally."""
+    return ceil_div(count, ceil_div(count, most))
 
 
 def unroll_hint(steps: Dim, limit: int, target: Target) -> str:

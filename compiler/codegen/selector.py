@@ -16,6 +16,7 @@ from vkplan.compiler.codegen.kernels import (
     winograd,
 )
 from vkplan.compiler.codegen.kernels.attention import choice as attention
+from vkplan.compiler.codegen.kernels.contraction import MIN_TILED
 from vkplan.compiler.codegen.kernels.halo import choice as halo
 from vkplan.compiler.codegen.kernels.matrix import choice as matrix
 from vkplan.compiler.codegen.kernels.resident import choice as resident
@@ -44,7 +45,6 @@ _ON_TENSOR_CORES = ("halo", "matrix")
 CONTRACTION_KERNELS = {name: name for name in TILING} | {"strips": "strips", "serial": "reduce"}  # by option
 FUSED_ATTENTION = "attention"
 ALGORITHMS = (*deconvolution.ALGORITHMS, *CONTRACTION_KERNELS, FUSED_ATTENTION)
-MIN_TILED = 4  # rows and columns; with fewer there is little for a tile to reuse
 
 
 def candidates(node: Primitive, options: Options, sizes: Sizes) -> list[Candidate]:

@@ -19,10 +19,9 @@ from vkplan.compiler.frontend.structures import Alternatives, Case, Item, form_o
 from vkplan.compiler.frontend.tensor import Tensor, compute, require, with_short_sizes
 from vkplan.compiler.ir.conditionals import maximum, where
 from vkplan.compiler.ir.enumeration import may_hold
-from vkplan.compiler.ir.expr import TRUE, Dim, Expr, any_of, dim, equal
+from vkplan.compiler.ir.expr import TRUE, Dim, Expr, any_of, conjuncts, dim, equal
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.named_sizes import shortened
-from vkplan.compiler.ir.opcodes import Op
 from vkplan.runtime.format.errors import ModelError
 
 MAX_CASES = 32  # for one node
@@ -80,7 +79,7 @@ def in_each_way(ways: Sequence[Way]) -> list[Item | None]:
     for way in ways:
         try:
             with builder().region() as region:
-                builder().facts.required.update(way.condition.args if way.condition.op is Op.AND else [way.condition])
+                builder().facts.required.update(conjuncts(way.condition))
                 results = [item and with_each_tensor(item, with_short_sizes) for item in way.lower()]
             lowered.append((way, region, results))
         except (*REFUSALS, ModelError) as error:

@@ -495,5 +495,10 @@ def all_of(conditions: Iterable[Operand]) -> Expr:
     return _connect(Op.AND, TRUE, conditions)
 
 
+def conjuncts(condition: Expr) -> tuple[Expr, ...]:
+    """The conditions that it is `all_of`."""
+    return condition.args if condition.op is Op.AND else (condition,)
+
+
 def any_of(conditions: Iterable[Operand]) -> Expr:
     return _connect(Op.OR, FALSE, conditions)

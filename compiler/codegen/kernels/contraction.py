@@ -8,7 +8,7 @@ import numpy as np
 from vkplan.compiler.codegen.accessors import KernelBuilder, at_lane
 from vkplan.compiler.codegen.kernel import Access
 from vkplan.compiler.codegen.registers import most_held_words, words_read
-from vkplan.compiler.codegen.schedule import Sizes
+from vkplan.compiler.codegen.schedule import Sizes, even_part
 from vkplan.compiler.codegen.traversal import (
     MIN_PADDED,
     TEXEL,
@@ -29,6 +29,7 @@ from vkplan.runtime.format.target import Target
 SPILL_VECTORS = 1152
 MAX_BATCH = 4
 FEW_REGISTERS = 128
+MIN_TILED = 4  # rows and columns; with fewer there is little for a tile to reuse
 _BITS = {
     "float": ("vec4", "uintBitsToFloat", "floatBitsToUint"),
     "int": ("ivec4", "ivec4", "uvec4"),
@@ -55,8 +56,10 @@ def operand_lanes(body: Expr, place: list[Coordinate], summed: Coordinate) -> li
     return [where(valid, at_lane(lane, [body])[0], 0) for lane, valid in lanes]
 
 
-def add_operand(builder: KernelBuilder, name: str, body: Expr, place: list[Coordinate], summed: Coordinate) -> None:
-    builder.vector_loader(name, place, operand_lanes(body, place, summed))
+def add_operand(
+    builder: KernelBuilder, name: str, body: Expr, place: list[Coordinate], summed: Coordinate, in_fp32: bool = False
+) -> None:
+    builder.vector_loader(name, place, operand_lanes(body, place, summed), in_fp32)
 
 
 def reads_rows_first(body: Expr, rows: Index, columns: Index) -> bool:
@@ -143,7 +146,7 @@ def add_tile(
 
 def _batch(items: int) -> int:
     """How many vectors a thread finishes at once, with their reads in flight together."""
-    return ceil_div(items, ceil_div(items, MAX_BATCH))
+    return even_part(items, MAX_BATCH)
 
 
 def _words(name: str, count: int, zeroed: bool = False) -> Value:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
 from vkplan.compiler.codegen.kernel import Kernel
+from vkplan.compiler.codegen.kernels.contraction import FEW_REGISTERS, is_lean
 from vkplan.compiler.codegen.registers import VECTOR_BITS, Registers, words_read
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
 from vkplan.compiler.codegen.traversal import (
@@ -31,7 +32,6 @@ from vkplan.runtime.format.target import Target
 THREADS = 128
 ADDRESS_REGISTERS = 16
 BUSY_CORE = 1024  # threads
-FEW_REGISTERS = 128
 MAX_CODE = 1200  # parts of an expression times lanes
 
 
@@ -136,7 +136,7 @@ def _repeats(node: Map, width: int, target: Target, sizes: Sizes) -> int:
     """How many vectors a thread should take. One element alone keeps too little memory in flight."""
     axes = ordered_axes(node)
     spare = sizes(Traversal(axes, width, width).count) // (BUSY_CORE * target.cores)
-    if spare < 2 or len(axes) < 2 or target.registers <= FEW_REGISTERS or target.kind == "software":
+    if spare < 2 or len(axes) < 2 or is_lean(target) or target.kind == "software":
         return 1
     if any(width * value.stored.bits > VECTOR_BITS for value in node.outputs):  # its stores leave gaps in cache lines
         return 1

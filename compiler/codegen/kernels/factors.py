@@ -1,19 +1,11 @@
-"""The loaders of a tensor-core kernel's factors, in halves or in fp32. factors.glsl takes them from there."""
+"""What factors.glsl needs to know of a tensor-core kernel's factors, and the terms of their plain sum."""
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, at_lane
 from vkplan.compiler.codegen.capabilities import Capability
-from vkplan.compiler.codegen.kernels.contraction import operand_lanes
 from vkplan.compiler.codegen.kernels.quads import rely_on_quads
 from vkplan.compiler.codegen.kernels.tensor_cores import pieces_of
 from vkplan.compiler.codegen.traversal import Coordinate, Lane, Traversal
-from vkplan.compiler.ir.expr import Expr
 from vkplan.compiler.ir.nodes import Contract
-
-
-def add_factor(
-    builder: KernelBuilder, node: Contract, name: str, factor: Expr, place: list[Coordinate], summed: Coordinate
-) -> None:
-    builder.vector_loader(name, place, operand_lanes(factor, place, summed), in_fp32=not node.half)
 
 
 def define_pieces(builder: KernelBuilder, node: Contract, outputs: list[Coordinate], lanes: list[Lane]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from vkplan.compiler.ir.conditionals import minimum
 from vkplan.compiler.ir.dtypes import INDEX
-from vkplan.compiler.ir.expr import FALSE, Checked, Expr, lift
+from vkplan.compiler.ir.expr import FALSE, Checked, Expr, conjuncts, lift
 from vkplan.compiler.ir.indexing import extent
 from vkplan.compiler.ir.nodes import Reduce, identity_of
 from vkplan.compiler.ir.opcodes import Op
@@ -32,4 +32,4 @@ def _conditions(term: Expr, identity: Expr) -> Iterator[Expr]:
         yield from _conditions(term.args[0], FALSE)
         yield from _conditions(term.args[1], identity)
     elif identity is FALSE:
-        yield from term.args if term.op is Op.AND else [term]
+        yield from conjuncts(term)

@@ -11,10 +11,9 @@ from vkplan.compiler.codegen.registers import Registers
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, powers_of_two
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
 from vkplan.compiler.ir.dtypes import I32, INDEX
-from vkplan.compiler.ir.expr import Expr, all_of
+from vkplan.compiler.ir.expr import Expr, all_of, conjuncts
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extent
 from vkplan.compiler.ir.nodes import Primitive, Sieve
-from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import rebuild, substitution
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import Target
@@ -89,7 +88,7 @@ def _add_tests(builder: KernelBuilder, excludes: Expr, earlier: list[Expr], late
         return rebuild(part, tuple(map(from_traits, part.args)))
 
     whole = from_traits(excludes)
-    quick = all_of(each for each in (whole.args if whole.op is Op.AND else [whole]) if each.depth <= 1)
+    quick = all_of(each for each in conjuncts(whole) if each.depth <= 1)
     for name, test in (("may_exclude", quick), ("excludes", whole)):
         body = Function(builder, [], [])
         body.emitter.lines += unpacking

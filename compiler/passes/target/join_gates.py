@@ -6,7 +6,8 @@ all that one point of the Map needs to one thread.
 
 from dataclasses import replace
 
-from vkplan.compiler.codegen.selector import MIN_TILED, prefers_tensor_cores
+from vkplan.compiler.codegen.kernels.contraction import MIN_TILED
+from vkplan.compiler.codegen.selector import prefers_tensor_cores
 from vkplan.compiler.ir.conditionals import minimum
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import TRUE, Expr, Result, Var

@@ -16,7 +16,7 @@ from vkplan.compiler.codegen.kernels.contraction import operand_lanes
 from vkplan.compiler.codegen.kernels.quads import FRAGMENT, SUBGROUP, rely_on_quads
 from vkplan.compiler.codegen.kernels.tensor_cores import FP32_PIECES, HALVES, pitch_of, products_of
 from vkplan.compiler.codegen.registers import VECTOR_BYTES, Registers
-from vkplan.compiler.codegen.schedule import Candidate, Schedule
+from vkplan.compiler.codegen.schedule import Candidate, Schedule, even_part
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.indexing import ceil_div, round_up
 from vkplan.compiler.ir.nodes import Attention, Primitive
@@ -89,7 +89,7 @@ class InQuads(Schedule):
         """The fragments that a subgroup stores in one pass: as many as the operands' room holds."""
         wide, room = self.tile(head).columns // SIDE, self._operand_vectors(head)
         most = max((slab for slab in range(1, MOST_SLAB + 1) if self._spill_vectors(slab) <= room), default=1)
-        return ceil_div(wide, ceil_div(wide, most))
+        return even_part(wide, most)
 
     def _stage_vectors(self, head: Head) -> int:
         return max(self._operand_vectors(head), self._spill_vectors(self._slab(head)))

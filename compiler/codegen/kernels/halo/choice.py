@@ -10,7 +10,8 @@ from vkplan.compiler.codegen.kernels.cost_model import with_splits
 from vkplan.compiler.codegen.kernels.fragments import Arrangement, arrangements
 from vkplan.compiler.codegen.kernels.halo.patches import Patch
 from vkplan.compiler.codegen.kernels.halo.schedule import Halo, window_of
-from vkplan.compiler.codegen.kernels.halo.work import Operands, work_of
+from vkplan.compiler.codegen.kernels.halo.work import work_of
+from vkplan.compiler.codegen.kernels.matrix.work import Operands
 from vkplan.compiler.codegen.kernels.tensor_cores import depth_of, fragment_of
 from vkplan.compiler.codegen.kernels.windows import every_tap_moves
 from vkplan.compiler.codegen.schedule import Candidate, Sizes

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from vkplan.compiler.codegen.kernels.windows import NO_AXIS, Slide, Window
 from vkplan.compiler.codegen.traversal import Lane
 from vkplan.compiler.ir.dtypes import INDEX
-from vkplan.compiler.ir.expr import TRUE, Dim, Expr, Var, all_of, lift
+from vkplan.compiler.ir.expr import TRUE, Dim, Expr, Var, all_of, conjuncts, lift
 from vkplan.compiler.ir.indexing import Index, Shape, capacity, ceil_div, extents, inside, round_up, size_of, unflatten
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import find, substitution
@@ -127,7 +127,7 @@ class Patch:
             return TRUE
         guard, known = left.args[0], frozenset([tile, *self.window.planes])
         place = substitution(self.output(tile, Var("line", self.height), Var("column", self.width)).places)
-        conditions = [place(each) for each in (guard.args if guard.op is Op.AND else [guard])]
+        conditions = [place(each) for each in conjuncts(guard)]
         return all_of(_at_best([each for each in conditions if each.variables & set(self.window.planes)], known))
 
 

@@ -14,6 +14,7 @@ from vkplan.compiler.codegen.kernels.packed_weights import add_weights
 from vkplan.compiler.codegen.kernels.swizzle import can_swizzle
 from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, fragment_of, pieces_of, pitch_of
 from vkplan.compiler.codegen.kernels.windows import Window, find_window
+from vkplan.compiler.codegen.schedule import even_part
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, counter, lanes_of
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.expr import TRUE
@@ -39,7 +40,7 @@ class Runs(NamedTuple):
         """Pieces are multiplied so often for each load that they need no runs."""
         y, x = window.slides
         phase_taps = ceil_div(y.taps, y.stride)
-        length = 1 if pieces > 1 else ceil_div(phase_taps, ceil_div(phase_taps, LONGEST_RUN))
+        length = 1 if pieces > 1 else even_part(phase_taps, LONGEST_RUN)
         return Runs(length, x.taps * sum(tap // y.stride % length == 0 for tap in range(y.taps)))
 
 

@@ -1,41 +1,22 @@
 """What a schedule of halo.comp asks of the device."""
 
-from typing import NamedTuple
-
-from vkplan.compiler.codegen.kernels.contraction import Tile, held_words
+from vkplan.compiler.codegen.kernels.contraction import Tile
 from vkplan.compiler.codegen.kernels.cost_model import Work
 from vkplan.compiler.codegen.kernels.fragment_registers import (
     HALVES_PER_REGISTER,
     STAGED_REGISTERS,
     Shares,
-    operand_words,
     with_epilogue,
 )
 from vkplan.compiler.codegen.kernels.halo.patches import Patch
 from vkplan.compiler.codegen.kernels.halo.schedule import Halo, Runs, fetches_ahead
-from vkplan.compiler.codegen.kernels.matrix.work import SHARED_PER_CORE
-from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, pieces_of, products_of
+from vkplan.compiler.codegen.kernels.matrix.work import SHARED_PER_CORE, Operands
+from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, products_of
 from vkplan.compiler.codegen.registers import VECTOR_REGISTERS, Registers
-from vkplan.compiler.ir.nodes import Contract
-from vkplan.compiler.passes.fusion import cost_of
 from vkplan.runtime.format.target import Target
 from vkplan.runtime.rounding import ceil_div
 
 ADDRESS_REGISTERS = 26
-
-
-class Operands(NamedTuple):
-    """How a contraction reads, whatever its schedule. Words are counted for one vector."""
-
-    pieces: int
-    pixel_words: float
-    held_words: float  # that the epilogue reads ahead
-    finishing: int  # its arithmetic for an element
-
-    @staticmethod
-    def of(node: Contract, target: Target) -> "Operands":
-        finishing = cost_of(*(store.body for store in node.stores))
-        return Operands(pieces_of(node), operand_words(node.left, node.k), held_words(node, HALVES, target), finishing)
 
 
 def work_of(schedule: Halo, patch: Patch, tile: Tile, steps: int, operands: Operands, target: Target) -> Work:
@@ -93,5 +74,5 @@ def _registers(schedule: Halo, patch: Patch, tile: Tile, operands: Operands, tar
         target,
         weights=target.matrix_copies * weights,
         patch=schedule.prefetch * STAGED_REGISTERS * vectors,
-        arriving=operands.pixel_words * vectors,
+        arriving=operands.left_words * vectors,
     )

@@ -5,8 +5,8 @@ from enum import Enum, auto
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
 from vkplan.compiler.codegen.kernel import Kernel
-from vkplan.compiler.codegen.kernels.contraction import Tile, add_tile, columns_of, reads_rows_first
-from vkplan.compiler.codegen.kernels.factors import add_factor, define_pieces
+from vkplan.compiler.codegen.kernels.contraction import Tile, add_operand, add_tile, columns_of, reads_rows_first
+from vkplan.compiler.codegen.kernels.factors import define_pieces
 from vkplan.compiler.codegen.kernels.fragments import Fragments
 from vkplan.compiler.codegen.kernels.packed_weights import add_weights
 from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, depth_of, fragment_of, pieces_of, pitch_of
@@ -50,7 +50,7 @@ class Matrix(Fragments):
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
-        builder, right = KernelBuilder(node, target), RightFactor.of(node)
+        builder, right, in_fp32 = KernelBuilder(node, target), RightFactor.of(node), not node.half
         tile, columns, depth = self.tile(right, pieces_of(node), target), columns_of(node), depth_of(node, target)
         batch = Coordinate("batch", Traversal(node.batch))
         m = Coordinate("m", Traversal(node.m), tile.m)
@@ -58,15 +58,15 @@ class Matrix(Fragments):
         k = Coordinate("k", depth, tile.k // HALVES)
 
         self.define(builder)
-        add_factor(builder, node, "load_left", node.left, [batch, m, k], summed=k)
+        add_operand(builder, "load_left", node.left, [batch, m, k], summed=k, in_fp32=in_fp32)
         match right:
             case RightFactor.PACKED:
                 add_weights(builder, node)
             case RightFactor.ALONG_N:
                 one_k = k.by_element()
-                add_factor(builder, node, "load_right", node.right, [batch, one_k, n], summed=one_k)
+                add_operand(builder, "load_right", node.right, [batch, one_k, n], summed=one_k, in_fp32=in_fp32)
             case RightFactor.ALONG_K:
-                add_factor(builder, node, "load_right", node.right, [batch, n.by_element(), k], summed=k)
+                add_operand(builder, "load_right", node.right, [batch, n.by_element(), k], summed=k, in_fp32=in_fp32)
         stores = stores_at(lanes_of([batch, m, n]), node.stores)
         builder.storer("store", [batch, m, n], stores, "float total0[8]", hold=True)
 

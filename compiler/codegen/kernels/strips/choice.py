@@ -3,12 +3,13 @@
 import itertools
 from collections.abc import Iterator
 
+from vkplan.compiler.codegen.kernels.contraction import MIN_TILED
 from vkplan.compiler.codegen.kernels.reduce_choice import MAX_STEPS
 from vkplan.compiler.codegen.kernels.strips.schedule import DEPTH, THREADS, Strips
 from vkplan.compiler.codegen.kernels.strips.stencil import Stencil, is_stencil, stencil_of
 from vkplan.compiler.codegen.kernels.strips.work import Work
 from vkplan.compiler.codegen.registers import VECTOR_BITS
-from vkplan.compiler.codegen.schedule import Candidate, Sizes
+from vkplan.compiler.codegen.schedule import Candidate, Sizes, even_part
 from vkplan.compiler.codegen.traversal import TEXEL, texel_axis
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extent, extents, size_of
 from vkplan.compiler.ir.nodes import Contract, Primitive
@@ -18,7 +19,6 @@ from vkplan.runtime.format.target import SUBGROUP_SHUFFLE, Target
 NEEDS = "it needs a window of a fixed size that slides"
 TERMS_PER_CORE = 50_000  # with fewer, the time goes on starting, and a strip's longer code only adds to that
 OUTPUTS_PER_CORE = 1000  # with fewer, many threads must share each sum
-MIN_COLUMNS = 4  # that a tile needs
 NARROW_GROUP, MODEST_GROUP = 8, 16  # channels, up to which strips beat tensor cores under fp16, and any other tile
 WIDTHS, SPANS = (1, 2, 4, 8), (1, 2, 4, 7, 8, 14, 16)
 ROWS = (16, 8, 4)  # the most taps that a step takes
@@ -43,7 +43,7 @@ def is_preferred(node: Primitive, target: Target, sizes: Sizes) -> bool:
     outputs = sizes(size_of(extents(node.axes))) / target.cores
     is_large = outputs >= OUTPUTS_PER_CORE and outputs * sizes(size_of(extents(node.inner_axes))) >= TERMS_PER_CORE
     if isinstance(node, Contract):
-        is_thin = capacity(*extents(node.n)) < MIN_COLUMNS
+        is_thin = capacity(*extents(node.n)) < MIN_TILED
         return is_large and is_stencil(node) if is_thin else _has_narrow_groups(node, MODEST_GROUP)
     return is_large and is_stencil(node) and stencil_of(node).overlaps
 
@@ -66,7 +66,7 @@ def _schedules(stencil: Stencil, target: Target) -> Iterator[Strips]:
     narrowest = max(lanes, 1 if texel_axis(stencil.node) is None else TEXEL)
     widths = [width for width in WIDTHS if narrowest <= width < 2 * max(channels, narrowest)]
     spans = [span for span in SPANS if span < 2 * ceil_div(capacity(extent(stencil.x)), stencil.gap)]
-    rows = sorted({ceil_div(taps, ceil_div(taps, most)) for most in ROWS})
+    rows = sorted({even_part(taps, most) for most in ROWS})
     for width, span, row in itertools.product(widths, spans, rows):
         yield Strips(width, span, row, _share(stencil, target))
 
