@@ -94,7 +94,6 @@ def features(work: Work, tiles: int, splits: int, target: Target) -> dict[str, f
         "cache traffic": tiles * splits * steps * (work.staged + work.weights) / target.cores,
         "own traffic": core_steps * (work.staged + work.weights - work.repeated),
         "traffic again": per_core * (work.staged + work.weights) * (not work.carries),
-        "short waits": rounds * steps * (work.ahead == 1),
         "thread's carried weights": thread_steps * work.weights * (work.carries and work.ahead == 1),
         "passes": rounds * tile.m / tile.pass_rows,
         "thread's finishing": rounds * outputs / tile.threads * work.finishing,

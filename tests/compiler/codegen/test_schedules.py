@@ -126,7 +126,7 @@ def test_weights_are_swizzled_only_where_the_device_allows(monkeypatch, build, k
     assert not check(monkeypatch, build, kernel, lambda schedules: schedules[0], target=other).setup
 
 
-def test_each_weight_of_the_cost_model_is_for_one_of_its_features():
+def test_the_cost_model_has_weights_for_just_its_features():
     work = cost_model.Work(Tile(16, 16, 16, 32, 1, 16, 64), 1, 64, 4096, 256, 0, 256, 256)
     weighted = {name for weights in cost_model.WEIGHTS.values() for name in weights}
-    assert weighted <= set(cost_model.features(work, 1, 1, PORTABLE))
+    assert weighted == set(cost_model.features(work, 1, 1, PORTABLE))
