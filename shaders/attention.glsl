@@ -20,7 +20,6 @@
         work)
 
 #define MINUS_INFINITY uintBitsToFloat(0xff800000u)
-#define EACH(name, COUNT) [[unroll]] for (int name = 0; name < (COUNT); ++name)
 const float BINARY_SCALE = SCORE_SCALE * 1.44269504;
 
 int thread, batch, band, first_query;

@@ -16,6 +16,8 @@ int thread_index() { return int(gl_SubgroupID) * SUBGROUP + int(gl_SubgroupInvoc
 int thread_index() { return int(gl_LocalInvocationIndex); }
 #endif
 
+#define EACH(name, COUNT) [[unroll]] for (int name = 0; name < (COUNT); ++name)
+
 // For numbers that cannot be negative, which spares the driver its corrections for the sign.
 int quotient(int a, int b) { return int(uint(a) / uint(b)); }
 int remainder(int a, int b) { return int(uint(a) % uint(b)); }

@@ -11,8 +11,7 @@
 
 const int ROWS = STRIDE_Y * (LINES - 1) + TAPS_Y, ACROSS = STRIDE_X + TAPS_X;
 
-#define FOR(name, count) [[unroll]] for (int name = 0; name < (count); ++name)
-#define FOR_WEIGHTS FOR(y, TAPS_Y) FOR(x, TAPS_X) FOR(k, DEEP) FOR(j, FRAGMENTS_N)
+#define EACH_WEIGHT EACH(y, TAPS_Y) EACH(x, TAPS_X) EACH(k, DEEP) EACH(j, FRAGMENTS_N)
 #define ROW image, top * STRIDE_Y + row * DILATION_Y, pair, block, quad
 #define PLACE image, top + line * DILATION_Y, pair, block, 4 * tile + quad
 
@@ -35,17 +34,17 @@ void find_place(int subgroup, int lane) {
 RIGHT fragment_of(uvec4 pairs) {
     uvec4 words = uvec4(pairs.xz & 0xffffu | pairs.yw << 16, pairs.xz >> 16 | pairs.yw & 0xffff0000u);
     RIGHT right;
-    FOR(i, 8) right[i] = unpackFloat2x16(words[i / 2])[i % 2];
+    EACH(i, 8) right[i] = unpackFloat2x16(words[i / 2])[i % 2];
     return right;
 }
 
 // A row of pixels serves every line whose window it is in.
 void multiply(int row, uvec2 pixels[ACROSS][DEEP]) {
-    FOR(x, TAPS_X) FOR(k, DEEP) {
+    EACH(x, TAPS_X) EACH(k, DEEP) {
         uvec4 words = uvec4(pixels[x][k], pixels[x + STRIDE_X][k]);
         LEFT left;
-        FOR(i, 8) left[i] = unpackFloat2x16(words[i / 2])[i % 2];
-        FOR(line, LINES) FOR(j, FRAGMENTS_N) {
+        EACH(i, 8) left[i] = unpackFloat2x16(words[i / 2])[i % 2];
+        EACH(line, LINES) EACH(j, FRAGMENTS_N) {
             int y = row - line * STRIDE_Y;
             if (y >= 0 && y < TAPS_Y) sums[line][j] = coopMatMulAdd(left, weights[y][x][k][j], sums[line][j]);
         }
@@ -69,19 +68,19 @@ void main() {
     uvec4 pairs[TAPS_Y][TAPS_X][DEEP][FRAGMENTS_N];
     Kept kept[ROWS];
     uvec2 pixels[ROWS][ACROSS][DEEP];
-    FOR_WEIGHTS pairs[y][x][k][j] = load_weights(y, x, k, j, block, tile, lane);
-    FOR(row, ROWS) kept[row] = keep(ROW);
-    FOR(row, ROWS) decode(ROW, kept[row], pixels[row]);
+    EACH_WEIGHT pairs[y][x][k][j] = load_weights(y, x, k, j, block, tile, lane);
+    EACH(row, ROWS) kept[row] = keep(ROW);
+    EACH(row, ROWS) decode(ROW, kept[row], pixels[row]);
 
-    FOR_WEIGHTS weights[y][x][k][j] = fragment_of(pairs[y][x][k][j]);
-    FOR(line, LINES) FOR(j, FRAGMENTS_N) sums[line][j] = SUMS(0.0);
-    FOR(row, ROWS) multiply(row, pixels[row]);
+    EACH_WEIGHT weights[y][x][k][j] = fragment_of(pairs[y][x][k][j]);
+    EACH(line, LINES) EACH(j, FRAGMENTS_N) sums[line][j] = SUMS(0.0);
+    EACH(row, ROWS) multiply(row, pixels[row]);
 
     Held held[LINES];
     float totals[LINES][WIDTH];
-    FOR(line, LINES) held[line] = hold(PLACE);
-    FOR(line, LINES) FOR(j, FRAGMENTS_N) FOR(i, 8) {
+    EACH(line, LINES) held[line] = hold(PLACE);
+    EACH(line, LINES) EACH(j, FRAGMENTS_N) EACH(i, 8) {
         totals[line][(i / 4 * FRAGMENTS_N + j) * 4 + i % 2 * 2 + i / 2 % 2] = sums[line][j][i];
     }
-    FOR(line, LINES) finish(line, totals[line], held[line]);
+    EACH(line, LINES) finish(line, totals[line], held[line]);
 }
