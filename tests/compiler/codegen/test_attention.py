@@ -11,7 +11,7 @@ import vkplan
 from support import oracle
 from support.compiling import every_candidate
 from support.emulation import emulated, is_native, nearest_target
-from support.environment import unavailable
+from support.environment import require_matrices
 from support.layers import number
 from support.net import Net
 from vkplan.compiler.codegen.kernels.attention.in_quads import InQuads
@@ -45,8 +45,8 @@ def smallest(schedules):
 def running(monkeypatch, kernel, model, pick=smallest, skips=False, **options):
     """A function that runs the model with a schedule of that kernel, and gives its one output."""
     (kind, precision), device = KERNELS[kernel], vkplan.devices()[0]
-    if kind is Staged and not device.fragments:
-        unavailable("the device has no cooperative matrices")
+    if kind is Staged:
+        require_matrices()
     preset = "nvidia-server" if kernel == "pieces" else "nvidia"
     is_emulated = kind is InQuads and not is_native(preset)
     target = nearest_target(preset) if is_emulated else device

@@ -6,7 +6,7 @@ import pytest
 import vkplan
 from support import oracle
 from support.compiling import every_candidate
-from support.environment import unavailable
+from support.environment import require_matrices
 from support.layers import weights
 from support.net import Net
 from vkplan.compiler.passes.target import choose_schedules
@@ -16,8 +16,7 @@ pytestmark = pytest.mark.skipif(oracle.ON_EVALUATOR, reason="the evaluator has n
 
 @pytest.fixture(autouse=True)
 def poisoned(monkeypatch):
-    if not vkplan.devices()[0].fragments:
-        unavailable("the device has no cooperative matrices")
+    require_matrices()
     monkeypatch.setenv("VKPLAN_POISON", "1")
 
 

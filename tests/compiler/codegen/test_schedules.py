@@ -9,7 +9,7 @@ import pytest
 import vkplan
 from support import oracle
 from support.compiling import every_candidate
-from support.environment import unavailable
+from support.environment import require_matrices
 from support.net import Net
 from vkplan.compiler.codegen.kernels import cost_model
 from vkplan.compiler.codegen.kernels.contraction import Tile
@@ -75,8 +75,8 @@ CASES = [
 def check(monkeypatch, build, kernel, pick, **options):
     """`pick` is given the kernel's schedules, best guess first."""
     net, on_tensor_cores = Net(), kernel in ("matrix", "halo", "attention")
-    if on_tensor_cores and not vkplan.devices()[0].fragments:
-        unavailable("the device has no cooperative matrices")
+    if on_tensor_cores:
+        require_matrices()
     build(net)
     in_halves = on_tensor_cores or kernel == "halves" or (kernel == "direct" and build is not product)
     if kernel in ("tiled", "halves", "direct", "winograd"):

@@ -9,7 +9,7 @@ import vkplan
 from support import oracle
 from support.compiling import compiled, every_candidate
 from support.emulation import emulated, is_native, nearest_target
-from support.environment import unavailable
+from support.environment import require_matrices
 from support.layers import conv, ints, weights
 from support.net import Net
 from vkplan.compiler.codegen.kernels.resident import choice as resident
@@ -193,8 +193,7 @@ def test_ranged_sizes(kernel):
     ],
 )
 def test_a_row_of_taps_over_few_channels_becomes_channels(monkeypatch, geometry):
-    if not vkplan.devices()[0].fragments:
-        unavailable("the device has no cooperative matrices")
+    require_matrices()
     net = with_special_values(layer(**geometry | {"fan_out": 12, "dense": True}))
     check(monkeypatch, net, "halo", lambda schedules: schedules[0], "fp16", algorithm="halo")
 

@@ -6,7 +6,7 @@ import pytest
 import vkplan
 from support import oracle
 from support.compiling import checked, compiled
-from support.environment import unavailable
+from support.environment import require_matrices
 from support.layers import weights
 from support.net import Net
 from vkplan.compiler.passes.target import fold_upsampling
@@ -61,8 +61,7 @@ def test_only_where_it_holds_and_pays(space, scales, attributes, folds):
 @pytest.mark.skipif(oracle.ON_EVALUATOR, reason="the evaluator has no kernels")
 @pytest.mark.parametrize("kernel", ["halo", "matrix"])
 def test_an_infinity_under_weights_of_both_signs_is_nan(at_any_size, kernel):
-    if not vkplan.devices()[0].fragments:
-        unavailable("the device has no cooperative matrices")
+    require_matrices()
     net = Net()
     x = net.add("Resize", net.input(1, 8, 5, 6), None, np.float32([1, 1, 2, 2]), mode="nearest")
     net.add("Conv", x, weights(net, 12, 8, 3, 3), pads=[1] * 4)

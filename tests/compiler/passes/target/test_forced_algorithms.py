@@ -5,7 +5,7 @@ import pytest
 
 import vkplan
 from support.compiling import LARGE_GPU, compiled
-from support.environment import unavailable
+from support.environment import require_matrices
 from support.net import Net
 from vkplan.runtime.format.target import PORTABLE
 
@@ -37,8 +37,7 @@ def kernels(net, **options):
 )
 def test_halo_takes_an_output_of_one_row_or_column_only_on_request(net):
     assert kernels(net) == ["matrix"]
-    if not vkplan.devices()[0].fragments:
-        unavailable("the device has no cooperative matrices")
+    require_matrices()
     plan, (expected,) = vkplan.compile(net.model(), precision="fp16", algorithm="halo"), net.expected()
     assert [dispatch.kernel for dispatch in plan.dispatches] == ["halo"]
     with vkplan.load(plan) as session:
