@@ -8,11 +8,13 @@ from vkplan.runtime.format.target import Target
 
 _KINDS = {1: "integrated", 2: "discrete", 3: "virtual", 4: "software"}  # by VkPhysicalDeviceType
 _NEVER = (99, 0)
+UPDATE_AFTER_BIND = "descriptorBindingStorageBufferUpdateAfterBind"
 
 # By struct: the extension that offers it, the version that absorbed that, and the features to enable.
 _FEATURES = {
     "16BitStorage": ("VK_KHR_16bit_storage", (1, 1), [target.STORAGE_16BIT]),
     "8BitStorage": ("VK_KHR_8bit_storage", (1, 2), [target.STORAGE_8BIT]),
+    "DescriptorIndexing": ("VK_EXT_descriptor_indexing", (1, 2), [UPDATE_AFTER_BIND]),
     "ShaderAtomicInt64": ("VK_KHR_shader_atomic_int64", (1, 2), [target.INT64_ATOMICS]),
     "ShaderFloat16Int8": ("VK_KHR_shader_float16_int8", (1, 2), [target.FLOAT16, "shaderInt8"]),
     "ShaderSubgroupExtendedTypes": ("VK_KHR_shader_subgroup_extended_types", (1, 2), ["shaderSubgroupExtendedTypes"]),

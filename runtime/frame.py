@@ -48,12 +48,17 @@ class Frame:
 
         self._inputs = [find(port, signature.input_dtypes[port.name]) for port in shared.plan.inputs]
         self._outputs = [find(port, signature.output_dtypes[port.name]) for port in shared.plan.outputs]
+        self._input_rebinders, self._output_rebinders = (
+            {port.name: resources.rebinders[port.span] for port in ports if port.span in resources.rebinders}
+            for ports in (shared.plan.inputs, shared.plan.outputs)
+        )
         self._uploads, self._downloads = Commands(self.batch), Commands(self.batch)
         self._poison = Commands(self.batch) if os.environ.get("VKPLAN_POISON", "0") not in ("", "0") else None
         if self._poison:
             resources.record_poison(self._poison)
         self._in_use = False
         self._held: list[Lease] = []  # what the device is using
+        self._in_place: dict[str, Lease] = {}  # the outputs that shaders write straight into a DeviceTensor
         self._results: dict[str, Any] = {}
         self._to_copy: list[tuple[str, Array, Array | None]] = []  # output, where it arrives, where the caller wants it
         self._stale: list[tuple[Buffer, int, int]] = []  # ranges that the device writes behind the host's cache
@@ -82,7 +87,7 @@ class Frame:
             if (room := room - span.nbytes) >= 0:
                 self._host_pool.reserve(span.nbytes)
 
-    def copy_in(self, tensors: list[Tensor]) -> None:
+    def copy_in(self, tensors: list[Tensor], on_device: Collection[str] = ()) -> None:
         if self._in_use:  # an interrupt came between two calls
             self.abandon()
         self._in_use = True
@@ -93,10 +98,16 @@ class Frame:
             nbytes, start = tensor.nbytes, 0
             if not nbytes:
                 continue
+            if isinstance(tensor, DeviceTensor) and tensor._lease.buffer.scope.device is not self.batch.device:
+                raise InputError(f"input '{name}' is on another device, or on one that was lost")
+            if rebinder := self._input_rebinders.get(name):
+                if isinstance(tensor, DeviceTensor) and tensor._lease.buffer.nbytes >= rebinder.nbytes:
+                    self._held.append(tensor._lease)
+                    rebinder.point_at(tensor._lease.buffer)
+                    continue
+                rebinder.point_home()
             if isinstance(tensor, DeviceTensor):
                 lease = tensor._lease
-                if lease.buffer.scope.device is not self.batch.device:
-                    raise InputError(f"input '{name}' is on another device, or on one that was lost")
             elif nbytes >= FETCHED_INPUT_BYTES and (found := locate(tensor, self.batch.device)):
                 lease, start = found
             elif buffer.place == "upload":
@@ -110,6 +121,12 @@ class Frame:
             transfers.append((lease.buffer, start, buffer, offset, nbytes))
         if transfers:
             self.batch.add(self._uploads.record_transfers(transfers))
+        for name, rebinder in self._output_rebinders.items():
+            if name in on_device:
+                lease = self._in_place[name] = self._device_pool.lease(rebinder.nbytes)
+                rebinder.point_at(lease.buffer)
+            else:
+                rebinder.point_home()
 
     def submit(self, sizes: Sizes, on_device: Collection[str], out: Mapping[str, Array] | None) -> None:
         shapes = self._signature.output_shapes(self.program.run(sizes))
@@ -120,10 +137,13 @@ class Frame:
             given = _checked(out[name], name, shape, dtype) if out and name in out else None
             self._results[name], start = given, 0
             is_small = nbytes < LENT_OUTPUT_BYTES
+            if name in self._in_place:
+                self._results[name] = DeviceTensor(shape, dtype, nbytes, self._in_place[name])
+                continue
             if name in on_device:
                 lease = self._device_pool.lease(nbytes)
                 self._results[name] = DeviceTensor(shape, dtype, nbytes, lease)
-            elif given is not None and not (is_small and buffer.is_readable) and (found := self._in_place(given)):
+            elif given is not None and not (is_small and buffer.is_readable) and (found := self._writable(given)):
                 lease, start = found
             elif given is None and not is_small and self._can_lend():
                 lease = self._host_pool.lease(nbytes)
@@ -164,14 +184,15 @@ class Frame:
 
     def release(self) -> None:
         """Let go of what the run held, once its outputs are collected."""
-        self._held, self._results, self._to_copy, self._stale, self._in_use = [], {}, [], [], False
+        self._held, self._in_place, self._results, self._to_copy, self._stale = [], {}, {}, [], []
+        self._in_use = False
 
     def abandon(self) -> None:
         """Make the frame usable again after a failure or an interrupt at any point."""
         self.batch.abandon()
         self.release()
 
-    def _in_place(self, array: Array) -> tuple[Lease, int] | None:
+    def _writable(self, array: Array) -> tuple[Lease, int] | None:
         """The lease and offset of an array that the device can write itself."""
         found = locate(array, self.batch.device)
         return found if found and found[0].lies_apart(found[1], array.nbytes) else None

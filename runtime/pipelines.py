@@ -14,6 +14,7 @@ from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.durations import fits_a_submit, most_seconds
 from vkplan.runtime.format.records import Binding, Dispatch, Shader, Span
 from vkplan.runtime.plan import Plan
+from vkplan.runtime.rebinding import movable_ports
 from vkplan.runtime.teamwork import Work, share
 
 PIPELINE_CACHE = Cache("pipelines", max_bytes=1 << 30, max_entries=256)
@@ -23,8 +24,9 @@ PUSHED_BYTES = 4
 _MAY_BE_SLICED = 1000  # the id of a specialisation constant, without which a shader need not read that number
 _REQUIRE_FULL_SUBGROUPS = 2  # a shader stage flag, which the bindings define as None
 _ROBUSTNESS_DISABLED = 1
+_UPDATE_AFTER_BIND_POOL = 2  # a set layout's flag, which the bindings lack
 
-_Slots: TypeAlias = tuple[int, ...]  # descriptor types
+_Slots: TypeAlias = tuple[tuple[int, bool], ...]  # each one's descriptor type, and whether it changes between runs
 _Constants: TypeAlias = tuple[tuple[int, int], ...]  # the id and value of each specialisation constant
 _Key: TypeAlias = tuple[int, _Constants, _Slots]  # with the shader first
 
@@ -49,7 +51,8 @@ def build_pipelines(scope: Scope, plan: Plan, *, capture_statistics: bool = Fals
 
     Those that capture statistics bypass the cache on disk, whose entries need not hold any.
     """
-    keys = [_key(dispatch, plan, scope.device) for dispatch in plan.dispatches_and_setup]
+    moving = {slot.span for slots in movable_ports(plan, scope.device).values() for slot in slots}
+    keys = [_key(dispatch, plan, moving, scope.device) for dispatch in plan.dispatches_and_setup]
     distinct = list(dict.fromkeys(keys))
     if not distinct:
         return []
@@ -91,10 +94,11 @@ def _start_thread(work: Work) -> None:
     threading.Thread(target=work, name="vkplan-pipeline").start()
 
 
-def _key(dispatch: Dispatch, plan: Plan, device: Device) -> _Key:
+def _key(dispatch: Dispatch, plan: Plan, moving: set[Span], device: Device) -> _Key:
     may_be_sliced = not fits_a_submit(most_seconds([dispatch], device.target, plan))
     constants = (*enumerate(dispatch.constants), (_MAY_BE_SLICED, may_be_sliced))
-    return dispatch.shader, constants, tuple(map(descriptor_type, dispatch.bindings))
+    slots = tuple((descriptor_type(binding), binding.resource in moving) for binding in dispatch.bindings)
+    return dispatch.shader, constants, slots
 
 
 def _cache_key(device: Device, plan: Plan, keys: list[_Key]) -> str:
@@ -114,8 +118,14 @@ def _cache_data(device: Device, cache: vk.Handle) -> bytes | None:
 
 
 def _layouts(scope: Scope, slots: _Slots) -> tuple[vk.Handle, vk.Handle]:
-    bindings = [[slot, kind, 1, vk.VK_SHADER_STAGE_COMPUTE_BIT] for slot, kind in enumerate(slots)]
-    set_layout = scope.create("DescriptorSetLayout", vk.VkDescriptorSetLayoutCreateInfo(pBindings=bindings))
+    bindings = [[slot, kind, 1, vk.VK_SHADER_STAGE_COMPUTE_BIT] for slot, (kind, _) in enumerate(slots)]
+    flags = [vk.VK_DESCRIPTOR_BINDING_UPDATE_AFTER_BIND_BIT * moves for _, moves in slots]
+    set_info = vk.VkDescriptorSetLayoutCreateInfo(
+        pNext=vk.VkDescriptorSetLayoutBindingFlagsCreateInfo(pBindingFlags=flags) if any(flags) else None,
+        flags=_UPDATE_AFTER_BIND_POOL * any(flags),
+        pBindings=bindings,
+    )
+    set_layout = scope.create("DescriptorSetLayout", set_info)
     pushed = [vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSHED_BYTES]
     info = vk.VkPipelineLayoutCreateInfo(pSetLayouts=[set_layout], pPushConstantRanges=[pushed])
     return scope.create("PipelineLayout", info), set_layout

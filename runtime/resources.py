@@ -14,9 +14,11 @@ from vkplan.runtime.format.records import ALIGNMENT, Binding, Span
 from vkplan.runtime.memory import Allocation, Array, Buffer, Texture, warn_if_displaced
 from vkplan.runtime.pipelines import build_pipelines, descriptor_type
 from vkplan.runtime.plan import Plan
+from vkplan.runtime.rebinding import Rebinder, descriptor_write, movable_ports
 from vkplan.runtime.upload import bytes_of, gaps, uploading
 
 GRID_BYTES = 12
+_UPDATE_AFTER_BIND = 2  # a descriptor pool's flag, which the bindings lack
 
 
 class Shared:
@@ -51,6 +53,7 @@ class Shared:
             for texture, image in zip(self.textures, plan.images, strict=True):
                 uploader.initialise(texture, image)
         self.pipelines = build_pipelines(scope, plan)
+        self.movable_ports = movable_ports(plan, device)
         self.run_numbers = itertools.count()
         # The host has no more use for the weights. Slices are copied because each keeps a whole plan file alive.
         constants = (replace(c, data=b"" if c.span.block in self.blocks else bytes(c.data)) for c in plan.constants)
@@ -93,7 +96,11 @@ class Resources:
         # The symbols, the run number and the derived sizes come first, and then room for the grid of each dispatch.
         self.grids_offset = (4 * len(plan.symbols + plan.derived) // ALIGNMENT + 1) * ALIGNMENT
         self.parameters = Buffer(scope, self.grids_offset + GRID_BYTES * len(self.pipelines), "upload", "control")
-        self.descriptor_sets = self._describe(scope)
+        self.descriptor_sets = self._describe(scope, rebinds=bool(shared.movable_ports))
+        self.rebinders = {
+            span: Rebinder(span, self.blocks[span.block], slots, self.descriptor_sets)
+            for span, slots in shared.movable_ports.items()
+        }
 
     def word(self, span: Span) -> Array:
         """The first int32 of a control span."""
@@ -115,28 +122,22 @@ class Resources:
                 vk.vkCmdClearColorImage(commands.handle, texture.handle, layout, colour, 1, [texture.whole])
         commands.end()
 
-    def _describe(self, scope: Scope) -> vk.Struct:
+    def _describe(self, scope: Scope, rebinds: bool) -> vk.Struct:
         """Make a descriptor set for each dispatch."""
         device, dispatches = scope.device, self.plan.dispatches_and_setup
         sets = vk.ffi.new("VkDescriptorSet[]", len(dispatches))
         if not dispatches:
             return sets
         counts = Counter(descriptor_type(binding) for dispatch in dispatches for binding in dispatch.bindings)
-        pool = vk.VkDescriptorPoolCreateInfo(maxSets=len(dispatches), pPoolSizes=list(counts.items()))
+        flags = _UPDATE_AFTER_BIND * rebinds
+        pool = vk.VkDescriptorPoolCreateInfo(flags=flags, maxSets=len(dispatches), pPoolSizes=list(counts.items()))
         info = vk.VkDescriptorSetAllocateInfo(
             descriptorPool=scope.create("DescriptorPool", pool),
             pSetLayouts=[pipeline.set_layout for pipeline in self.pipelines],
         )
         device.check(vk.lib.vkAllocateDescriptorSets(device.handle, vk.ffi.addressof(info), sets), "loading the plan")
         writes = [
-            {
-                "sType": vk.VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
-                "dstSet": descriptor_set,
-                "dstBinding": slot,
-                "descriptorCount": 1,
-                "descriptorType": descriptor_type(binding),
-                **self._descriptor(binding),
-            }
+            descriptor_write(descriptor_set, slot, descriptor_type(binding), **self._descriptor(binding))
             for descriptor_set, dispatch in zip(sets, dispatches, strict=True)
             for slot, binding in enumerate(dispatch.bindings)
         ]

@@ -152,7 +152,7 @@ class Session:
             on_device = self._destinations.accept(on_device, out, sizes)
         frame = self._free_frame() if self._in_flight else self._frames[0]
         try:
-            frame.copy_in(tensors)
+            frame.copy_in(tensors, on_device)
             frame.submit(sizes, on_device, out)
         except BaseException:
             self._recover(frame)
