@@ -3,7 +3,7 @@
 
 LEFT left_of(uvec4 words) {
     LEFT whole;
-    EACH(e, 8) whole[e] = unpackFloat2x16(words[e / 2])[e % 2];
+    UNPACK(whole, words);
     return whole;
 }
 

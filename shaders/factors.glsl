@@ -30,9 +30,7 @@ void stage_vector(int at, int apart, VECTOR whole) {
 void unpack_weights(VECTOR share, out RIGHT right[PIECES]) {
     uvec4 pieces[PIECES];
     cut(share, pieces);
-    [[unroll]] for (int piece = 0; piece < PIECES; ++piece) {
-        [[unroll]] for (int i = 0; i < 8; ++i) right[piece][i] = unpackFloat2x16(pieces[piece][i / 2])[i % 2];
-    }
+    EACH(piece, PIECES) UNPACK(right[piece], pieces[piece]);
 }
 #elif PACKED
 void unpack_weights(RIGHT whole, out RIGHT right[PIECES]) { right[0] = whole; }

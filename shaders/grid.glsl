@@ -18,6 +18,9 @@ int thread_index() { return int(gl_LocalInvocationIndex); }
 
 #define EACH(name, COUNT) [[unroll]] for (int name = 0; name < (COUNT); ++name)
 
+// The eight halves of four words, as an invocation's elements of a matrix.
+#define UNPACK(matrix, words) EACH(element, 8) matrix[element] = unpackFloat2x16((words)[element / 2])[element % 2]
+
 // For numbers that cannot be negative, which spares the driver its corrections for the sign.
 int quotient(int a, int b) { return int(uint(a) / uint(b)); }
 int remainder(int a, int b) { return int(uint(a) % uint(b)); }

@@ -34,7 +34,7 @@ void find_place(int subgroup, int lane) {
 RIGHT fragment_of(uvec4 pairs) {
     uvec4 words = uvec4(pairs.xz & 0xffffu | pairs.yw << 16, pairs.xz >> 16 | pairs.yw & 0xffff0000u);
     RIGHT right;
-    EACH(i, 8) right[i] = unpackFloat2x16(words[i / 2])[i % 2];
+    UNPACK(right, words);
     return right;
 }
 
@@ -43,7 +43,7 @@ void multiply(int row, uvec2 pixels[ACROSS][DEEP]) {
     EACH(x, TAPS_X) EACH(k, DEEP) {
         uvec4 words = uvec4(pixels[x][k], pixels[x + STRIDE_X][k]);
         LEFT left;
-        EACH(i, 8) left[i] = unpackFloat2x16(words[i / 2])[i % 2];
+        UNPACK(left, words);
         EACH(line, LINES) EACH(j, FRAGMENTS_N) {
             int y = row - line * STRIDE_Y;
             if (y >= 0 && y < TAPS_Y) sums[line][j] = coopMatMulAdd(left, weights[y][x][k][j], sums[line][j]);
