@@ -156,6 +156,15 @@ float vk_erf(float x) {
     return mix(near, vk_copy_sign(1.0 - exp2(log_erfc), x), abs(x) > 0.5);
 }
 
+// The heart of a GELU. Adding one loses the digits that erf keeps near zero, so one polynomial serves every x.
+// It falls for ever, and so needs no clamp.
+float vk_one_plus_erf(float x) {
+    float t = abs(x), log_erfc = -7.7456876e-4 + t * (-0.0014894856 + t * (4.455235e-4 + t * -4.5360837e-5));
+    log_erfc = t * (-1.6279086 + t * (-0.9184164 + t * (-0.14848159 + t * (0.028253637 + t * log_erfc))));
+    precise float magnitude = 1.0 - vk_exp2(log_erfc), sum = 1.0 + vk_copy_sign(magnitude, x);
+    return sum;
+}
+
 float vk_expm1(float x) {
     float tail = 0.041665316 + x * (0.008333072 + x * (0.0013997458 + x * 0.0001999319));
     return mix(x * (1.0 + x * (0.50000006 + x * (0.16666669 + x * tail))), vk_exp(x) - 1.0, abs(x) > 0.5);

@@ -2,7 +2,15 @@
 
 from collections.abc import Callable
 
-from vkplan.compiler.codegen.kernel_expressions import HalfOf, JoinedWords, MultiplyAdd, PackedHalves, Total, WordOf
+from vkplan.compiler.codegen.kernel_expressions import (
+    HalfOf,
+    JoinedWords,
+    MultiplyAdd,
+    OnePlusErf,
+    PackedHalves,
+    Total,
+    WordOf,
+)
 from vkplan.compiler.codegen.special_values import Temptations
 from vkplan.compiler.codegen.vocabulary import Vocabulary, share_a_type
 from vkplan.compiler.codegen.wide_indices import without_wrapping
@@ -50,6 +58,8 @@ class Emitter:
             return f"total{expr.stage}[{expr.lane}]"
         if (exact := without_wrapping(expr)) is not None:
             return exact
+        if (shorter := OnePlusErf.standing_for(expr)) is not None:
+            return shorter
         match expr.op:
             case None:
                 return self._compute(expr, self._combination(expr, *map(self, expr.args)))
@@ -97,6 +107,8 @@ class Emitter:
                 return " + ".join(terms + [glsl.literal(expr.constant, INDEX)] * bool(expr.constant))
             case MultiplyAdd():
                 return f"fma({', '.join(self._operands(Op.MUL, expr.args[:2]))}, {args[2]})"
+            case OnePlusErf():
+                return glsl.helper("vk_one_plus_erf", *args)
             case HalfOf():
                 # A driver takes the way there and back for no change at all.
                 word = glsl.helper("vk_hidden", *args) if isinstance(expr.args[0], PackedHalves) else args[0]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Self
 
 from vkplan.compiler.ir.dtypes import F32, U32, DType
-from vkplan.compiler.ir.expr import Expr, Result
+from vkplan.compiler.ir.expr import Expr, Result, const
 from vkplan.compiler.ir.indexing import Index
+from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.values import Value
 
 
@@ -32,6 +33,22 @@ class MultiplyAdd(Expr):
 
     def __new__(cls, a: Expr, b: Expr, c: Expr) -> Self:
         return cls._intern(c.dtype, (a, b, c), ())
+
+
+class OnePlusErf(Expr):
+    """1 + erf(x), which takes half the instructions of erf alone."""
+
+    __slots__ = ()
+    tag = "one_plus_erf"
+
+    def __new__(cls, x: Expr) -> Self:
+        return cls._intern(F32, (x,), ())
+
+    @staticmethod
+    def standing_for(expr: Expr) -> OnePlusErf | None:
+        if expr.op is Op.ADD and expr.dtype is F32 and const(1, F32) in expr.args:
+            return next((OnePlusErf(*term.args) for term in expr.args if term.op is Op.ERF), None)
+        return None
 
 
 class Read(Expr):

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from onnx.helper import make_node
@@ -55,6 +57,16 @@ def test_activations_stay_finite_for_large_inputs(dtype, rtol):
     inputs = {"x": np.stack([x, -x])}
     operators = [each for each in ACTIVATIONS if dtype is np.float32 or each[0] != "Celu"]
     check(side_by_side([*operators, "Tanh", "Sigmoid"], inputs), inputs, rtol, atol=rtol / 10)
+
+
+def test_one_plus_erf_is_right_to_the_last_digits_and_ends_at_0_and_2():
+    near, far = np.linspace(-6, 6, 4001), np.append(np.geomspace(6, 3e38, 200), np.inf)
+    inputs = {"x": np.float32([*near, *far, *-far, np.nan])}
+    nodes = [make_node("Erf", ["x"], ["erf"]), make_node("Add", ["erf", "one"], ["y"])]
+    y = run(model_of(nodes, inputs, {"one": np.float32(1)}, ["y"]), inputs)["y"]
+    exact = [1 + math.erf(x) for x in inputs["x"]]
+    np.testing.assert_allclose(y[: near.size], exact[: near.size], rtol=0, atol=4e-7)
+    np.testing.assert_array_equal(y[near.size :], exact[near.size :])
 
 
 def test_nan_passes_through_extrema_and_activations():
