@@ -16,12 +16,13 @@ import numpy as np
 SUITE = ("resnet50", "resnet50-b32", "mobilenet-v2", "unet", "upscaler", "flow-warp", "dcgan", "vit-b16", "bert-base")
 # Never used to set a heuristic, so that they show how vkplan does on a model it has not met.
 HELD_OUT = ("convnext-tiny", "efficientnet-b0", "whisper-tiny")
-# The kinds of model that people deploy, at sizes that keep a large GPU busy; and three more that are held out.
+# The kinds of model that people deploy, at sizes that keep a large GPU busy. Only the last three are held out.
 WIDE = (
     *("mlp-4096", "bert-b32-s512", "whisper-small", "swin-t", "detector", "deeplab-v3"),
     *("resnext50-b16", "convnext-b16", "dense-upscaler", "latent-decoder", "vocoder", "bilstm"),
 )
-WIDE_HELD_OUT = ("diffusion-unet", "video-r3d-b4", "efficientnet-b16")
+WIDE_FURTHER = ("diffusion-unet", "video-r3d-b4", "efficientnet-b16")
+WIDE_HELD_OUT = ("beit-b16", "mobilevit-b16", "res2net-b16")
 
 WORK = Path(tempfile.gettempdir(), "vkplan-benchmarks")
 

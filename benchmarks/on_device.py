@@ -13,10 +13,16 @@ import click
 sys.path.insert(0, str(Path(__file__).parent))
 
 from engines import Settings
-from harness import SUITE, WIDE, WIDE_HELD_OUT, choice_of
+from harness import SUITE, WIDE, WIDE_FURTHER, WIDE_HELD_OUT, choice_of
 from workers import run_batch
 
-WORKLOAD_GROUPS = {"all": WIDE + WIDE_HELD_OUT, "wide": WIDE, "held-out": WIDE_HELD_OUT, "suite": SUITE}
+WORKLOAD_GROUPS = {
+    "all": WIDE + WIDE_FURTHER + WIDE_HELD_OUT,
+    "wide": WIDE,
+    "further": WIDE_FURTHER,
+    "held-out": WIDE_HELD_OUT,
+    "suite": SUITE,
+}
 OURS, PYTORCH = ("vkplan-fp16", "vkplan-fp32"), ("torch-graph", "inductor-graph")
 TIMING_LIMIT = 60  # seconds, in which cuDNN chooses its kernels too
 

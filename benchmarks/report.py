@@ -13,7 +13,7 @@ import click
 
 sys.path.insert(0, str(Path(__file__).parent))
 
-from harness import HELD_OUT, SUITE, WIDE, WIDE_HELD_OUT, Row
+from harness import HELD_OUT, SUITE, WIDE, WIDE_FURTHER, WIDE_HELD_OUT, Row
 
 # A column shows the fastest of its engines.
 COLUMNS = {
@@ -33,6 +33,7 @@ SECTIONS = {
     "The suite": SUITE,
     "Held-out architectures": HELD_OUT,
     "The wide suite": WIDE,
+    "Further architectures": WIDE_FURTHER,
     "Held out from the wide suite": WIDE_HELD_OUT,
 }
 

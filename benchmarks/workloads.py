@@ -4,17 +4,18 @@ import warnings
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from architectures.detector import Detector
 from architectures.diffusion import DiffusionUNet, latent_decoder
 from architectures.images import FlowWarp, UNet, Upscaler, dcgan, dense_upscaler
-from harness import WIDE, WIDE_HELD_OUT
+from harness import WIDE, WIDE_FURTHER, WIDE_HELD_OUT
 from torch import Tensor, nn
 
 BATCH_NORM = nn.BatchNorm2d | nn.BatchNorm3d
+CONVOLUTION = nn.Conv2d | nn.Conv3d | nn.ConvTranspose2d
 
 
 class Picked(nn.Module):
@@ -67,10 +68,10 @@ def from_torchvision(name: str, **options: Any) -> nn.Module:
     return get_model(name, **options)
 
 
-def vit_b16() -> nn.Module:
+def from_timm(name: str) -> nn.Module:
     from timm import create_model
 
-    return create_model("vit_base_patch16_224")
+    return create_model(name)
 
 
 PHOTO, FRAME = (1, 3, 224, 224), (1, 3, 512, 512)
@@ -82,7 +83,7 @@ WORKLOADS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "upscaler": (Upscaler, FRAME),
     "flow-warp": (FlowWarp, FRAME),
     "dcgan": (dcgan, (1, 100, 1, 1)),
-    "vit-b16": (vit_b16, PHOTO),
+    "vit-b16": (lambda: from_timm("vit_base_patch16_224"), PHOTO),
     "bert-base": (bert_base, (1, 128, 768)),
     # The default layer scale, 1e-6, would hide every block's errors from the check.
     "convnext-tiny": (lambda: from_torchvision("convnext_tiny", layer_scale=0.5), PHOTO),
@@ -103,6 +104,9 @@ WORKLOADS: dict[str, tuple[Callable[[], nn.Module], tuple[int, ...]]] = {
     "diffusion-unet": (DiffusionUNet, (2, 19, 64, 64)),
     "video-r3d-b4": (lambda: from_torchvision("r3d_18"), (4, 3, 16, 112, 112)),
     "efficientnet-b16": (lambda: from_torchvision("efficientnet_b0"), (16, *PHOTO[1:])),
+    "beit-b16": (lambda: from_timm("beit_base_patch16_224"), (16, *PHOTO[1:])),
+    "mobilevit-b16": (lambda: from_timm("mobilevit_s"), (16, 3, 256, 256)),
+    "res2net-b16": (lambda: from_timm("res2net50_26w_4s"), (16, *PHOTO[1:])),
 }
 
 
@@ -112,7 +116,7 @@ def build(name: str) -> tuple[nn.Module, Tensor]:
 
     The wide workloads would take minutes on a CPU, so they are on the GPU, in true fp32.
     """
-    (make, shape), is_wide = WORKLOADS[name], name in WIDE + WIDE_HELD_OUT
+    (make, shape), is_wide = WORKLOADS[name], name in WIDE + WIDE_FURTHER + WIDE_HELD_OUT
     device = "cuda" if is_wide and torch.cuda.is_available() else "cpu"
     torch.backends.cudnn.allow_tf32 = False
     torch.manual_seed(0)
@@ -133,7 +137,8 @@ def build(name: str) -> tuple[nn.Module, Tensor]:
 def fold_batch_norms(module: nn.Module) -> None:
     """Merge each BatchNorm into the convolution before it, as the ONNX exporter does."""
     for (name, convolution), (norm_name, norm) in pairwise(list(module.named_children())):
-        if isinstance(norm, BATCH_NORM):
+        is_plain_norm = type(norm) in get_args(BATCH_NORM)  # a subclass may hold an activation too
+        if is_plain_norm and isinstance(convolution, CONVOLUTION):
             module.add_module(name, nn.utils.fuse_conv_bn_eval(convolution, norm, transpose=convolution.transposed))
             module.add_module(norm_name, nn.Identity())
     for child in module.children():
