@@ -45,9 +45,14 @@ class OnePlusErf(Expr):
         return cls._intern(F32, (x,), ())
 
     @staticmethod
-    def standing_for(expr: Expr) -> OnePlusErf | None:
-        if expr.op is Op.ADD and expr.dtype is F32 and const(1, F32) in expr.args:
-            return next((OnePlusErf(*term.args) for term in expr.args if term.op is Op.ERF), None)
+    def standing_for(expr: Expr) -> Expr | None:
+        """That sum, or the Gelu operator's 0.5 + 0.5 * erf(x), in terms of this."""
+        one, half = const(1, F32), const(0.5, F32)
+        for a, b in (expr.args, expr.args[::-1]) if expr.op is Op.ADD else ():
+            if a is one and b.op is Op.ERF:
+                return OnePlusErf(*b.args)
+            if a is half and b.op is Op.MUL and b.args[0] is half and b.args[1].op is Op.ERF:
+                return half * OnePlusErf(*b.args[1].args)
         return None
 
 

@@ -74,7 +74,7 @@ def swish(x: Expr, *, alpha: float = 1.0) -> Expr:
 @pointwise("Gelu")
 def gelu(x: Expr, *, approximate: str = "none") -> Expr:
     if approximate == "none":
-        return 0.5 * x * (1 + apply(Op.ERF, x * math.sqrt(0.5)))
+        return x * (0.5 + 0.5 * apply(Op.ERF, x * math.sqrt(0.5)))
     if approximate != "tanh":
         raise ValueError(f"approximate must be none or tanh, not '{approximate}'")
     slope = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2u)
