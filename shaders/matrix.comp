@@ -1,5 +1,5 @@
 // A contraction on tensor cores. Vectors are eight elements, and zero beyond the end of K.
-//   VECTOR load_left(int batch, int m, int k_vector)
+//   Left hold_left(int batch, int m, int k_vector) starts the reads that VECTOR load_left(..., Left held) uses
 //   if PACKED:   WEIGHTS load_weights(int batch, int n_fragment, int k_fragment)
 //   otherwise:   VECTOR load_right(int batch, int n, int k_vector), or (batch, k, n_vector) if RIGHT_ALONG_N
 //   void store(int batch, int m, int n_vector, float total0[WIDTH], Held held), and Held hold(batch, m, n_vector)
@@ -15,7 +15,7 @@ const int RIGHT_START = TILE_M * LEFT_PITCH;
 const int BUFFER_SIZE = RIGHT_START + (PACKED == 1 ? 0 : RIGHT_ROWS * RIGHT_PITCH);
 
 // The loads of AHEAD steps are in flight at once, each step's in its own turn of these rings.
-VECTOR next_left[AHEAD][SHARE_OF(TILE_M, LEFT_COLUMNS)];
+Left next_left[AHEAD][SHARE_OF(TILE_M, LEFT_COLUMNS)];
 #if PACKED
 WEIGHTS next_weights[AHEAD][FRAGMENTS_K][FRAGMENTS_N];
 #if CARRIES
@@ -34,10 +34,11 @@ void fetch_weights(out WEIGHTS fetched[FRAGMENTS_K][FRAGMENTS_N], int step) {
 VECTOR next_right[AHEAD][SHARE_OF(RIGHT_ROWS, RIGHT_COLUMNS)];
 #endif
 
+#define LEFT_PLACE batch, tile_m * TILE_M + row, step * LEFT_COLUMNS + column
+
 void fetch(int turn, int step) {
     if (CARRIES == 1 && step >= end_step) return;
-    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
-        next_left[turn][slot] = load_left(batch, tile_m * TILE_M + row, step * LEFT_COLUMNS + column))
+    FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST, next_left[turn][slot] = hold_left(LEFT_PLACE))
 #if SWIZZLED
     fetch_weights(next_weights[turn], step);
 #elif !PACKED
@@ -47,9 +48,9 @@ void fetch(int turn, int step) {
 #endif
 }
 
-void publish(int turn, int base) {
+void publish(int turn, int step, int base) {
     FOR_MY_VECTORS(TILE_M, LEFT_COLUMNS, LEFT_ROWS_FIRST,
-        stage_vector(base + row * LEFT_PITCH + column, LEFT_COLUMNS, next_left[turn][slot]))
+        stage_vector(base + row * LEFT_PITCH + column, LEFT_COLUMNS, load_left(LEFT_PLACE, next_left[turn][slot])))
 #if SWIZZLED && CARRIES
     weights = next_weights[turn];
 #elif SWIZZLED
@@ -91,7 +92,7 @@ int base_of(int step) { return (step & (BUFFERS - 1)) * BUFFER_SIZE + afresh(ste
 void take_step(int turn, int step) {
     int base = base_of(step);
     if (BUFFERS == 1 && step > first_step) barrier();
-    publish(turn, base);
+    publish(turn, step, base);
     fetch(turn, step + AHEAD);
 #if PACKED && !SWIZZLED
     // Not ahead: to carry a matrix round a loop, a driver may give each of its halves a register.
@@ -118,14 +119,14 @@ void sum_steps() {
 // working out addresses between the products.
 void sum_steps() {
     fetch(0, first_step);
-    publish(0, base_of(first_step));
+    publish(0, first_step, base_of(first_step));
     barrier();
     [[dont_unroll]] for (int step = first_step; ; ++step) {
         fetch(0, min(step + 1, end_step - 1));
         [[unroll]] for (int k = 0; k < FRAGMENTS_K; ++k) multiply(base_of(step), k);
         if (step + 1 >= end_step) break;
         if (BUFFERS == 1) barrier();
-        publish(0, base_of(step + 1));
+        publish(0, step + 1, base_of(step + 1));
         barrier();
     }
 }

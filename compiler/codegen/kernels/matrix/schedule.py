@@ -4,8 +4,16 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from vkplan.compiler.codegen.accessors import KernelBuilder, stores_at
+from vkplan.compiler.codegen.concatenations import add_held_loader
 from vkplan.compiler.codegen.kernel import Kernel
-from vkplan.compiler.codegen.kernels.contraction import Tile, add_operand, add_tile, columns_of, reads_rows_first
+from vkplan.compiler.codegen.kernels.contraction import (
+    Tile,
+    add_operand,
+    add_tile,
+    columns_of,
+    operand_lanes,
+    reads_rows_first,
+)
 from vkplan.compiler.codegen.kernels.factors import define_pieces
 from vkplan.compiler.codegen.kernels.fragments import Fragments
 from vkplan.compiler.codegen.kernels.packed_weights import add_weights
@@ -58,7 +66,7 @@ class Matrix(Fragments):
         k = Coordinate("k", depth, tile.k // HALVES)
 
         self.define(builder)
-        add_operand(builder, "load_left", node.left, [batch, m, k], summed=k, in_fp32=in_fp32)
+        add_held_loader(builder, "left", [batch, m, k], operand_lanes(node.left, [batch, m, k], k), in_fp32)
         match right:
             case RightFactor.PACKED:
                 add_weights(builder, node)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from vkplan.compiler.codegen.concatenations import waiting_words
 from vkplan.compiler.codegen.kernels.contraction import Tile, held_words
 from vkplan.compiler.codegen.kernels.cost_model import Work
 from vkplan.compiler.codegen.kernels.fragment_registers import (
@@ -13,7 +14,7 @@ from vkplan.compiler.codegen.kernels.fragment_registers import (
 )
 from vkplan.compiler.codegen.kernels.matrix.schedule import Matrix, RightFactor
 from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, pieces_of, products_of
-from vkplan.compiler.codegen.registers import Registers
+from vkplan.compiler.codegen.registers import VECTOR_REGISTERS, Registers
 from vkplan.compiler.codegen.traversal import is_contiguous
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.ir.opcodes import Op
@@ -35,19 +36,21 @@ class Operands(NamedTuple):
     gathers_left: bool  # the left factor's neighbours along K lie apart in memory
     pads_left: bool  # with zeros, behind a guard
     left_words: float
+    waiting_words: float  # of those, the ones that stay in registers while a step's loads are in flight
     right_words: float
     held_words: float  # that the epilogue reads ahead
     finishing: int  # the epilogue's arithmetic for an element
 
     @staticmethod
     def of(node: Contract, target: Target) -> "Operands":
-        right = RightFactor.of(node)
+        right, left_words = RightFactor.of(node), operand_words(node.left, node.k)
         return Operands(
             right=right,
             pieces=pieces_of(node),
             gathers_left=not is_contiguous([node.left], node.k),
             pads_left=node.left.op is Op.WHERE,
-            left_words=operand_words(node.left, node.k),
+            left_words=left_words,
+            waiting_words=waiting_words(node.left, left_words),
             right_words=operand_words(node.right, node.n if right is RightFactor.ALONG_N else node.k),
             held_words=held_words(node, HALVES, target),
             finishing=cost_of(*(store.body for store in node.stores)),
@@ -93,7 +96,9 @@ class MainLoop(NamedTuple):
     @property
     def load_registers(self) -> float:
         """An invocation's part of one step's loads."""
-        return (self.staged_left + self.staged_right + self.weights) / HALVES_PER_REGISTER / self.tile.threads
+        others = (self.staged_right + self.weights) / HALVES_PER_REGISTER
+        left_words = self.operands.waiting_words if self.operands.pieces == 1 else VECTOR_REGISTERS
+        return (self.staged_left / HALVES * left_words + others) / self.tile.threads
 
     @property
     def weight_registers(self) -> float:
