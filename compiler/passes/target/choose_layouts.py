@@ -11,10 +11,11 @@ from vkplan.compiler.ir.dtypes import F16, F32, DType
 from vkplan.compiler.ir.expr import Expr, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, capacity
-from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Reduce, Scatter
-from vkplan.compiler.ir.rewriting import walk
+from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Reduce, Scatter, Store
+from vkplan.compiler.ir.rewriting import find, walk
 from vkplan.compiler.ir.values import Layout, Load, Value
 from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import STORAGE_16BIT
 
 
 def choose_layouts(graph: Graph, options: Options) -> None:
@@ -29,10 +30,12 @@ def choose_layouts(graph: Graph, options: Options) -> None:
         edges = outer.body.inputs + outer.body.outputs if isinstance(outer, Loop) else []
         for value in [*outer.outputs, *edges]:
             value.layout = value.layout or dense_layout(value, "dense, at the edge of a loop or branch")
+    products = {value for node in nodes if isinstance(node, Contract) for value in node.outputs}
     for node in nodes:
         for store in node.all_stores:
             if store.target.layout is None:
-                inner, reason = _inner_axis(node, store.index, store.target, readers[store.target])
+                turned = _as_its_residual(node, store, products, options)
+                inner, reason = turned or _inner_axis(node, store.index, store.target, readers[store.target])
                 store.target.layout = _layout(store.target, inner, reason, node, readers[store.target], options)
         for load in node.loads:
             if load.tensor.layout is None:  # a constant: lay it out as its first reader runs through it
@@ -81,6 +84,18 @@ def _vector_axis(node: Primitive, load: Expr | None = None) -> Expr | None:
             placed, key=lambda each: (each.tensor.capacity, each.tensor.stored.inner != _last_axis(each.tensor))
         )
         return inner_axis_of(largest.args, largest.tensor)
+    return None
+
+
+def _as_its_residual(node: Primitive, store: Store, products: set[Value], options: Options) -> tuple[int, str] | None:
+    """A product that mixes tokens keeps its residual's layout, or it would turn that of every later layer."""
+    if not isinstance(node, Contract) or node.is_convolution or STORAGE_16BIT not in options.target.features:
+        return None
+    for load in find(Load, [store.body]):
+        residual = load.tensor
+        is_alike = residual in products and residual.capacity == store.target.capacity
+        if is_alike and residual.stored.storage == "buffer" and (axis := inner_axis_of(load.args, residual)) in node.m:
+            return _axis_using(store.index, store.target, axis), "as its residual is"
     return None
 
 
