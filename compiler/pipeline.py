@@ -26,13 +26,14 @@ from vkplan.compiler.passes.target.bound_hidden_keys import bound_hidden_keys
 from vkplan.compiler.passes.target.choose_layouts import choose_layouts, dense_layout
 from vkplan.compiler.passes.target.choose_precision import choose_precision
 from vkplan.compiler.passes.target.choose_schedules import choose_schedules
+from vkplan.compiler.passes.target.fold_phases import fold_phases
 from vkplan.compiler.passes.target.fold_taps import fold_taps
-from vkplan.compiler.passes.target.fold_upsampling import fold_upsampling
 from vkplan.compiler.passes.target.fuse_attention import fuse_attention
 from vkplan.compiler.passes.target.join_gates import join_gates
 from vkplan.compiler.passes.target.narrow_integers import narrow_integers
 from vkplan.compiler.passes.target.pack_weights import pack_weights
 from vkplan.compiler.passes.target.split_reductions import split_reductions
+from vkplan.compiler.passes.target.stage_prologues import stage_prologues
 from vkplan.compiler.plan.build import Dump, Progress, build_plan
 from vkplan.compiler.plan.program import linearise
 from vkplan.compiler.snapshots import Snapshot, snapshot_of
@@ -60,7 +61,8 @@ PASSES: tuple[Pass, ...] = (
     merge_siblings,
     join_gates,
     order_by_depth,
-    fold_upsampling,
+    stage_prologues,
+    fold_phases,
     fold_taps,
     pack_weights,
     refine_rows,

@@ -83,3 +83,13 @@ def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
 def find(kind: type[Kind], roots: Iterable[Expr]) -> list[Kind]:
     """Each distinct part of this kind, operands first."""
     return [part for part in walk(roots) if isinstance(part, kind)]
+
+
+def outermost(roots: list[Expr], wanted: Callable[[Expr], bool]) -> list[Expr]:
+    """The wanted parts that can be reached without passing through another."""
+    reached = set(roots)
+    parts = list(walk(roots))
+    for part in reversed(parts):
+        if part in reached and not wanted(part):
+            reached.update(part.args)
+    return [part for part in parts if part in reached and wanted(part)]

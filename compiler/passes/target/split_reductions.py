@@ -1,6 +1,6 @@
 """Spread long rows over the device: summarise each chunk, merge a row's summaries, and then store along the row."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from vkplan.compiler.codegen.kernels.row_lengths import needed_length
@@ -10,7 +10,7 @@ from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extents
 from vkplan.compiler.ir.nodes import Map, Primitive, Reduce, Store
 from vkplan.compiler.ir.regridding import digit_pair, with_axes_joined
-from vkplan.compiler.ir.rewriting import find, substitution, walk
+from vkplan.compiler.ir.rewriting import find, outermost, substitution
 from vkplan.compiler.passes.fusion import NEVER_SPLIT
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.passes.target.chunks import Chunks, between_parts, run_length
@@ -85,7 +85,7 @@ def _with_results_loaded(node: Reduce, done: int, name: str) -> tuple[Reduce, tu
 
     known: dict[Expr, Expr] = {}
     stores: list[Store] = []
-    for part in _outermost(list(node.expressions()), is_known):
+    for part in outermost(list(node.expressions()), is_known):
         value = between_parts(f"{name}.rows{len(stores)}", node.axes, unrounded(part.dtype))
         stores.append(Store(value, node.axes, part.cast(value.dtype)))
         known[part] = value[node.axes].cast(part.dtype)
@@ -93,16 +93,6 @@ def _with_results_loaded(node: Reduce, done: int, name: str) -> tuple[Reduce, tu
         each: Result(each.stage - done, each.dtype) for each in find(Result, node.expressions())
     }
     return node.rewritten(substitution(renumbered | known)), tuple(stores)
-
-
-def _outermost(roots: list[Expr], wanted: Callable[[Expr], bool]) -> list[Expr]:
-    """The wanted parts that can be reached without passing through another."""
-    reached = set(roots)
-    parts = list(walk(roots))
-    for part in reversed(parts):
-        if part in reached and not wanted(part):
-            reached.update(part.args)
-    return [part for part in parts if part in reached and wanted(part)]
 
 
 def _along_rows(node: Reduce) -> Map:

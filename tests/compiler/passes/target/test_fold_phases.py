@@ -1,4 +1,4 @@
-"""A convolution of a nearest-neighbour enlargement takes fewer products, and keeps its answer and special values."""
+"""A convolution whose phases become columns takes fewer products, and keeps its answer and special values."""
 
 import numpy as np
 import pytest
@@ -7,9 +7,9 @@ import vkplan
 from support import oracle
 from support.compiling import checked, compiled
 from support.environment import require_matrices
-from support.layers import weights
+from support.layers import conv, ints, weights
 from support.net import Net
-from vkplan.compiler.passes.target import fold_upsampling
+from vkplan.compiler.passes.target import fold_phases
 
 
 def enlarged(space, scales, window, pads, mode="nearest", **attributes):
@@ -25,8 +25,8 @@ def is_folded(plan):
 
 @pytest.fixture
 def at_any_size(monkeypatch):
-    monkeypatch.setattr(fold_upsampling, "ROWS_PER_GROWTH", 0)
-    monkeypatch.setattr(fold_upsampling, "MAX_PRODUCTS", 2)
+    monkeypatch.setattr(fold_phases, "ROWS_PER_GROWTH", 0)
+    monkeypatch.setattr(fold_phases, "MAX_PRODUCTS", 2)
 
 
 @pytest.mark.parametrize(
@@ -41,6 +41,42 @@ def at_any_size(monkeypatch):
 )
 def test_the_answer_is_kept(at_any_size, space, scales, window, pads):
     assert is_folded(checked(enlarged(space, scales, window, pads), precision="fp16").plan)
+
+
+@pytest.mark.parametrize(
+    ("mode", "pad", "folds"), [("reflect", 1, True), ("edge", 1, True), ("edge", 2, True), ("reflect", 2, False)]
+)
+def test_over_a_padding_made_from_the_image(at_any_size, mode, pad, folds):
+    net = Net()
+    x = net.add("Resize", net.input(1, 8, 5, 7), None, np.float32([1, 1, 2, 2]), mode="nearest")
+    net.add("Conv", net.add("Pad", x, ints(*[0, 0, pad, pad] * 2), mode=mode), weights(net, 12, 8, 3, 3))
+    plan = checked(net, precision="fp16").plan
+    assert is_folded(plan) == folds
+
+
+def last_layer(height, columns, taps):
+    net = Net()
+    conv(net, net.input(1, 8, height, 20), 8, columns, taps, bias=net.normal(columns))
+    return net
+
+
+@pytest.mark.parametrize(
+    ("columns", "taps", "folds"), [(3, 9, True), (1, 5, True), (8, 7, True), (3, 3, False), (9, 9, False)]
+)
+def test_few_columns_under_a_large_window(at_any_size, columns, taps, folds):
+    assert is_folded(checked(last_layer(11, columns, taps), precision="fp16").plan) == folds
+
+
+@pytest.mark.skipif(oracle.ON_EVALUATOR, reason="the evaluator has no kernels")
+def test_a_special_value_stays_out_of_the_phases_that_do_not_see_it(at_any_size):
+    require_matrices()
+    net = last_layer(13, 3, 5)
+    net.feeds["x0"][0, 2, 6, 9] = np.inf
+    plan, (expected,) = vkplan.compile(net.model(), precision="fp16"), net.expected()
+    assert is_folded(plan)
+    with vkplan.load(plan) as session:
+        (actual,) = session.run(net.feeds).values()
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-2)
 
 
 @pytest.mark.parametrize(
