@@ -14,7 +14,7 @@ from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.durations import fits_a_submit, most_seconds
 from vkplan.runtime.format.records import Binding, Dispatch, Shader, Span
 from vkplan.runtime.plan import Plan
-from vkplan.runtime.rebinding import movable_ports
+from vkplan.runtime.rebinding import Slot
 from vkplan.runtime.teamwork import Work, share
 
 PIPELINE_CACHE = Cache("pipelines", max_bytes=1 << 30, max_entries=256)
@@ -46,12 +46,14 @@ def descriptor_type(binding: Binding) -> int:
     return int(vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER)
 
 
-def build_pipelines(scope: Scope, plan: Plan, *, capture_statistics: bool = False) -> list[Pipeline]:
+def build_pipelines(
+    scope: Scope, plan: Plan, movable: dict[Span, list[Slot]], *, capture_statistics: bool = False
+) -> list[Pipeline]:
     """Return the pipeline for each of the plan's dispatches, building each distinct one once.
 
     Those that capture statistics bypass the cache on disk, whose entries need not hold any.
     """
-    moving = {slot.span for slots in movable_ports(plan, scope.device).values() for slot in slots}
+    moving = {slot.span for slots in movable.values() for slot in slots}
     keys = [_key(dispatch, plan, moving, scope.device) for dispatch in plan.dispatches_and_setup]
     distinct = list(dict.fromkeys(keys))
     if not distinct:

@@ -33,14 +33,14 @@ def movable_ports(plan: Plan, device: Device) -> dict[Span, list[Slot]]:
         for number, binding in enumerate(step.bindings):
             if isinstance(bound := binding.resource, Span):
                 slots[bound.block].append(Slot(dispatch, number, bound))
-                if binding.written and any(_overlap(bound, each) for each in inputs):  # a DeviceTensor is immutable
+                if binding.written and any(map(bound.overlaps, inputs)):  # a DeviceTensor is immutable
                     pinned[bound.block].append(bound)
     movable = {}
     for port in filter(_has_one_size, ports):
         span = port.span
-        own = [slot for slot in slots[span.block] if _overlap(slot.span, span)]
+        own = [slot for slot in slots[span.block] if span.overlaps(slot.span)]
         others = pinned[span.block] + [other.span for other in ports if other is not port]
-        if all(_contains(span, slot.span) for slot in own) and not any(_overlap(span, other) for other in others):
+        if all(_contains(span, slot.span) for slot in own) and not any(map(span.overlaps, others)):
             movable[span] = own
     return movable
 
@@ -59,10 +59,6 @@ def _fixed_spans(plan: Plan) -> Iterator[Span]:
 def _has_one_size(port: Port) -> bool:
     """A shader may rely on its whole span being there, and a smaller tensor's buffer is shorter."""
     return port.rank is None and all(isinstance(axis, int) and axis > 0 for axis in port.shape)
-
-
-def _overlap(a: Span, b: Span) -> bool:
-    return a.block == b.block and a.offset < b.offset + b.nbytes and b.offset < a.offset + a.nbytes
 
 
 def _contains(outer: Span, inner: Span) -> bool:

@@ -52,8 +52,8 @@ class Shared:
                     uploader.write(self.blocks[constant.span.block], constant.span.offset, bytes_of(constant.data))
             for texture, image in zip(self.textures, plan.images, strict=True):
                 uploader.initialise(texture, image)
-        self.pipelines = build_pipelines(scope, plan)
         self.movable_ports = movable_ports(plan, device)
+        self.pipelines = build_pipelines(scope, plan, self.movable_ports)
         self.run_numbers = itertools.count()
         # The host has no more use for the weights. Slices are copied because each keeps a whole plan file alive.
         constants = (replace(c, data=b"" if c.span.block in self.blocks else bytes(c.data)) for c in plan.constants)

@@ -9,6 +9,7 @@ from vkplan.runtime.adapter import enumerate_all, text
 from vkplan.runtime.device import Device, Scope, open_device
 from vkplan.runtime.pipelines import build_pipelines
 from vkplan.runtime.plan import Plan
+from vkplan.runtime.rebinding import movable_ports
 from vkplan.runtime.requirements import check_requirements
 
 # Vulkan leaves the names to each driver. Where one gives several of these, the first says the most.
@@ -67,7 +68,8 @@ def dispatch_statistics(plan: Plan, device: int | str | None = None) -> list[Sta
     if "pipelineExecutableInfo" not in opened.adapter.enabled:
         return [Statistics({}) for _ in plan.dispatches]
     with Scope(opened) as scope:
-        pipelines = build_pipelines(scope, replace(plan, setup=()), capture_statistics=True)
+        movable = movable_ports(plan, scope.device)
+        pipelines = build_pipelines(scope, replace(plan, setup=()), movable, capture_statistics=True)
         found = {pipeline: _read(opened, pipeline.handle) for pipeline in set(pipelines)}
     return [found[pipeline] for pipeline in pipelines]
 

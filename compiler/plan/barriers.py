@@ -57,6 +57,4 @@ class BoundRanges:
 
     def _clashes(self, span: Span, written: bool) -> bool:
         others = self._spans[span.block, True] + (self._spans[span.block, False] if written else [])
-        return any(
-            span.offset < each.offset + each.nbytes and each.offset < span.offset + span.nbytes for each in others
-        )
+        return any(map(span.overlaps, others))

@@ -58,6 +58,10 @@ class Span:
     offset: int
     nbytes: int
 
+    def overlaps(self, other: Span) -> bool:
+        starts_in_time = self.offset < other.offset + other.nbytes and other.offset < self.offset + self.nbytes
+        return self.block == other.block and starts_in_time
+
 
 @dataclass(frozen=True)
 class Constant:
