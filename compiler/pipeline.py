@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection
 
+from vkplan.compiler.codegen.spirv import warming_up
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Map
 from vkplan.compiler.ir.printer import Notes, format_graph
@@ -74,6 +75,7 @@ PASSES: tuple[Pass, ...] = (
 WHOLE_MODEL_PASSES = (choose_precision, choose_layouts, narrow_integers)
 
 
+@warming_up()
 def compile_graph(
     graph: Graph,
     options: Options,

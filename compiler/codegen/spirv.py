@@ -5,8 +5,9 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from ctypes import CDLL, CFUNCTYPE, Structure, byref, c_char_p, c_int, c_size_t, c_uint, c_void_p, sizeof, string_at
 from ctypes import cast as cast_pointer
 from pathlib import Path
@@ -15,6 +16,7 @@ from vkplan.runtime.format.errors import Error
 from vkplan.runtime.libraries import installed
 
 _FILE_NAME = b"shader"
+_EMPTY_SHADER = "#version 450\nvoid main() {}"
 _SHADERC_NAMES = {
     "darwin": ("libshaderc_shared.1.dylib", "libshaderc_shared.dylib", "libshaderc.dylib"),
     "win32": ("shaderc_shared.dll", "shaderc.dll"),
@@ -42,6 +44,14 @@ def compile_glsl(source: str) -> bytes:
     if not code:
         raise ShaderError(_explain(diagnostics.decode(errors="replace"), source, library))
     return code
+
+
+@contextmanager
+def warming_up() -> Iterator[None]:
+    """glslang builds its tables at its first shader, which takes 0.2 s. Another core can do that meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(compile_glsl, _EMPTY_SHADER)  # a failure is met again, and reported, at the first real one
+        yield
 
 
 def glsl_compiler() -> str:

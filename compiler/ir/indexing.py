@@ -88,10 +88,14 @@ def unflatten(position: Dim, shape: Sequence[Dim]) -> Index:
 
 def flatten(index: Sequence[Dim], shape: Sequence[Dim]) -> Expr:
     """The row-major position of coordinates. It undoes `unflatten`, so that reshapes cancel."""
-    position = lift(0)
+    # One sum for all the axes of fixed size: addresses are most of the compiler's arithmetic.
+    parts: list[tuple[Expr, int]] = []
     for at, size in zip(index, shape, strict=True):
-        # One step where the size is fixed: addresses are most of the compiler's arithmetic.
-        position = algebra.linear([(position, size), (lift(at), 1)]) if isinstance(size, int) else position * size + at
+        if isinstance(size, int):
+            parts = [*((part, weight * size) for part, weight in parts), (lift(at), 1)]
+        else:
+            parts = [(algebra.linear(parts) * size + at, 1)]
+    position = algebra.linear(parts)
     if len(_divisions(position)) < 2:
         return position
     constant = terms_of(position)[1]  # all that the lanes of a vector differ in, as a rule

@@ -1,5 +1,6 @@
 """The `vkplan` command."""
 
+import atexit
 import gc
 import io
 import logging
@@ -30,6 +31,7 @@ def vkplan() -> None:
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     if arguments is None:  # the process is ours, and a compile makes many small objects but few cycles
         gc.set_threshold(20_000)
+        atexit.register(gc.freeze)  # or leaving would search them all once more
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
