@@ -13,7 +13,7 @@ from vkplan.runtime.device import Scope
 from vkplan.runtime.durations import SUBMIT_SECONDS
 from vkplan.runtime.memory import Buffer
 
-POLL_SECONDS = 0.002  # waking from a blocking wait adds about 30 µs, which only a short run would notice
+POLL_SECONDS = 0.03  # waking from a blocking wait can take 0.3 ms, which a longer run does not notice
 _BLOCK_NANOSECONDS = 50_000_000  # Python sees Ctrl-C only between calls
 _MAX_COMMAND_BUFFERS = 1024
 
