@@ -1,7 +1,9 @@
 """Letting shaders use a DeviceTensor where it lies, by pointing a port's descriptors at its buffer."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 from typing import NamedTuple
 
 from vkplan.runtime import vk
@@ -25,24 +27,39 @@ def movable_ports(plan: Plan, device: Device) -> dict[Span, list[Slot]]:
     if UPDATE_AFTER_BIND not in device.adapter.enabled:
         return {}
     ports, inputs = [*plan.inputs, *plan.outputs], {port.span for port in plan.inputs}
-    pinned: defaultdict[int, list[Span]] = defaultdict(list)  # by block
+    of_one_size = {port.span for port in ports if _has_one_size(port)}
+    movable = [span for span in _apart(port.span for port in ports) if span in of_one_size]
+
+    def under(span: Span) -> slice:
+        return slice(bisect_right(movable, _start(span), key=_end), bisect_left(movable, _end(span), key=_start))
+
     for fixed in _fixed_spans(plan):
-        pinned[fixed.block].append(fixed)
-    slots: defaultdict[int, list[Slot]] = defaultdict(list)
+        del movable[under(fixed)]
+    slots: defaultdict[Span, list[Slot]] = defaultdict(list)
     for dispatch, step in enumerate(plan.dispatches):
         for number, binding in enumerate(step.bindings):
-            if isinstance(bound := binding.resource, Span):
-                slots[bound.block].append(Slot(dispatch, number, bound))
-                if binding.written and any(map(bound.overlaps, inputs)):  # a DeviceTensor is immutable
-                    pinned[bound.block].append(bound)
-    movable = {}
-    for port in filter(_has_one_size, ports):
-        span = port.span
-        own = [slot for slot in slots[span.block] if span.overlaps(slot.span)]
-        others = pinned[span.block] + [other.span for other in ports if other is not port]
-        if all(_contains(span, slot.span) for slot in own) and not any(map(span.overlaps, others)):
-            movable[span] = own
-    return movable
+            if isinstance(bound := binding.resource, Span) and (reached := movable[under(bound)]):
+                slots[port := reached[0]].append(Slot(dispatch, number, bound))
+                if not _contains(port, bound) or (binding.written and port in inputs):  # a DeviceTensor is immutable
+                    del movable[under(bound)]
+    return {span: slots[span] for span in movable}
+
+
+def _apart(spans: Iterable[Span]) -> Iterator[Span]:
+    """Those that overlap no other, in order."""
+    ordered, reach = sorted(spans, key=_start), (0, 0)
+    for span, following in zip_longest(ordered, ordered[1:]):
+        if reach <= _start(span) and not (following and span.overlaps(following)):
+            yield span
+        reach = max(reach, _end(span))
+
+
+def _start(span: Span) -> tuple[int, int]:
+    return span.block, span.offset
+
+
+def _end(span: Span) -> tuple[int, int]:
+    return span.block, span.offset + span.nbytes
 
 
 def _fixed_spans(plan: Plan) -> Iterator[Span]:

@@ -1,6 +1,7 @@
 """Shaders that use a DeviceTensor where it lies."""
 
 import itertools
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,8 @@ from numpy.testing import assert_array_equal
 from support.plans import Builder, doubling
 from vkplan.runtime.adapter import UPDATE_AFTER_BIND
 from vkplan.runtime.device import open_device
-from vkplan.runtime.format.records import Barrier, Block, Constant, Copy, Fill, Span
+from vkplan.runtime.format.records import Barrier, Binding, Block, Constant, Copy, Dispatch, Fill, Port, Span
+from vkplan.runtime.rebinding import movable_ports
 from vkplan.runtime.session import Session
 
 X = np.arange(128, dtype=np.float32)
@@ -103,3 +105,26 @@ def test_a_plan_that_writes_its_input_leaves_the_tensor_alone():
     x, y = b.port("input", "x", X.shape), b.port("output", "y", X.shape)
     plan = b.plan(b.dispatch("y[i] += 1.0", 128, y=x), Barrier(), b.dispatch("y[i] = x[i]", 128, x=x, y=y))
     assert_array_equal(on_device(plan), X + 1)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_port_moves_if_it_lies_alone_and_holds_its_bindings(rebinding_device, seed):
+    rng = random.Random(seed)
+
+    def spans(count):
+        return [
+            Span(rng.randrange(2), 256 * rng.randrange(10), 256 * rng.choice([1, 1, 1, 2, 4])) for _ in range(count)
+        ]
+
+    ports, others = [Port("p", "float32", 4, (64,), span) for span in spans(6)], spans(4)
+    bound = others + [port.span for port in rng.sample(ports, 3)]
+    step = Dispatch(0, tuple(Binding(span) for span in bound), (1, 1, 1))
+    plan = replace(doubling(), inputs=tuple(ports[:3]), outputs=tuple(ports[3:]), steps=(step,))
+    expected = {}
+    for port in ports:
+        own = [(0, number, span) for number, span in enumerate(bound) if span.overlaps(port.span)]
+        bytes_of_port = range(port.span.offset, port.span.offset + port.span.nbytes)
+        is_alone = sum(port.span.overlaps(other.span) for other in ports) == 1
+        if is_alone and all(s.offset in bytes_of_port and s.offset + s.nbytes - 1 in bytes_of_port for *_, s in own):
+            expected[port.span] = own
+    assert movable_ports(plan, open_device(None)) == expected
