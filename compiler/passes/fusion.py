@@ -70,6 +70,14 @@ def fits_one_kernel(node: Primitive, graph: Graph, target: Target, dropped: Iter
     return is_small and len(shared) + separate <= target.max_storage_buffers
 
 
+def inline(source: Map, reader: Primitive, graph: Graph, target: Target) -> Primitive:
+    """Put the source's work into the reader, if that is right and fits one kernel. Returns the reader as it then is."""
+    if (fused := inlined(source, reader)) is None or not fits_one_kernel(fused, graph, target):
+        return reader
+    graph.replace([reader], [fused])
+    return fused
+
+
 def inlined(source: Map, reader: Primitive) -> Primitive | None:
     """The reader, computing for itself the elements of the source's one output that it loads."""
     (store,) = source.stores

@@ -5,7 +5,7 @@ from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, extents
 from vkplan.compiler.ir.nodes import Contract, Map, Primitive, Reduce
 from vkplan.compiler.ir.opcodes import Op
-from vkplan.compiler.passes.fusion import cost_of, fits_one_kernel, inlined, loads_of
+from vkplan.compiler.passes.fusion import cost_of, inline, loads_of
 from vkplan.compiler.passes.options import Options
 
 CHEAP = 4
@@ -19,10 +19,8 @@ def inline_prologues(graph: Graph, options: Options) -> None:
         for source in graph.predecessors(node):
             if not isinstance(source, Map) or len(source.stores) > 1 or source.outputs[0] not in node.inputs:
                 continue
-            fused = inlined(source, node) if _pays(graph, source, node) else None
-            if fused and fits_one_kernel(fused, graph, options.target):
-                graph.replace([node], [fused])
-                node = fused
+            if _pays(graph, source, node):
+                node = inline(source, node, graph, options.target)
 
 
 def _pays(graph: Graph, source: Map, reader: Primitive) -> bool:

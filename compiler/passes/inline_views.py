@@ -3,7 +3,7 @@
 from vkplan.compiler.ir.dtypes import BOOL
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Contract, Map, Primitive
-from vkplan.compiler.passes.fusion import cost_of, fits_one_kernel, inlined
+from vkplan.compiler.passes.fusion import cost_of, inline
 from vkplan.compiler.passes.options import Options
 
 MAX_PIECES = 8  # every piece of a concatenation costs each reader a guarded load
@@ -20,8 +20,5 @@ def inline_views(graph: Graph, options: Options) -> None:
             # A selection by a mask is better done once, as an epilogue, than for every tile of a product.
             if isinstance(node, Contract) and any(value.dtype is BOOL for value in source.inputs):
                 continue
-            if source.outputs[0] not in node.inputs or (fused := inlined(source, node)) is None:
-                continue
-            if fits_one_kernel(fused, graph, options.target):
-                graph.replace([node], [fused])
-                node = fused
+            if source.outputs[0] in node.inputs:
+                node = inline(source, node, graph, options.target)

@@ -14,7 +14,7 @@ from vkplan.compiler.ir.dtypes import I32, INDEX
 from vkplan.compiler.ir.expr import Expr, all_of, conjuncts
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extent
 from vkplan.compiler.ir.nodes import Primitive, Sieve
-from vkplan.compiler.ir.rewriting import rebuild, substitution
+from vkplan.compiler.ir.rewriting import outermost, rebuild, substitution
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import Target
 
@@ -24,18 +24,10 @@ ADDRESS_REGISTERS = 32  # with the masks, and the temporaries of a test
 
 def _traits(node: Sieve) -> tuple[list[Expr], list[Expr]]:
     """What the test needs of the earlier position alone, and of the later. Each is worked out once."""
-    earlier: dict[Expr, None] = {}
-    later: dict[Expr, None] = {}
-    pending, seen = [node.excludes], set()
-    while pending:
-        if (part := pending.pop()) in seen:
-            continue
-        seen.add(part)
-        if {node.earlier, node.along} <= part.variables:
-            pending += part.args
-        elif not part.is_size:
-            (earlier if node.earlier in part.variables else later)[part] = None
-    return list(earlier), list(later)
+    one_sided = outermost([node.excludes], lambda part: not {node.earlier, node.along} <= part.variables)
+    traits = [part for part in one_sided if not part.is_size]
+    earlier = [trait for trait in traits if node.earlier in trait.variables]
+    return earlier, [trait for trait in traits if trait not in earlier]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extents
 from vkplan.compiler.ir.nodes import Contract, Map
 from vkplan.compiler.ir.values import Load
-from vkplan.compiler.passes.fusion import cost_of, fits_one_kernel, inlined, loads_of
+from vkplan.compiler.passes.fusion import cost_of, inline, loads_of
 from vkplan.compiler.passes.options import Options
 
 TILE_COLUMNS = 128
@@ -22,9 +22,7 @@ def stage_prologues(graph: Graph, options: Options) -> None:
             continue
         source = graph.producer(node.left.tensor)
         if isinstance(source, Map) and _pays(graph, source, node) and prefers_tensor_cores(node, options):
-            fused = inlined(source, node)
-            if fused and fits_one_kernel(fused, graph, options.target):
-                graph.replace([node], [fused])
+            inline(source, node, graph, options.target)
 
 
 def _pays(graph: Graph, source: Map, node: Contract) -> bool:
