@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from onnx import TensorProto
+from onnx.reference import ReferenceEvaluator
 
 from support import oracle
 from support.integers import Columns, drawn, edges
@@ -116,7 +117,10 @@ def test_every_template():
     net.add("MatMul", net.add("Transpose", x), small)
     net.add("Transpose", x)
     net.add("Unique", net.given(np.resize(edges(I64), 90)), outputs=4)
-    net.check(target="portable")
+    # onnxruntime 1.30 misses the least and the greatest of such numbers.
+    expected = ReferenceEvaluator(model := net.model()).run(None, net.feeds)
+    actual = oracle.run(model, net.feeds, target="portable")
+    oracle.assert_same(actual, dict(zip(actual, expected, strict=True)))
 
 
 @pytest.mark.parametrize(("operator", "reference"), [("ReduceSum", np.sum), ("ReduceProd", np.prod)])

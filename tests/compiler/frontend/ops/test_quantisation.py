@@ -247,6 +247,7 @@ def test_gather_from_float8_with_shared_scales(rng, block_size, blocks):
     inputs = {"rows": np.int64([8, 0, 3])}
     constants = {"table": normal(rng, 9, 32).astype(ml_dtypes.float8_e4m3fn), "scales": scales(rng, *blocks)}
     order = ["table", "rows", "scales"]
-    check(
-        single("GatherBlockQuantized", inputs, constants, domain=MICROSOFT, order=order, block_size=block_size), inputs
-    )
+    model = single("GatherBlockQuantized", inputs, constants, domain=MICROSOFT, order=order, block_size=block_size)
+    # onnxruntime 1.30 refuses such a table.
+    table = constants["table"].astype(np.float32) * constants["scales"].repeat(32 // blocks[1], axis=1)
+    assert_same(run(model, inputs), {"y0": table[inputs["rows"]]})
