@@ -18,7 +18,7 @@ from vkplan.verification.worker import CallFailed, Worker
 from vkplan.version import __version__
 
 LAST_START_SECONDS = 45  # after so long, no family is run again at a larger size
-HUNG_SECONDS = 60
+HUNG_SECONDS = 180  # SwiftShader can take a minute to compile one kernel, and is not hung
 
 
 @dataclass(frozen=True)
