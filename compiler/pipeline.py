@@ -37,6 +37,7 @@ from vkplan.compiler.passes.target.split_reductions import split_reductions
 from vkplan.compiler.passes.target.stage_prologues import stage_prologues
 from vkplan.compiler.plan.build import Dump, Progress, build_plan
 from vkplan.compiler.plan.program import linearise
+from vkplan.compiler.plan.unread import skip_unread
 from vkplan.compiler.snapshots import Snapshot, snapshot_of
 from vkplan.compiler.tuning.tuner import Tuner
 from vkplan.runtime.plan import Plan
@@ -108,7 +109,9 @@ def compile_graph(
     schedules = choose_schedules(graph, options, tuner.choose(graph, options) if tuner else {})
     passed("choose_schedules", {node: f"variants: {'; '.join(map(str, each))}" for node, each in schedules.items()})
     _add_probes(graph, probes)
-    return build_plan(linearise(graph, schedules, options), options, dump, progress)
+    program = linearise(graph, schedules, options)
+    skip_unread(program)
+    return build_plan(program, options, dump, progress)
 
 
 def _add_probes(graph: Graph, names: Collection[str]) -> None:

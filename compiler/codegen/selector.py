@@ -28,6 +28,7 @@ from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.traversal import texel_axis
 from vkplan.compiler.ir import deconvolution
 from vkplan.compiler.ir.dtypes import F32
+from vkplan.compiler.ir.expr import FALSE, Expr
 from vkplan.compiler.ir.indexing import capacity, extents, size_of
 from vkplan.compiler.ir.nodes import Attention, Contract, Map, Prefix, Primitive, Reduce, Scatter, Sieve
 from vkplan.compiler.passes.options import Options
@@ -49,6 +50,11 @@ ALGORITHMS = (*deconvolution.ALGORITHMS, *CONTRACTION_KERNELS, FUSED_ATTENTION)
 
 def candidates(node: Primitive, options: Options, sizes: Sizes) -> list[Candidate]:
     return sorted(_unordered(node, options, sizes), key=lambda candidate: candidate[0])
+
+
+def has_few_rows(node: Primitive, options: Options) -> Expr:
+    """The sizes at which the node takes a kernel for few rows, as when one token is decoded. It holds at the least."""
+    return FALSE
 
 
 def _unordered(node: Primitive, options: Options, sizes: Sizes) -> Iterable[Candidate]:

@@ -1,0 +1,41 @@
+"""Run a launch only at the sizes at which some kernel reads what it writes.
+
+A variant may do without one of its node's inputs: a product of one row normalises that row itself, and an attention
+of one query takes no bounds on its hidden keys.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from vkplan.compiler.codegen.signature import faults_of
+from vkplan.compiler.ir.expr import FALSE, TRUE, Expr, any_of
+from vkplan.compiler.ir.values import Value
+from vkplan.compiler.plan.program import Control, Item, Launch, Program, flattened
+
+
+def skip_unread(program: Program) -> None:
+    wanted: defaultdict[Value, list[Expr]] = defaultdict(list)  # a condition for each reader
+    for launch in program.launches():
+        for number, value in enumerate(launch.reads):
+            reading = [each.when for each, kernel in launch.kernels if any(at == number for at, _ in kernel.accesses)]
+            wanted[value].append(TRUE if len(reading) == len(launch.kernels) else any_of(reading))
+    for value in program.outputs:
+        wanted[value].append(TRUE)
+    # These get their values in the course of a run, and so perhaps between the writer and the reader.
+    late = {item.bind.symbol for item in flattened(program.items) if isinstance(item, Control) and item.bind}
+
+    def guarded(item: Item) -> list[Item]:
+        if isinstance(item, Control):
+            return [replace(item, bodies=tuple(all_guarded(body) for body in item.bodies))]
+        if not isinstance(item, Launch):
+            return [item]
+        is_read = any_of(any_of(wanted.get(value, [TRUE])) for value in item.node.outputs)
+        if is_read is TRUE or not late.isdisjoint(is_read.variables) or faults_of(item.node):
+            return [item]
+        kernels = tuple((replace(each, when=each.when & is_read), kernel) for each, kernel in item.kernels)
+        return [] if is_read is FALSE else [replace(item, kernels=kernels)]
+
+    def all_guarded(items: list[Item]) -> list[Item]:
+        return [kept for item in items for kept in guarded(item)]
+
+    program.items = all_guarded(program.items)
