@@ -2,10 +2,8 @@
 
 import hashlib
 import os
-import threading
-from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from vkplan.runtime import vk
@@ -15,7 +13,7 @@ from vkplan.runtime.durations import fits_a_submit, most_seconds
 from vkplan.runtime.format.records import Binding, Dispatch, Shader, Span
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.rebinding import Slot
-from vkplan.runtime.teamwork import Work, share
+from vkplan.runtime.teamwork import spread
 
 PIPELINE_CACHE = Cache("pipelines", max_bytes=1 << 30, max_entries=256)
 # The number of a slice's first workgroup. vkCmdDispatchBase would need none, but a driver has been seen to ignore its
@@ -68,32 +66,18 @@ def build_pipelines(
         cache = scratch.create("PipelineCache", cache_info)
         modules = {index: _module(scratch, plan.shaders[index]) for index in {index for index, *_ in distinct}}
 
-        waiting, pipelines = deque(distinct), dict[_Key, Pipeline]()
+        pipelines: dict[_Key, Pipeline] = {}
 
-        def build() -> None:
-            try:
-                while key := _next(waiting):
-                    index, constants, slots = key
-                    layout, set_layout = layouts[slots]
-                    handle = _compile(scope, cache, layout, modules[index], plan.shaders[index], constants, flags)
-                    pipelines[key] = Pipeline(handle, layout, set_layout)
-            finally:
-                waiting.clear()  # after a failure or an interrupt, the other threads stop too
+        def build(key: _Key) -> None:
+            index, constants, slots = key
+            layout, set_layout = layouts[slots]
+            handle = _compile(scope, cache, layout, modules[index], plan.shaders[index], constants, flags)
+            pipelines[key] = Pipeline(handle, layout, set_layout)
 
-        share(build, [(_start_thread, build)] * (min(os.cpu_count() or 1, len(distinct)) - 1))
+        spread([partial(build, key) for key in distinct], os.cpu_count() or 1)
         if stored is None and not capture_statistics and (data := _cache_data(scope.device, cache)):
             PIPELINE_CACHE.write(cache_key, data)
     return [pipelines[key] for key in keys]
-
-
-def _next(waiting: deque[_Key]) -> _Key | None:
-    with suppress(IndexError):
-        return waiting.popleft()
-    return None
-
-
-def _start_thread(work: Work) -> None:
-    threading.Thread(target=work, name="vkplan-pipeline").start()
 
 
 def _key(dispatch: Dispatch, plan: Plan, moving: set[Span], device: Device) -> _Key:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -72,7 +73,7 @@ class Signature:
     def __init__(self, plan: Plan, checks: list[Check]) -> None:
         self._inputs, self._outputs, self._checks = plan.inputs, plan.outputs, checks
         self._symbols = {symbol.name: symbol for symbol in plan.symbols}
-        self._completed = plan.completed
+        self._completed = replace(plan, constants=(), images=()).completed  # it must not keep the weights alive
         self.input_dtypes = {port.name: _dtype(port) for port in plan.inputs}
         self.output_dtypes = {port.name: _dtype(port) for port in plan.outputs}
         self._conditions = Formulas(check.condition for check in checks)

@@ -4,12 +4,18 @@ The caller frees or reuses what the work touches as soon as it has control again
 future is no protection: Ctrl-C ends either wait, and a second one ends the handler that would wait again.
 """
 
+import os
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 Work: TypeAlias = Callable[[], object]
 Helper: TypeAlias = Callable[[Work], object]  # has another thread call its argument
+
+BYTES_FOR_A_THREAD = 4 << 20
+MOST_READERS = 8  # more only contend for the memory, or for a disk
 
 
 class _Errand:
@@ -52,3 +58,34 @@ def share(own: Work, others: Sequence[tuple[Helper, Work]]) -> None:
         raise errand.error
     if unstarted:
         unstarted()
+
+
+def spread(jobs: Sequence[Work], threads: int, meanwhile: Work | None = None) -> None:
+    """Have this many threads take the jobs in turn. The caller is one of them, once it has done `meanwhile`."""
+    waiting = deque(jobs)
+
+    def serve(job: Work | None = None) -> None:
+        try:
+            while job := job or _next(waiting):
+                job()
+                job = None
+        finally:
+            waiting.clear()  # after a failure or an interrupt, the other threads stop too
+
+    helpers = min(threads, len(jobs) + bool(meanwhile)) - 1
+    share(lambda: serve(meanwhile), [(_start_thread, serve)] * helpers)
+
+
+def threads_for(nbytes: int) -> int:
+    """How many are worth starting for one pass over this much memory."""
+    return min(1 + nbytes // BYTES_FOR_A_THREAD, MOST_READERS, os.cpu_count() or 1)
+
+
+def _next(waiting: deque[Work]) -> Work | None:
+    with suppress(IndexError):
+        return waiting.popleft()
+    return None
+
+
+def _start_thread(work: Work) -> None:
+    threading.Thread(target=work, name="vkplan-helper").start()

@@ -9,14 +9,12 @@ from vkplan.runtime import vk
 from vkplan.runtime.commands import Batch, Commands
 from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.format.records import ALIGNMENT, Image
+from vkplan.runtime.mapping import bytes_of as bytes_of
+from vkplan.runtime.mapping import pieces
 from vkplan.runtime.memory import Array, Buffer, Texture
 from vkplan.runtime.rounding import round_up
 
 STAGING_BYTES = 16 << 20  # holds a row of the widest image
-
-
-def bytes_of(data: bytes | memoryview) -> Array:
-    return np.frombuffer(data, np.uint8)
 
 
 def gaps(ranges: Iterable[tuple[int, int]], end: int) -> Iterator[tuple[int, int]]:
@@ -57,13 +55,12 @@ class Uploader:
             self._record().barrier()
 
     def write(self, buffer: Buffer, offset: int, data: Array) -> None:
-        if buffer.mapped.size:
-            buffer.write(offset, data)
-            return
-        for start in range(0, data.size, STAGING_BYTES):
-            part = data[start : start + STAGING_BYTES]
-            staging, staged_at = self._stage(part)
-            self._record().copy(staging, staged_at, buffer, offset + start, part.size)
+        for start, part in pieces(data, STAGING_BYTES):
+            if buffer.mapped.size:
+                buffer.write(offset + start, part)
+            else:
+                staging, staged_at = self._stage(part)
+                self._record().copy(staging, staged_at, buffer, offset + start, part.size)
 
     def initialise(self, texture: Texture, image: Image) -> None:
         """Give an image the layout that it keeps, and its data if it has any."""
@@ -80,9 +77,7 @@ class Uploader:
         if image.data is None:
             return
         rows = bytes_of(image.data).reshape(image.height, -1)
-        step = STAGING_BYTES // rows.shape[1]
-        for top in range(0, image.height, step):
-            part = rows[top : top + step]
+        for top, part in pieces(rows, STAGING_BYTES // rows.shape[1]):
             staging, staged_at = self._stage(part.ravel())
             region = vk.VkBufferImageCopy(
                 bufferOffset=staged_at,

@@ -1,8 +1,10 @@
 """The tensors that a model keeps in files beside it."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path, PureWindowsPath
 
@@ -10,7 +12,9 @@ import numpy as np
 import onnx
 
 from vkplan.compiler.ir.dtypes import Array
+from vkplan.compiler.ir.indexing import ceil_div
 from vkplan.runtime.format.errors import ModelError
+from vkplan.runtime.teamwork import spread, threads_for
 
 LFS_POINTER = b"version https://git-lfs"
 LFS_ADVICE = "is a Git LFS pointer, not the file itself; fetch it with 'git lfs pull'"
@@ -93,8 +97,7 @@ class Extent:
                     raise ModelError(f"{where}, which {LFS_ADVICE}")
                 if (size := file.stat().st_size) < end:
                     raise ModelError(f"{where}, which is cut short at {size:,} of {end:,} bytes; copy it again")
-                stream.seek(self.offset)
-                data = np.fromfile(stream, np.uint8, self.count)
+            data = _read(file, self.offset, self.count)
         except OSError as error:
             raise ModelError(f"{where}, which cannot be read: {error.strerror}") from error
         data.flags.writeable = False  # a frozen model hands the same bytes to every compilation
@@ -102,3 +105,19 @@ class Extent:
 
     def _where(self, name: str) -> str:
         return f"tensor '{name}' keeps its data in '{self.location}'"
+
+
+def _read(file: Path, offset: int, count: int) -> Array:
+    """Copied and not mapped, because a plan keeps some of these bytes, and the file may be written again."""
+    data, threads = np.empty(count, np.uint8), threads_for(count)
+    step = ceil_div(count, threads) or 1
+
+    def fill(start: int) -> None:
+        part = data[start : start + step]
+        with file.open("rb") as stream:
+            stream.seek(offset + start)
+            if stream.readinto(part.data) < part.size:
+                raise OSError(errno.EIO, "it became shorter as it was read")
+
+    spread([partial(fill, start) for start in range(0, count, step)], threads)
+    return data

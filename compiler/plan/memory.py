@@ -1,6 +1,5 @@
 """Gives every tensor its place. Tensors that are never alive together share memory."""
 
-import hashlib
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -13,6 +12,7 @@ from vkplan.compiler.ir.values import Value
 from vkplan.compiler.plan.arena import Need, aligned, block_sizes, pack
 from vkplan.compiler.plan.program import Control, Fence, Item, Launch, Program
 from vkplan.compiler.plan.stored_bytes import stored_bytes
+from vkplan.runtime.format.duplicates import Numbering
 from vkplan.runtime.format.errors import ModelError
 from vkplan.runtime.format.records import Block, Constant, Image, Span
 from vkplan.runtime.format.target import Target
@@ -127,12 +127,13 @@ class Memory:
 
     def _place_weights(self, values: Iterable[Value], written: set[Value]) -> None:
         seen: dict[object, Span | int] = {}
+        number_of = Numbering()
         for value in values:
             if value in self.places:
                 continue
             data, layout = stored_bytes(value), value.stored
             form = (*image_size(value.shape, layout), format_of(layout)) if layout.storage == "image" else None
-            key = value if value in written else (form, layout.in_fragments, hashlib.sha256(data).digest())
+            key = value if value in written else (form, layout.in_fragments, number_of(data))
             if key not in seen and form:
                 seen[key] = len(self.images)
                 self.images.append(Image(*form, data))

@@ -28,13 +28,17 @@ def encode(value: Any, store: Callable[[bytes | memoryview], str], tagged: Colle
     }
 
 
-def decode(kind: Any, value: Any, fetch: Callable[[str], bytes], where: str) -> Any:
-    """`fetch` is the inverse of `store`. A field with a default may be left out. A wrong value raises ValueError."""
-    kind = next((option for option in _options(kind) if _fits(option, value, kind)), None)
+def decode(kind: Any, value: Any, fetch: Callable[[str, bool], bytes | memoryview], where: str) -> Any:
+    """`fetch` is the inverse of `store`, and is told whether a view will do.
+
+    A field with a default may be left out. A wrong value raises ValueError.
+    """
+    options = _options(kind)
+    kind = next((option for option in options if _fits(option, value, kind)), None)
     if kind is None:
         raise ValueError(f"{where} cannot be {reprlib.repr(value)}")
     if kind is bytes:
-        return fetch(value)
+        return fetch(value, memoryview in options)
     if type(value) is list:
         items = (_Formula, ...) if kind is _Formula else get_args(kind)
         items = items[:1] * len(value) if items[-1] is ... else items

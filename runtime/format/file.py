@@ -1,13 +1,16 @@
-"""The plan file: an uncompressed ZIP of a JSON manifest, SPIR-V and weights. See docs/plan-format.md."""
+"""The plan file: a JSON manifest, SPIR-V and weights, as the entries of a ZIP. See docs/plan-format.md."""
 
-import hashlib
 import json
-import os
 import struct
 import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import BinaryIO, TypeVar, get_args
 
+from vkplan.runtime.format.container import Entry, read_entries
+from vkplan.runtime.format.duplicates import Numbering, flat_view
 from vkplan.runtime.format.encoding import decode, encode
 from vkplan.runtime.format.errors import PlanError
 from vkplan.runtime.format.records import PlanRecord, Step
@@ -24,39 +27,48 @@ PlanType = TypeVar("PlanType", bound=PlanRecord)
 _DAMAGE = (zipfile.BadZipFile, ValueError, EOFError, OSError, OverflowError, RuntimeError, struct.error)
 
 
-def write(plan: PlanRecord, file: BinaryIO) -> None:
+def pack(plan: PlanRecord) -> dict[str, memoryview]:
+    """The data of a plan's entries, by name."""
     validate(plan)
     code = {shader.spirv for shader in plan.shaders}
-    entries: dict[bytes, tuple[str, memoryview]] = {}
+    number_of = Numbering()
+    entries: dict[int, tuple[str, memoryview]] = {}
 
     def store(data: bytes | memoryview) -> str:
-        view = memoryview(data).cast("B") if memoryview(data).nbytes else memoryview(b"")
-        is_code = isinstance(data, bytes) and data in code
-        name = f"shaders/{len(entries)}.spv" if is_code else f"weights/{len(entries)}.bin"
-        return entries.setdefault(hashlib.sha256(view).digest(), (name, view))[0]
+        number, is_code = number_of(data), isinstance(data, bytes) and data in code
+        name = f"shaders/{number}.spv" if is_code else f"weights/{number}.bin"
+        return entries.setdefault(number, (name, flat_view(data)))[0]
 
     manifest = {"format": FORMAT, "version": VERSION, "plan": encode(plan, store, get_args(Step))}
     text = json.dumps(manifest, separators=(",", ":"))
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, data in [(MANIFEST, memoryview(text.encode())), *entries.values()]:
-            info = zipfile.ZipInfo(name)  # its date is fixed, and these are too: the same plan gives the same bytes
-            info.create_system, info.external_attr = 3, 0o644 << 16
-            archive.writestr(info, data)
+    return {MANIFEST: memoryview(text.encode())} | dict(entries.values())
 
 
-def read(file: BinaryIO, kind: type[PlanType], what: str) -> PlanType:
-    """`what` names the file in errors."""
-    start = file.read(64)
-    if not start.startswith(b"PK"):
+def unpack(file: BinaryIO, contents: memoryview, kind: type[PlanType], what: str) -> tuple[PlanType, list[Entry]]:
+    """The plan, whose weights are views of the file's `contents`, and their entries, which the caller must `check`.
+
+    `what` names the file in errors.
+    """
+    if not (start := bytes(contents[:64])).startswith(b"PK"):
         raise PlanError(f"{what} is not a plan{_guess(start)}")
+    with _reporting_damage(what):
+        plan, weights = _decoded(read_entries(file, contents), kind, what)
+    validate(plan)
+    return plan, weights
+
+
+def check(entry: Entry, checksum: int, what: str) -> None:
+    with _reporting_damage(what):
+        if checksum != entry.checksum:
+            raise ValueError(f"its entry {entry.name[:80]!r} fails its checksum")
+
+
+@contextmanager
+def _reporting_damage(what: str) -> Iterator[None]:
     try:
-        size = file.seek(0, os.SEEK_END)
-        with zipfile.ZipFile(file) as archive:
-            plan = _unpack(archive, size, kind, what)
+        yield
     except _DAMAGE as error:
         raise PlanError(f"{what} is damaged or incomplete ({error}); copy or compile it again") from error
-    validate(plan)
-    return plan
 
 
 def _guess(start: bytes) -> str:
@@ -69,28 +81,25 @@ def _guess(start: bytes) -> str:
     return "; make one from an ONNX model with `vkplan compile`"
 
 
-def _unpack(archive: zipfile.ZipFile, size: int, kind: type[PlanType], what: str) -> PlanType:
-    entries = {info.filename: info for info in archive.infolist()}
+def _decoded(entries: dict[str, Entry], kind: type[PlanType], what: str) -> tuple[PlanType, list[Entry]]:
     if MANIFEST not in entries:
         raise PlanError(f"{what} is a ZIP file but not a plan: it has no {MANIFEST}")
-    # Together these keep a small file from unpacking into something large.
-    if any(info.compress_type or info.compress_size != info.file_size for info in entries.values()):
-        raise ValueError("its entries must be uncompressed")
-    if sum(info.file_size for info in entries.values()) > size:
-        raise ValueError("its entries are larger than the file")
+    weights: list[Entry] = []
 
     @cache
-    def fetch(name: str) -> bytes:
-        if name not in entries:
+    def fetch(name: str, in_place: bool) -> bytes | memoryview:
+        if (entry := entries.get(name)) is None:
             raise ValueError(f"it has no entry {name[:80]!r}")
-        with archive.open(entries[name]) as entry:
-            # With a size, this is one allocation however large. Asking past the end has the checksum tested.
-            return entry.read(entries[name].file_size + 1)
+        if in_place:
+            weights.append(entry)
+            return entry.data
+        data = bytes(entry.data)
+        check(entry, zlib.crc32(data), what)
+        return data
 
-    manifest = json.loads(fetch(MANIFEST))
+    manifest = json.loads(bytes(fetch(MANIFEST, False)))
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise PlanError(f"{what} is a ZIP file but not a plan: its {MANIFEST} is in another format")
     if (version := manifest.get("version")) not in READABLE_VERSIONS:
         raise PlanError(f"{what} has format version {version!r}, and this release reads 1 to {VERSION}; upgrade vkplan")
-    plan: PlanType = decode(kind, manifest.get("plan"), fetch, "'plan'")
-    return plan
+    return decode(kind, manifest.get("plan"), fetch, "'plan'"), weights
