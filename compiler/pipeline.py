@@ -14,6 +14,7 @@ from vkplan.compiler.passes.choose_algorithms import choose_algorithms
 from vkplan.compiler.passes.fold_batch_norm import fold_batch_norm
 from vkplan.compiler.passes.fold_constants import fold_constants
 from vkplan.compiler.passes.fold_padding import fold_padding
+from vkplan.compiler.passes.hoist_scales import hoist_scales
 from vkplan.compiler.passes.inline_prologues import inline_prologues
 from vkplan.compiler.passes.inline_views import inline_views
 from vkplan.compiler.passes.join_cases import join_cases
@@ -53,6 +54,7 @@ PASSES: tuple[Pass, ...] = (
     choose_algorithms,
     specialise_constants,
     inline_views,
+    hoist_scales,
     order_by_depth,
     attach_epilogues,
     inline_prologues,

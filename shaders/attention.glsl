@@ -1,5 +1,5 @@
-// What every attention kernel shares. A workgroup has QUERIES rows and one of the BANDS of their columns. It takes
-// KEYS keys in a step, and keeps a running peak and total for each row.
+// What the attention kernels for many queries share. A workgroup has QUERIES rows and one of the BANDS of their
+// columns. It takes KEYS keys in a step, and keeps a running peak and total for each row.
 // A score is SCORE_SCALE times what `score` leaves.
 //   void score(int batch, int query, int key_vector, inout float total0[])
 //   void store(int batch, int query, int column_vector, float total0[], float total1[1])
@@ -8,6 +8,7 @@
 //   float query_size(int batch, int query, int depth_vector)    a sum of magnitudes
 //   float ceiling(int batch, int query, float total0[1])        on any other key's score, given the query's size
 #include "grid.glsl"
+#include "softmax.glsl"
 #include "staging.glsl"
 
 // As FOR_MY_VECTORS. Where a thread keeps its column, this says so plainly, and its addresses differ by constants.
@@ -18,9 +19,6 @@
             column = remainder(thread, COLUMNS); \
         } \
         work)
-
-#define MINUS_INFINITY uintBitsToFloat(0xff800000u)
-const float BINARY_SCALE = SCORE_SCALE * 1.44269504;
 
 int thread, batch, band, first_query;
 int first_step, step_count;  // they run on past the last key to the first
@@ -45,14 +43,6 @@ bool find_tile() {
 int step_at(int turn) {
     int step = first_step + turn;
     return SKIPS == 1 && step >= STEPS ? step - STEPS : step;
-}
-
-// What scores are measured from. So far, all of a row's may be masked.
-float base_of(float peak) { return peak == MINUS_INFINITY ? 0.0 : peak; }
-
-float weight_of(float score, float base) {
-    precise float excess = score - base;
-    return vk_exp2(excess * BINARY_SCALE);
 }
 
 #if SKIPS

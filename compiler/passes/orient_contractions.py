@@ -26,17 +26,17 @@ def with_scales_outside(node: Contract) -> Contract:
     scaled: Expr = total
     factors = []
     for factor in (node.left, node.right):
-        if is_scaled_load(factor):
+        if is_modestly_scaled(factor) and isinstance(factor.args[0], Load):
             factor, scaled = factor.args[0], scaled * factor.args[1]
         factors.append(factor)
     stores = tuple(store.rewritten(substitution({total: scaled})) for store in node.stores)
     return replace(node, left=factors[0], right=factors[1], stores=stores)
 
 
-def is_scaled_load(x: Expr) -> bool:
-    """By a modest constant. A tiny or huge one may be what keeps a sum in range."""
+def is_modestly_scaled(x: Expr) -> bool:
+    """By a constant. A tiny or huge one may be what keeps a sum in range."""
     match x:
-        case Apply(op=Op.MUL, args=(Load(), Const(value=scale))) if x.dtype.is_float:
+        case Apply(op=Op.MUL, args=(_, Const(value=scale))) if x.dtype.is_float:
             return 1 / MODEST_SCALE < abs(scale) < MODEST_SCALE
     return False
 

@@ -70,6 +70,8 @@ FAMILIES = (
     Family("resident", specimens.grouped_windows, "resident", "resident", "fp16", needs=(ROWS_IN_QUADS,)),
     Family("attention", specimens.attention, "attention", None, "fp16", needs=_MATRICES, rate="arithmetic"),
     Family("attention fp32", specimens.attention, "attention", "attention", rate="arithmetic"),
+    Family("split attention", specimens.decoding, "split_attention", None, "fp16"),
+    Family("split attention fp32", specimens.decoding, "split_attention"),
     Family("images fp32", specimens.depthwise_windows, None, storage="image"),
     Family("images fp16", specimens.depthwise_windows, None, None, "fp16", storage="image"),
     Family("int64", specimens.wide_integers, "elementwise", rate=None),

@@ -124,6 +124,17 @@ def attention(random: Generator, tokens: int = 250, depth: int = 64) -> Specimen
     return Specimen(nodes, inputs, batch=2)
 
 
+def decoding(random: Generator, queries: int = 3, keys: int = 1500, depth: int = 64) -> Specimen:
+    """A few queries over enough keys for several workgroups."""
+    inputs = {
+        "queries": _items(random, queries, depth) / np.float32(math.sqrt(depth)),
+        "keys": _items(random, keys, depth),
+        "values": _items(random, keys, depth),
+    }
+    scoring = ["across = Transpose<perm = [0, 2, 1]>(keys)", "scores = MatMul(queries, across)"]
+    return Specimen([*scoring, "shares = Softmax(scores)", "y = MatMul(shares, values)"], inputs, batch=2)
+
+
 def wide_integers(random: Generator) -> Specimen:
     """Carries, borrows and quotients that cross from one 32-bit word to the other."""
     inputs = {

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vkplan.compiler.codegen.kernels.attention.choice import is_worth_skipping
+from vkplan.compiler.codegen.kernels.attention.grouping import group_size
 from vkplan.compiler.codegen.kernels.attention.scores import gain_of, where_clear
 from vkplan.compiler.codegen.schedule import Sizes
 from vkplan.compiler.codegen.selector import usual_sizes
@@ -96,22 +97,12 @@ def _magnitude(node: Attention, name: str, factor: Expr, across: Expr) -> tuple[
     heads: list[Expr] = []
     index = []
     for axis in _among(node.batch, factor):
-        group = _group_size(factor, axis)
+        group = group_size(factor, axis)
         heads.append(Var(f"head{len(heads)}", ceil_div(extent(axis), group)))
         index.append(axis // group)
         factor = substitution({axis: heads[-1] * group})(factor)
     largest = _reduction(node, tuple(heads), (node.key, across), **{name: Stage(Op.MAX, abs(factor.cast(F32)))})
     return largest, largest.outputs[0][index]
-
-
-def _group_size(factor: Expr, axis: Expr) -> int:
-    """How many neighbours along the axis share the factor, as grouped heads do."""
-    for part in walk([factor]):
-        if part.op is Op.FLOORDIV and part.args[0] is axis and isinstance(size := part.args[1], IndexConst):
-            member = Var("member", size.value)
-            if member not in substitution({axis: axis * size + member})(factor).variables:
-                return size.value
-    return 1
 
 
 def _among(axes: Sequence[Expr], body: Expr) -> Index:

@@ -18,7 +18,6 @@ from vkplan.compiler.ir.rewriting import rewriting, substitution
 from vkplan.compiler.ir.values import Load
 from vkplan.compiler.passes.fusion import cost_of, fits_one_kernel, inlined, joint_origin, loads_of
 from vkplan.compiler.passes.options import Options
-from vkplan.compiler.passes.orient_contractions import is_scaled_load, with_scales_outside
 
 CHEAP_MASK = 4  # operations
 
@@ -45,7 +44,7 @@ def _chains_into(graph: Graph, mixing: Contract, options: Options) -> Iterator[t
                 continue
             if not _feeds_only(graph, scoring, softmax):
                 continue
-            if fused := _attention(_with_scaling_absorbed(graph, scoring), softmax, oriented):
+            if fused := _attention(scoring, softmax, oriented):
                 yield [mixing, softmax, scoring], _with_masks_computed(graph, fused)
 
 
@@ -57,16 +56,6 @@ def _is_wanted(node: Attention, options: Options) -> bool:
     if forces_products and not (node.half and has_tensor_cores(options.target)):
         return False
     return is_worth_fusing(node, options, sizes)
-
-
-def _with_scaling_absorbed(graph: Graph, scoring: Contract) -> Contract:
-    """Exporters give the queries and the keys a root of the scale each. In the score, it costs nothing."""
-    for source in graph.predecessors(reader := scoring):
-        if not isinstance(source, Map) or len(source.stores) > 1 or graph.sole_reader(source.outputs[0]) is not reader:
-            continue
-        if is_scaled_load(source.stores[0].body) and isinstance(merged := inlined(source, scoring), Contract):
-            scoring = with_scales_outside(merged)
-    return scoring
 
 
 def _with_masks_computed(graph: Graph, node: Attention) -> Attention:
@@ -120,9 +109,10 @@ def _reaching(store: Store, load: Expr) -> dict[Expr, Expr] | None:
 
 def _attention(scoring: Contract, softmax: Reduce, mixing: Contract) -> Attention | None:
     recognised, to_mixing = _softmax_input(softmax), _reaching(softmax.row_stores[0], mixing.left)
-    if recognised is None or to_mixing is None or not (mixing.m and mixing.n and len(mixing.k) == len(scoring.k) == 1):
+    if recognised is None or to_mixing is None or not (mixing.n and len(mixing.k) == len(scoring.k) == 1):
         return None
-    query, column, key, depth = mixing.m[-1], mixing.n[-1], mixing.k[0], Var("depth", extent(scoring.k[0]))
+    query = mixing.m[-1] if mixing.m else Var("only_query", 1)
+    column, key, depth = mixing.n[-1], mixing.k[0], Var("depth", extent(scoring.k[0]))
     if [to_mixing[axis] for axis in softmax.row] != [key] or extent(softmax.row[0]) != extent(key):
         return None
     if any(key in to_mixing[axis].variables for axis in softmax.axes):
@@ -139,7 +129,7 @@ def _attention(scoring: Contract, softmax: Reduce, mixing: Contract) -> Attentio
     total = Result(0, mixing.left.dtype)
     finish = substitution({total: where(Result(1, total.dtype) > 0, total, 0) if zeroes_nan else total})
     return Attention(
-        axes=mixing.axes,
+        axes=mixing.axes if mixing.m else (query, *mixing.axes),
         query=query,
         column=column,
         key=key,

@@ -1,7 +1,9 @@
 """Which attention kernel a target gets, and whether fusing and skipping pay."""
 
-from vkplan.compiler.codegen.kernels.attention import in_quads, plain, staged
+from vkplan.compiler.codegen.kernels.attention import in_quads, plain, split_plain, split_quads, staged
 from vkplan.compiler.codegen.kernels.attention.problem import Head, Lengths
+from vkplan.compiler.codegen.kernels.attention.regimes import FEW_QUERIES, decoding_sizes
+from vkplan.compiler.codegen.kernels.attention.split import Demand
 from vkplan.compiler.codegen.kernels.attention.timing import measuring_cycles, unfused_cycles
 from vkplan.compiler.codegen.kernels.quads import has_rows_in_quads
 from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, has_quick_pieces, has_tensor_cores
@@ -23,6 +25,18 @@ def candidates(node: Attention, options: Options, sizes: Sizes) -> list[Candidat
     lengths, target = Lengths.of(node, sizes), options.target
     if lift(extent(node.key)).low < 1:
         return []
+    if not (decoding := decoding_sizes(node, sizes)) or lengths.queries > FEW_QUERIES:
+        return _in_tiles(node, lengths, target) or (_split(node, sizes, target) if decoding else [])
+    return _split(node, sizes, target) or _in_tiles(node, lengths, target)
+
+
+def _split(node: Attention, sizes: Sizes, target: Target) -> list[Candidate]:
+    demand = Demand.of(node, sizes)
+    on_tensor_cores = node.half and _suits_quads(node, target) and list(split_quads.candidates(node, demand, target))
+    return on_tensor_cores or list(split_plain.candidates(node, demand, target))
+
+
+def _in_tiles(node: Attention, lengths: Lengths, target: Target) -> list[Candidate]:
     in_registers = list(in_quads.candidates(node, lengths, target)) if _suits_quads(node, target) else []
     if not _suits_tensor_cores(node, target):
         return [*in_registers, *plain.candidates(node, lengths, target)]
@@ -43,6 +57,8 @@ def _suits_quads(node: Attention, target: Target) -> bool:
 
 def is_worth_fusing(node: Attention, options: Options, sizes: Sizes) -> bool:
     target = options.target
+    if decoding := decoding_sizes(node, sizes):
+        return bool(candidates(node, options, decoding))
     if _suits_tensor_cores(node, target) and not _suits_quads(node, target):
         return bool(candidates(node, options, sizes))
     # A CPU's cache holds the scores anyway, and where shared memory is only cache, staging gains nothing.

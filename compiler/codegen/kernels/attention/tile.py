@@ -1,4 +1,4 @@
-"""What the attention kernels share: a workgroup's tile, and the functions that attention.glsl names."""
+"""A workgroup's tile of many queries, and the functions that attention.glsl names. Other kernels share its `score`."""
 
 from typing import NamedTuple
 
@@ -51,14 +51,12 @@ class Tile(NamedTuple):
     def add(self, builder: KernelBuilder, node: Attention, keys_scored: int, columns_stored: int) -> Dim:
         """Define what attention.glsl needs, with vectors of these widths, and return the number of workgroups."""
         batch, query, _, column = self.coordinates(node, columns_stored)
-        scale, score = factored(node.score)
-        _add_score(builder, score, [batch, query, along("key", node.key, self.keys, keys_scored)])
+        scale = add_score(builder, node, [batch, query, along("key", node.key, self.keys, keys_scored)])
         stores = stores_at(lanes_of([batch, query, column]), node.stores, shared=[1])
         builder.storer("store", [batch, query, column], stores, f"float total0[{columns_stored}]", "float total1[1]")
         tiles, keys = ceil_div(extent(node.query), self.queries), extent(node.key)
         builder.define(QUERIES=self.queries, KEYS=self.keys, COLUMNS=self.columns, TILES=tiles, BANDS=self.bands)
         builder.define(KEY_COUNT=keys, STEPS=ceil_div(keys, self.keys), RAGGED=keys % self.keys != 0)
-        builder.define(SCORE_SCALE=literal(scale), MOST_WEIGHT=literal(0.5 ** capacity(keys).bit_length()))
         builder.define(CLEAR_SCALE=literal(where_clear(node.score)[0] / scale), SKIPS=int(self.skips))
         if node.visibility:
             _add_visibility(builder, node, node.visibility, [batch, query])
@@ -69,11 +67,17 @@ def literal(number: float) -> str:
     return str(np.float32(number))
 
 
-def _add_score(builder: KernelBuilder, score: Expr, place: list[Coordinate]) -> None:
+def add_score(builder: KernelBuilder, node: Attention, place: list[Coordinate], reads_early: bool = False) -> float:
+    """Define `score`, and return the scale that it leaves to the exponential. `keep` can make its reads early."""
+    scale, score = factored(node.score)
     scores = [at_lane(lane, [score], totals_at([score], n))[0] for n, lane in enumerate(lanes_of(place))]
-    body = Function(builder, place, scores)
+    body = Function(builder, place, scores, given=builder.keeper(place, scores) if reads_early else None)
     assignments = [f"total0[{number}] = {body(each)};" for number, each in enumerate(scores)]
-    body.finish("void score", *assignments, arguments=[f"inout float total0[{len(scores)}]"])
+    body.finish(
+        "void score", *assignments, arguments=[f"inout float total0[{len(scores)}]", *["Kept kept"] * reads_early]
+    )
+    builder.define(SCORE_SCALE=literal(scale), MOST_WEIGHT=literal(0.5 ** capacity(extent(node.key)).bit_length()))
+    return scale
 
 
 def _add_visibility(builder: KernelBuilder, node: Attention, visibility: Visibility, row: list[Coordinate]) -> None:

@@ -59,7 +59,11 @@ def unfused_cycles(lengths: Lengths, head: Head, products_per_cycle: float, targ
 def measuring_cycles(lengths: Lengths, head: Head, target: Target) -> float:
     """Of the dispatches that find the largest key and the largest value."""
     nbytes = lengths.heads * lengths.keys * (head.depth + head.columns) * (2 if head.is_half else 4)
-    return 3 * DISPATCH_CYCLES + MEASURING_SLOWNESS * nbytes / _bytes_per_cycle(target) / target.cores
+    return 3 * DISPATCH_CYCLES + MEASURING_SLOWNESS * streaming_cycles(nbytes, target)
+
+
+def streaming_cycles(nbytes: float, target: Target) -> float:
+    return nbytes / _bytes_per_cycle(target) / target.cores
 
 
 def _bytes_per_cycle(target: Target) -> int:
