@@ -10,6 +10,7 @@ import numpy as np
 from vkplan.compiler.ir import scalar
 from vkplan.compiler.ir.control import If, Loop, When
 from vkplan.compiler.ir.convolution import define
+from vkplan.compiler.ir.dense_copy import dense_copy
 from vkplan.compiler.ir.dtypes import I32, INDEX, Array, DType
 from vkplan.compiler.ir.expr import TRUE, Apply, Checked, Const, Dim, Expr, Result, RunNumber, Sum, SymbolRef, lift
 from vkplan.compiler.ir.graph import Graph
@@ -82,7 +83,7 @@ class Evaluator:
         """The same as a new dense array of this type. Large narrow weights are not widened on the way."""
         space = _Space(self, axes)
         values = space.load(body, [*map(space.evaluate, body.args)]) if isinstance(body, Load) else space.evaluate(body)
-        return np.broadcast_to(values, space.shape).astype(dtype.numpy, order="C")
+        return dense_copy(np.broadcast_to(values, space.shape), dtype.numpy)
 
     def run_graph(self, graph: Graph, inputs: Sequence[Array] = ()) -> list[Array]:
         self.arrays.update(zip(graph.inputs, inputs, strict=True))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from vkplan.compiler.ir.dense_copy import dense_copy
 from vkplan.compiler.ir.values import Value
 
 
@@ -14,7 +15,8 @@ def stored_bytes(value: Value) -> memoryview:
         padded = np.zeros((*data.shape[:-1], data.shape[-1] + extra), layout.format.numpy)
         padded[..., :-extra] = data
         data = padded
-    data = data.astype(layout.format.numpy, order="C", copy=False)
+    if data.dtype != layout.format.numpy or not data.flags.c_contiguous:
+        data = dense_copy(data, layout.format.numpy)
     raw = data.ravel().view(np.uint8)
     if layout.bits < 8:
         groups = np.pad(raw & (1 << layout.bits) - 1, (0, -len(raw) % (8 // layout.bits))).reshape(-1, 8 // layout.bits)
