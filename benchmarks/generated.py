@@ -22,15 +22,18 @@ class Writer:
         self.constants: list[TensorProto] = []
 
     def add(self, operator: str, *operands: Any, **attributes: Any) -> str:
-        name = f"{operator}{len(self.nodes)}"
+        return self.add_named([f"{operator}{len(self.nodes)}"], operator, *operands, **attributes)
+
+    def add_named(self, outputs: list[str], operator: str, *operands: Any, **attributes: Any) -> str:
         inputs = [each if isinstance(each, str) else self.constant(np.asarray(each)) for each in operands]
-        self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))
-        return name
+        self.nodes.append(helper.make_node(operator, inputs, outputs, outputs[0], **attributes))
+        return outputs[0]
 
     def constant(self, array: np.ndarray) -> str:
         name = f"c{len(self.constants)}"
         if self.external and array.nbytes > 1024:
-            tensor = TensorProto(name=name, dims=array.shape, data_type=TensorProto.FLOAT, data_location="EXTERNAL")
+            kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+            tensor = TensorProto(name=name, dims=array.shape, data_type=kind, data_location="EXTERNAL")
             place = {"location": Path(self.external.name).name, "offset": self.external.tell(), "length": array.nbytes}
             tensor.external_data.extend(onnx.StringStringEntryProto(key=k, value=str(v)) for k, v in place.items())
             self.external.write(array.data)
