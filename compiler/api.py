@@ -15,6 +15,7 @@ from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.frontend.loading import ModelSource, load_model
 from vkplan.compiler.frontend.model import FrozenModel, Model
 from vkplan.compiler.frontend.outline import NodeOutline
+from vkplan.compiler.frontend.state_names import pairs_of, totals_of
 from vkplan.compiler.frontend.support import check_support
 from vkplan.compiler.ir.dtypes import Array
 from vkplan.compiler.ir.evaluate import Evaluator
@@ -65,6 +66,16 @@ class ImportedModel:
 
     def __str__(self) -> str:
         return format_graph(self.graph)
+
+    def state_pairs(self) -> list[tuple[str, str]]:
+        """The names of each input that a session keeps, and of the output that follows it."""
+        return [(state.past.name, state.present.name) for state in self.graph.states]
+
+    @property
+    def totals(self) -> set[str]:
+        """The dimensions that were derived from a cache's, and so have no range of their own."""
+        named = totals_of(self._model.description, pairs_of(self._model.description, self._bindings))
+        return named.keys() - {symbol.name for symbol in self.symbols()}
 
     def input_symbols(self) -> dict[str, list[Symbol | None]]:
         """The range of each axis of each input, where it has one."""

@@ -128,8 +128,9 @@ class Frame:
             else:
                 rebinder.point_home()
 
-    def submit(self, sizes: Sizes, on_device: Collection[str], out: Mapping[str, Array] | None) -> None:
-        shapes = self._signature.output_shapes(self.program.run(sizes))
+    def submit(self, sizes: Sizes, on_device: Collection[str], out: Mapping[str, Array] | None) -> Sizes:
+        """Returns the sizes at the run's end."""
+        shapes = self._signature.output_shapes(sizes := self.program.run(sizes))
         transfers: list[Transfer] = []
         for (shape, nbytes), (name, dtype, buffer, offset, flat) in zip(shapes, self._outputs, strict=True):
             if shape is None:
@@ -165,6 +166,7 @@ class Frame:
         if transfers:
             self.batch.add(self._downloads.record_transfers(transfers))
         self.batch.submit()
+        return sizes
 
     def copy_out(self) -> dict[str, Any]:
         """Collect the outputs, once the batch has been waited for."""

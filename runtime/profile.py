@@ -1,10 +1,9 @@
 """Timing a plan on the device and on the host."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from vkplan.runtime.format.formulas import Sizes
 from vkplan.runtime.frame import Frame
 from vkplan.runtime.memory import Array
 from vkplan.runtime.recording import Recording
-from vkplan.runtime.signature import Signature
+from vkplan.runtime.signature import Tensor
 from vkplan.runtime.slices import Slice
 
 
@@ -39,13 +38,13 @@ class Profile:
 
 
 def measure(
-    frame: Frame, signature: Signature, dispatches: int, inputs: Mapping[str, Any], runs: int, warm_up: float
+    frame: Frame, accept: Callable[[], tuple[list[Tensor], Sizes]], dispatches: int, runs: int, warm_up: float
 ) -> Profile:
     final_sizes: dict[str, int] = {}
 
     def host_phases() -> list[float]:
         marks = [perf_counter()]
-        tensors, sizes = signature.accept(inputs)
+        tensors, sizes = accept()
         frame.copy_in(tensors)
         marks.append(perf_counter())
         frame.submit(sizes, (), None)
@@ -58,7 +57,7 @@ def measure(
         return [end - start for start, end in pairwise(marks)]
 
     def on_device(timer: _Timer) -> Array:
-        tensors, sizes = signature.accept(inputs)
+        tensors, sizes = accept()
         frame.copy_in(tensors)
         frame.batch.flush()
         timer.seconds = np.zeros(dispatches + 1)

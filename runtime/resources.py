@@ -22,7 +22,7 @@ _UPDATE_AFTER_BIND = 2  # a descriptor pool's flag, which the bindings lack
 
 
 class Shared:
-    """What all of a session's runs use: pipelines, weights, and the arena, in which runs take turns."""
+    """What all of a session's runs use: pipelines, weights, and the arena and the state, in which runs take turns."""
 
     def __init__(self, scope: Scope, plan: Plan) -> None:
         device = scope.device
@@ -37,7 +37,7 @@ class Shared:
             }
 
         # What comes last moves to the host if the device is full. Weights lose least by that: they are only read.
-        arena, scratch_images = buffers("arena"), textures(constant=False)
+        arena, scratch_images = buffers("arena") | buffers("state"), textures(constant=False)
         weight_images, weights = textures(constant=True), buffers("weights")
         self.blocks = arena | weights
         self.textures = [texture for _, texture in sorted((scratch_images | weight_images).items())]

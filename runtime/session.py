@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -24,6 +25,8 @@ from vkplan.runtime.program import hoist_checks
 from vkplan.runtime.requirements import check_requirements
 from vkplan.runtime.resources import Shared
 from vkplan.runtime.signature import Signature, as_array
+from vkplan.runtime.state import Contents, KeptState, check_state_names
+from vkplan.runtime.state_memory import StateMemory
 from vkplan.runtime.tensors import DeviceTensor, Pool
 from vkplan.runtime.upload import uploading
 
@@ -47,6 +50,7 @@ class Session:
         self._device = open_device(device)
         check_requirements(plan, self._device.adapter)
         self.inputs, self.outputs, self.target = plan.inputs, plan.outputs, self._device.target
+        self.states = plan.states
         self._lock = threading.RLock()
         self._host_pool, self._device_pool = Pool(self._device, "host"), Pool(self._device, "device")
         self._scope = Scope(self._device)
@@ -59,6 +63,9 @@ class Session:
         try:
             self._shared = Shared(self._scope, plan)
             self._add_frame().set_up()
+            self._state = (
+                KeptState(plan, StateMemory(self._scope, self._shared, self._device_pool)) if plan.states else None
+            )
         except BaseException:
             self._release()
             raise
@@ -73,7 +80,7 @@ class Session:
         if self._device.inherited:  # as `_turn` does, without its call
             self._device.check_process()
         with self._lock:
-            frame = self._start(inputs, on_device, out)
+            frame, contents = self._start(inputs, on_device, out)
             try:
                 frame.batch.wait()
                 outputs = frame.copy_out()
@@ -81,16 +88,40 @@ class Session:
                 self._recover(frame)
                 raise
             frame.release()
+            if self._state and contents:
+                self._state.contents = contents
             return outputs
 
     def submit(
         self, inputs: Mapping[str, Any], *, on_device: Collection[str] = (), out: Mapping[str, Array] | None = None
     ) -> "Run":
-        """Start a run, as `run` does, without waiting for its end. If too many are in flight, wait for the oldest."""
+        """Start a run, as `run` does, without waiting for its end. If too many are in flight, wait for the oldest.
+
+        With state, one is too many: a run needs to know whether the one before it succeeded.
+        """
         with self._turn():
-            run = Run(self, self._start(inputs, on_device, out))
+            run = Run(self, *self._start(inputs, on_device, out))
             self._in_flight.append(run)
             return run
+
+    def reset(self) -> None:
+        """Empty the state, or make it zeros where its size is fixed."""
+        with self._turn(), self._idle_frame():
+            if self._state:
+                self._state.reset()
+
+    def get_state(self) -> dict[str, Array]:
+        """A copy of the state, by input name."""
+        with self._turn(), self._idle_frame():
+            return self._state.get() if self._state else {}
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Replace the whole state with what `get_state` gave, or with other arrays that fit."""
+        with self._turn(), self._idle_frame():
+            if self._state:
+                self._state.set(state)
+            else:
+                check_state_names(state, [])
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
         """Make an array that the device reads in place as an input, and writes in place when it is given in `out`."""
@@ -125,7 +156,11 @@ class Session:
         if not isinstance(warm_up, Real) or not math.isfinite(warm_up):
             raise InputError(f"warm_up must be a number of seconds, not {warm_up!r:.60}")
         with self._turn(), self._idle_frame() as frame:
-            return measure(frame, self._signature, len(self._shared.plan.dispatches), inputs, runs, warm_up)
+            held = self._state.contents.held if self._state else ()
+            accept = partial(self._signature.accept, inputs, held)
+            if self._state:  # every run starts from the present state, and none is kept
+                self._state.begin(accept()[1])
+            return measure(frame, accept, len(self._shared.plan.dispatches), runs, warm_up)
 
     def close(self) -> None:
         """Let the runs in flight end, and free the plan's memory. Outputs and DeviceTensors stay valid."""
@@ -144,20 +179,28 @@ class Session:
         self._device.check_process()
         return self._lock
 
-    def _start(self, inputs: Mapping[str, Any], on_device: Collection[str], out: Mapping[str, Array] | None) -> Frame:
+    def _start(
+        self, inputs: Mapping[str, Any], on_device: Collection[str], out: Mapping[str, Array] | None
+    ) -> tuple[Frame, Contents | None]:
+        """Also gives what the state is to become if the run succeeds."""
         if self._closed or self._device.lost:
             self._check_open()
-        tensors, sizes = self._signature.accept(inputs)
+        if (state := self._state) and self._in_flight:
+            self._finish_all()
+            self._check_open()
+        tensors, sizes = self._signature.accept(inputs, state.contents.held if state else ())
         if on_device is not _NO_NAMES or out is not None:
             on_device = self._destinations.accept(on_device, out, sizes)
         frame = self._free_frame() if self._in_flight else self._frames[0]
         try:
+            if state:
+                state.begin(sizes)
             frame.copy_in(tensors, on_device)
-            frame.submit(sizes, on_device, out)
+            sizes = frame.submit(sizes, on_device, out)
+            return frame, state.after(sizes) if state else None
         except BaseException:
             self._recover(frame)
             raise
-        return frame
 
     def _check_open(self) -> None:
         if self._device.lost:
@@ -222,8 +265,8 @@ def _release(device: Device, scope: Scope, frames: list[Frame], pools: tuple[Poo
 class Run:
     """A run that `Session.submit` started."""
 
-    def __init__(self, session: Session, frame: Frame) -> None:
-        self._session, self._frame = session, frame
+    def __init__(self, session: Session, frame: Frame, contents: Contents | None) -> None:
+        self._session, self._frame, self._contents = session, frame, contents
         self._outcome: dict[str, Any] | Error | None = None
 
     def result(self) -> dict[str, Any]:
@@ -239,7 +282,10 @@ class Run:
         session = self._session
         try:
             self._frame.batch.wait()
-            self._outcome = self._frame.copy_out()
+            outputs = self._frame.copy_out()
+            if session._state and self._contents:
+                session._state.contents = self._contents
+            self._outcome = outputs
         except Error as error:
             self._outcome = error
         session._in_flight.remove(self)

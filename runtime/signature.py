@@ -10,13 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from vkplan.runtime.format.errors import InputError, PlanError
-from vkplan.runtime.format.formulas import Formula, Formulas, Sizes, evaluate, show
-from vkplan.runtime.format.records import Check, Port
+from vkplan.runtime.format.formulas import Formula, Formulas, Sizes, evaluate, show, symbols_in
+from vkplan.runtime.format.records import Check, Port, Symbol
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.tensors import DeviceTensor
 
 Shape: TypeAlias = tuple[int, ...]
+Held: TypeAlias = tuple[tuple[str, int], ...]  # the symbols that a session's state gives, and their values
 Tensor: TypeAlias = Array | DeviceTensor
 
 _REMEMBERED_SHAPES = 256
@@ -61,7 +62,7 @@ def _dtype(port: Port) -> np.dtype[Any]:
     return dtype
 
 
-def _list(shape: Iterable[Formula]) -> str:
+def shape_text(shape: Iterable[Formula]) -> str:
     return f"[{', '.join(map(show, shape))}]"
 
 
@@ -74,16 +75,17 @@ class Signature:
         self._inputs, self._outputs, self._checks = plan.inputs, plan.outputs, checks
         self._symbols = {symbol.name: symbol for symbol in plan.symbols}
         self._completed = replace(plan, constants=(), images=()).completed  # it must not keep the weights alive
+        self._kept = [state.past.name for state in plan.states]
         self.input_dtypes = {port.name: _dtype(port) for port in plan.inputs}
         self.output_dtypes = {port.name: _dtype(port) for port in plan.outputs}
         self._conditions = Formulas(check.condition for check in checks)
         self._output_axes = Formulas(
             each for port in plan.outputs for each in (*port.shape, len(port.shape) if port.rank is None else port.rank)
         )
-        self._known: dict[tuple[Shape, ...], Sizes] = {}
+        self._known: dict[tuple[tuple[Shape, ...], Held], Sizes] = {}
         self._last_outputs: tuple[Sizes | None, list[tuple[Shape | None, int]]] = (None, [])
 
-    def accept(self, inputs: Mapping[str, Any]) -> tuple[list[Tensor], Sizes]:
+    def accept(self, inputs: Mapping[str, Any], held: Held = ()) -> tuple[list[Tensor], Sizes]:
         """Return the inputs in the plan's order, dense and of its types, and the sizes that their shapes give."""
         if (type(inputs) is not dict and not isinstance(inputs, Mapping)) or inputs.keys() != self.input_dtypes.keys():
             raise self._wrong_names(inputs)
@@ -97,11 +99,11 @@ class Signature:
                 value = as_array(value, f"input '{name}'", dtype)
             tensors.append(value)
         shapes = tuple([tensor.shape for tensor in tensors])
-        sizes = self._known.get(shapes)
+        sizes = self._known.get((shapes, held))
         if sizes is None:
             if len(self._known) == _REMEMBERED_SHAPES:
                 self._known.clear()
-            sizes = self._known[shapes] = self._bind(shapes)
+            sizes = self._known[shapes, held] = self._bind(shapes, held)
         return tensors, sizes
 
     def output_shapes(self, sizes: Sizes) -> list[tuple[Shape | None, int]]:
@@ -115,18 +117,24 @@ class Signature:
         expected = f"the plan's inputs are {quoted(self.input_dtypes)}"
         if not isinstance(inputs, Mapping):
             return InputError(f"give the inputs as a dictionary by name, not as {type(inputs).__name__}; {expected}")
+        if kept := [name for name in inputs if name in self._kept]:
+            return InputError(f"the session keeps {quoted(kept)} as state, which set_state() changes; {expected}")
         if unknown := [name for name in inputs if name not in self.input_dtypes]:
             return InputError(f"unknown input {quoted(unknown)}; {expected}")
         return InputError(f"missing input {quoted(n for n in self.input_dtypes if n not in inputs)}; {expected}")
 
-    def _bind(self, shapes: tuple[Shape, ...]) -> Sizes:
+    def _bind(self, shapes: tuple[Shape, ...], held: Held) -> Sizes:
         def refuse(port: Port, shape: Shape, why: str = "") -> InputError:
             return InputError(
-                f"input '{port.name}' has shape {_list(shape)}, but the plan takes {_list(port.shape)}{why}"
+                f"input '{port.name}' has shape {shape_text(shape)}, but the plan takes {shape_text(port.shape)}{why}"
             )
 
         sizes = {name: symbol.low for name, symbol in self._symbols.items()}
         given_by: dict[str, str] = {}
+        for name, size in held:
+            if not (symbol := self._symbols[name]).allows(size):
+                raise _beyond_range(symbol, size)
+            sizes[name], given_by[name] = size, "the state, until reset()"
         for port, shape in zip(self._inputs, shapes, strict=True):
             if len(shape) != len(port.shape):
                 raise refuse(port, shape)
@@ -134,18 +142,29 @@ class Signature:
                 if isinstance(axis, str) and axis not in given_by:
                     if not self._symbols[axis].allows(size):
                         raise refuse(port, shape, f", where {axis} is {self._symbols[axis].range_text}")
-                    sizes[axis], given_by[axis] = size, port.name
+                    sizes[axis], given_by[axis] = size, f"'{port.name}'"
         sizes = self._completed(sizes)
         for port, shape in zip(self._inputs, shapes, strict=True):
             for axis, size in zip(port.shape, shape, strict=True):
                 if size != (expected := evaluate(axis, sizes)):
-                    source = f" as in '{given_by[axis]}'" if isinstance(axis, str) else ""
+                    source = f" as in {given_by[axis]}" if isinstance(axis, str) else _values_in(axis, sizes)
                     raise refuse(port, shape, "" if axis == expected else f", where {show(axis)} is {expected}{source}")
             _nbytes(port, shape)
         for check, holds in zip(self._checks, self._conditions(sizes), strict=True):
             if not holds:
                 raise InputError(check.message)
         return sizes
+
+
+def _beyond_range(symbol: Symbol, size: int) -> InputError:
+    problem = f"{symbol.name} is {size}, and the plan takes it {symbol.range_text}"
+    if size > symbol.high:
+        return InputError(f"the cache is full: {problem}; call reset(), or compile with a wider range")
+    return InputError(f"the state does not fit: {problem}; call set_state(), or compile with a range that holds it")
+
+
+def _values_in(formula: Formula, sizes: Sizes) -> str:
+    return f" ({', '.join(f'{name} is {sizes[name]}' for name in sorted(symbols_in(formula)))})"
 
 
 def _output_shape(port: Port, numbers: Iterator[int]) -> tuple[Shape | None, int]:
@@ -156,5 +175,5 @@ def _output_shape(port: Port, numbers: Iterator[int]) -> tuple[Shape | None, int
 
 def _nbytes(port: Port, shape: Shape) -> int:
     if not port.holds(shape):
-        raise InputError(f"with these inputs '{port.name}' has shape {_list(shape)}, which the plan cannot hold")
+        raise InputError(f"with these inputs '{port.name}' has shape {shape_text(shape)}, which the plan cannot hold")
     return math.prod(shape) * port.itemsize

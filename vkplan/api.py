@@ -21,6 +21,7 @@ def compile(
     shapes: Mapping[str, Sequence[Size]] | None = None,
     dims: Mapping[str, Size] | None = None,
     constants: Mapping[str, Any] | None = None,
+    state: Literal["auto"] | Mapping[str, str] | None = None,
     precision: Literal["fp32", "fp16"] = "fp32",
     keep_fp32: str | Collection[str] = (),
     target: FilePath | Target = "auto",
@@ -42,6 +43,7 @@ def compile(
         shapes: the shape of each input. An axis is a size, (min, max) or (min, max, multiple).
         dims: the same by dimension name. Under a tensor's name, a bound on a size that depends on the data.
         constants: inputs to pin to a value. They are not inputs of the plan.
+        state: for each input that the session is to keep, the output that follows it. "auto" pairs past with present.
         precision: "fp16" stores tensors as halves and multiplies them, on tensor cores if any. Totals stay fp32.
         keep_fp32: ONNX nodes that "fp16" must leave alone; `verify` finds them.
         target: "auto" (the best device here), a preset such as "portable" or "amd-rdna3", a Target, or a file
@@ -62,6 +64,7 @@ def compile(
         shapes=shapes,
         dims=dims,
         constants=constants,
+        state=state,
         precision=precision,
         keep_fp32=keep_fp32,
         target=target,

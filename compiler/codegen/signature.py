@@ -23,9 +23,8 @@ def signature_of(node: Primitive, exact: bool = True) -> str:
     lines: list[object] = [type(node).__name__, [atom.symbol for atom in node.symbols]]
     for value in operands:
         layout = value.stored
-        lines.append(
-            (value.shape, value.dtype, layout.format, layout.bits, layout.inner, layout.elempack, layout.storage)
-        )
+        held = layout.format, layout.bits, layout.inner, layout.elempack, layout.storage, *layout.room
+        lines.append((value.shape, value.dtype, *held))
 
     def detail_of(part: Expr) -> object:
         match part:

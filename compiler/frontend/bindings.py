@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 # A size, or a range as (low, high) or (low, high, multiple).
 Extent: TypeAlias = int | tuple[int, ...]
@@ -17,3 +17,6 @@ class Bindings:
     dims: Mapping[str, Extent] = field(default_factory=dict)
     constants: Mapping[str, Any] = field(default_factory=dict)  # inputs pinned to a value
     seed: int = 0  # for random operators that give none
+    state: Literal["auto"] | Mapping[str, str] = field(default_factory=dict)  # by input, the output that follows it
+    # Whether a cache that the caller feeds back may have spare rows whatever its declared sizes, as in onnxruntime.
+    lenient_caches: bool = False

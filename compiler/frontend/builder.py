@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from vkplan.compiler.frontend.appends import Append, Cache
 from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.ir.control import When
 from vkplan.compiler.ir.dtypes import DType
@@ -35,6 +36,7 @@ class Hindsight:
 
     idle_stretches: frozenset[Stretch] = frozenset()  # that no valid run makes
     must_unroll: bool = False  # something after a long loop needs its exact sizes
+    totals_are_free: bool = False  # a dimension that is named like a cache's total length is not that
 
 
 @dataclass
@@ -57,6 +59,8 @@ class Facts:
     stretches: set[Stretch] = field(default_factory=set)  # that have been allowed for
     firsts: dict[Value, Value] = field(default_factory=dict)  # the earliest tensor that equals each
     recipes: dict[Hashable, Value] = field(default_factory=dict)
+    appends: dict[Value, Append] = field(default_factory=dict)  # the tensors that are others with rows added
+    shared: dict[Hashable, object] = field(default_factory=dict)  # work that one lowering leaves for its like
     symbols: set[str] = field(default_factory=set)  # the names taken
     folded_bytes: int = 0
     gave_up_exact_sizes: bool = False  # to keep a loop a loop
@@ -72,6 +76,8 @@ class Builder:
         self.stem = "t"  # its first output, which names what it makes
         self.stems: dict[Value, str] = {}  # the ONNX tensor on the way to which each value was made
         self.inputs: list[Value] = []  # the model's
+        self.caches: dict[Value, Cache] = {}  # among those
+        self.totals: dict[str, Dim] = {}  # by name, the dimensions that were derived from a cache's
         self.iterations: tuple[Value, ...] = ()  # the counters of the loops around the current region
         self.unrollings: list[Unrolling] = []  # around the current node, outermost first
         self.skips_loops = False  # while an outer loop's body is only looked over

@@ -17,6 +17,8 @@ from vkplan.compiler.frontend.ordering import nested_nodes, subgraphs_of
 from vkplan.compiler.frontend.outputs import finish_with
 from vkplan.compiler.frontend.refusals import REFUSALS, TooLarge, cause_of
 from vkplan.compiler.frontend.scope import Context, Scope, Subgraph
+from vkplan.compiler.frontend.state import carry_state, note_caches, totals_hold
+from vkplan.compiler.frontend.state_names import Pair, Total, pairs_of, totals_of
 from vkplan.compiler.frontend.structures import tensors_in
 from vkplan.compiler.frontend.support import check_support, register_lowerings
 from vkplan.compiler.ir.graph import Graph
@@ -40,15 +42,20 @@ def import_model(model: Model, bindings: Bindings) -> Graph:
         del builder  # and its copy of the weights
         builder = _lowered(model, bindings, hindsight)
     builder.graph.prune()
-    safer = without_unchecked(builder.assumptions, builder.graph, bindings)
-    return import_model(model, safer) if safer else builder.graph
+    if safer := without_unchecked(builder.assumptions, builder.graph, bindings):
+        return import_model(model, safer)
+    if bindings.state:
+        carry_state(builder, pairs_of(model.description, bindings))
+    return builder.graph
 
 
 def _lowered(model: Model, bindings: Bindings, hindsight: Hindsight) -> Builder:
     builder = Builder(bindings, hindsight)
+    pairs = [] if bindings.lenient_caches else pairs_of(model.description, bindings)
+    totals = {} if hindsight.totals_are_free else totals_of(model.description, pairs)
     try:
         with builder.active():
-            _lower(model, bindings)
+            _lower(model, builder, pairs, totals)
     except ModelError as error:
         if isinstance(cause_of(error), ValueError) and (safer := without(builder.assumptions, bindings)):
             with suppress(ModelError):  # the node may fit only a window that is cut short
@@ -61,15 +68,18 @@ def _lowered(model: Model, bindings: Bindings, hindsight: Hindsight) -> Builder:
         if (pin := builder.facts.pin_instead) is not None and need_behind(error) is None:
             raise ModelError(f"{error}; {pin}") from pin
         raise
+    if not totals_hold(builder, pairs, totals):
+        return _lowered(model, bindings, replace(hindsight, totals_are_free=True))
     return builder
 
 
-def _lower(model: Model, bindings: Bindings) -> None:
-    proto, description = model.proto, model.description
-    inputs = bind_inputs(description, bindings, _naming_tensors(proto, bindings.dims))
-    context = Context(model)
-    context.named.update(tensor.value for item in inputs.values() for tensor in tensors_in(item))
+def _lower(model: Model, builder: Builder, pairs: list[Pair], totals: dict[str, Total]) -> None:
+    proto, description, bindings = model.proto, model.description, builder.bindings
     try:
+        inputs = bind_inputs(description, bindings, _naming_tensors(proto, bindings.dims), totals)
+        note_caches(builder, pairs)
+        context = Context(model)
+        context.named.update(tensor.value for item in inputs.values() for tensor in tensors_in(item))
         results = Subgraph(proto.graph, Scope(context, description.opsets)).lower(inputs)
         finish_with({each.name: item for each, item in zip(description.outputs, results, strict=True)})
     except REFUSALS as error:

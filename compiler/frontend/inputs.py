@@ -14,10 +14,11 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.description import Declaration, Description, item_name
 from vkplan.compiler.frontend.limits import MAX_ELEMENTS, check_shape
 from vkplan.compiler.frontend.model import dtype_of
+from vkplan.compiler.frontend.state_names import Total
 from vkplan.compiler.frontend.structures import Absent, Item, TensorList
-from vkplan.compiler.frontend.tensor import Tensor
+from vkplan.compiler.frontend.tensor import Tensor, require
 from vkplan.compiler.ir.dtypes import DType
-from vkplan.compiler.ir.expr import Dim
+from vkplan.compiler.ir.expr import Dim, Expr, dim
 from vkplan.compiler.ir.indexing import round_up, symbolic
 from vkplan.compiler.ir.values import Value
 from vkplan.runtime.format.errors import InputError, ModelError
@@ -61,7 +62,9 @@ class Range:
         return self.low if self.low == self.high else symbolic(self.symbol(name))
 
 
-def bind_inputs(model: Description, bindings: Bindings, tensor_names: Collection[str]) -> dict[str, Item]:
+def bind_inputs(
+    model: Description, bindings: Bindings, tensor_names: Collection[str], totals: Mapping[str, Total]
+) -> dict[str, Item]:
     """What each input stands for. Those that are not pinned become the inputs of the graph being built."""
     _refuse_unknown("constants", bindings.constants, [each.name for each in model.inputs + model.overridable], "input")
     # An initializer is a constant unless the user gives it a shape, which makes it an input again.
@@ -78,7 +81,7 @@ def bind_inputs(model: Description, bindings: Bindings, tensor_names: Collection
     axes += [_axis_name(port, axis) for port in every for axis, size in enumerate(port.shape or ()) if size is None]
     _refuse_unknown("dims", [name for name in bindings.dims if name not in tensor_names], axes, "dimension")
 
-    sizes = _Sizes(every, bindings)
+    sizes = _Sizes(every, bindings, totals)
     if problems := [problem for port in every if (problem := sizes.problem(port))]:
         raise ModelError("\n".join(problems))
     for each in declared:
@@ -164,7 +167,7 @@ def _axis_name(port: Declaration, axis: int) -> str:
 class _Sizes:
     """Decides each axis of each input, and which axes are one size."""
 
-    def __init__(self, ports: Sequence[Declaration], bindings: Bindings) -> None:
+    def __init__(self, ports: Sequence[Declaration], bindings: Bindings, totals: Mapping[str, Total]) -> None:
         self._explicit = {port.name: _ranges(port, bindings.shapes) for port in ports if port.name in bindings.shapes}
         uses: defaultdict[str, list[tuple[str, Range]]] = defaultdict(list)
         for port in ports:
@@ -179,6 +182,19 @@ class _Sizes:
         }
         self._named |= {name: Range.of(given, f"'{name}'", -MAX_ELEMENTS) for name, given in bindings.dims.items()}
         self._shared: dict[str, Dim] = {}
+        self._totals: dict[str, Total] = {}
+        for name, total in totals.items():
+            self._consider(name, total, is_state=bool(bindings.state))
+
+    def _consider(self, name: str, total: Total, is_state: bool) -> None:
+        """Derive a cache's total length, unless the past has one size, which may be that of a shared buffer."""
+        past, given = self._named.get(total.past), self._named.get(name)
+        if past is None or (isinstance(total.new, str) and total.new not in self._named):
+            return
+        if past.low == past.high and is_state:
+            self._named.setdefault(name, Range(1, max(past.high, 1)))
+        elif given is None or (past.low < past.high and given.low < given.high):
+            self._totals[name] = total
 
     def _names(self, port: Declaration) -> list[int | str]:
         shape = port.shape if port.shape is not None else [None] * len(self._explicit[port.name])
@@ -190,7 +206,7 @@ class _Sizes:
         if port.shape is None:
             return f"input '{port.name}' has no declared shape; give it with --shape {shlex.quote(port.name)}=A,B,..."
         names = self._names(port)
-        if all(isinstance(name, int) or name in self._named for name in names):
+        if all(isinstance(name, int) or name in self._named or name in self._totals for name in names):
             return None
         letters = {4: "1CHW", 5: "1CDHW"}.get(len(names), "1" * (len(names) > 1) + "NMKJIHGFEDCBA")
         example = [
@@ -210,11 +226,21 @@ class _Sizes:
         return tuple(shape)
 
     def _share(self, name: str) -> Dim:
+        if name in self._totals:
+            return self._total(name)
         if name not in self._shared:
             if self._named[name].low < 0:
                 raise ModelError(f"dimension '{name}' is given as {self._named[name]}; a size cannot be negative")
             self._shared[name] = self._named[name].size(name)
         return self._shared[name]
+
+    def _total(self, name: str) -> Dim:
+        past, new = self._totals[name]
+        size = builder().totals[name] = dim(self._share(past) + (new if isinstance(new, int) else self._share(new)))
+        if (given := self._named.get(name)) and isinstance(size, Expr):
+            message = f"{name}, which is {past} + {new}, must be from {given.low} to {given.high}"
+            require((size >= given.low) & (size <= given.high), message)
+        return size
 
 
 def _ranges(port: Declaration, shapes: Mapping[str, Any]) -> list[Range]:

@@ -122,7 +122,10 @@ class Evaluator:
                 self._run_loop(node)
 
     def _blank(self, value: Value) -> Array:
-        return np.zeros(self.shape(value.shape), value.dtype.numpy)
+        blank = np.zeros(self.shape(value.shape), value.dtype.numpy)
+        if value.extends is not None:
+            blank[tuple(map(slice, self[value.extends].shape))] = self[value.extends]
+        return blank
 
     def _run_loop(self, node: Loop) -> None:
         state = [self[value] for value in node.initial]

@@ -11,6 +11,7 @@ import networkx as nx
 
 from vkplan.compiler.ir.expr import Expr, SymbolRef
 from vkplan.compiler.ir.nodes import Bind, Node, Primitive, Require
+from vkplan.compiler.ir.state import Carried
 from vkplan.compiler.ir.values import Value
 
 Position = tuple[int, ...]
@@ -45,6 +46,7 @@ class Graph:
 
     def __init__(self, inputs: Sequence[Value] = ()) -> None:
         self.inputs = list(inputs)
+        self.states: list[Carried] = []  # among the inputs and outputs
         self._outputs: dict[Value, None] = {}
         self._dag: nx.DiGraph[Node] = nx.DiGraph()
         self._positions: dict[Node, Position] = {}
@@ -139,7 +141,7 @@ class Graph:
         return None
 
     def is_needed(self, value: Value) -> bool:
-        return self.is_output(value) or bool(self._readers.get(value))
+        return self.is_output(value) or value.only_checks or bool(self._readers.get(value))
 
     def prune(self) -> None:
         """Drop the nodes and stores that nothing needs, and read the regions' captures anew."""

@@ -19,6 +19,8 @@ Notes: TypeAlias = Mapping[Node, str]  # a further line for a node, about what t
 
 def format_value(value: Value) -> str:
     text = f"{format_name(value)}: {value.dtype}{list(value.shape)}"
+    if value.extends:
+        text += f" extending {format_name(value.extends)}"
     if layout := value.layout:
         text += f" as {layout.format} {layout.storage}, axis {layout.inner} packed by {layout.elempack}"
     return text

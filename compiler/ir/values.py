@@ -24,6 +24,7 @@ class Layout:
     storage: Literal["buffer", "image"] = "buffer"
     reason: str = ""
     in_fragments: bool = False  # packed weights, whose order within a fragment may change at load
+    room: tuple[int, ...] = ()  # the sizes that set the strides, if not its own: those of a cache at its largest
 
     def order(self, rank: int) -> list[int]:
         return sorted(range(rank), key=lambda axis: axis == self.inner)
@@ -32,7 +33,7 @@ class Layout:
         return tuple(round_up(size, self.elempack) if axis == self.inner else size for axis, size in enumerate(shape))
 
     def stored_shape(self, shape: Shape) -> Shape:
-        padded = self.padded(shape)
+        padded = self.padded(self.room or shape)
         return tuple(padded[axis] for axis in self.order(len(shape)))
 
     def address(self, index: Sequence[Expr], shape: Shape) -> Expr:
@@ -41,7 +42,7 @@ class Layout:
 
     def nbytes(self, shape: Shape) -> int:
         """At the largest size, in whole 16-byte vectors."""
-        return max(ceil_div(capacity(*self.padded(shape)) * self.bits, 128), 1) * 16
+        return max(ceil_div(capacity(*self.padded(self.room or shape)) * self.bits, 128), 1) * 16
 
 
 @dataclass(eq=False, repr=False)
@@ -55,6 +56,9 @@ class Value:
     fp32_reason: str = ""  # why it must not be stored as fp16
     layout: Layout | None = None  # chosen after fusion, for the tensors that reach memory
     shown_rank: Dim | None = None  # of a model's output, if it varies: how many of its last axes a run has, or -1
+    # The input whose memory it takes over. Its stores write only the new rows, so they do not define the whole of it.
+    extends: Value | None = None
+    only_checks: bool = False  # nothing reads it, and it is computed all the same for the checks on the way
 
     def __post_init__(self) -> None:
         self.shape = tuple(dim(size) for size in self.shape)

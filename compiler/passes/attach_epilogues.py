@@ -43,7 +43,7 @@ def _feeds_one_reduction(graph: Graph, node: Map | Reduce) -> bool:
 
 def _attached(host: Primitive, node: Map | Reduce) -> Primitive | None:
     loads = loads_of(node, host.outputs)
-    if not loads:
+    if not loads or any(load.tensor.extends for load in loads):
         return None
     stores = {store.target: store for store in host.all_stores}
     anchor = max(loads, key=lambda load: load.tensor.capacity)
@@ -77,7 +77,7 @@ def _attached(host: Primitive, node: Map | Reduce) -> Primitive | None:
             return None
         mapping[result_of(node, 0)] = Result(len(host.stages), node.stages[0].body.dtype)
     moved = node.rewritten(rewriting(held.get)).rewritten(substitution(mapping))
-    added = tuple(Store(store.target, store.index, store.body, guard) for store in moved.stores)
+    added = tuple(Store(store.target, store.index, store.body, guard & store.guard) for store in moved.stores)
     host = replace(host, origin=joint_origin(host, node))
     if isinstance(host, Reduce) and isinstance(moved, Reduce):
         return replace(host, stages=host.stages + moved.stages, stores=host.stores + added)

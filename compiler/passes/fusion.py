@@ -62,6 +62,8 @@ def fits_one_kernel(node: Primitive, graph: Graph, target: Target, dropped: Iter
     for value in [*node.inputs, *outputs]:
         if (nbytes := value.capacity * value.dtype.bits // 8) > target.max_binding_bytes // 16:
             separate += ceil_div(nbytes, target.max_binding_bytes)
+        elif value.extends:
+            shared.add("state")
         elif value.data is not None or graph.is_output(value):
             shared.add("output" if value.data is None else "weights")
         else:
@@ -80,6 +82,8 @@ def inline(source: Map, reader: Primitive, graph: Graph, target: Target) -> Prim
 
 def inlined(source: Map, reader: Primitive) -> Primitive | None:
     """The reader, computing for itself the elements of the source's one output that it loads."""
+    if source.outputs[0].extends:
+        return None
     (store,) = source.stores
     has_checks = find(Checked, [store.body])
     for load in loads_of(reader, [store.target]):

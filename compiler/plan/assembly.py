@@ -17,6 +17,7 @@ from vkplan.compiler.ir.conditionals import maximum
 from vkplan.compiler.ir.expr import Dim, Expr, lift
 from vkplan.compiler.ir.indexing import ceil_div, extents, size_of, symbols_among
 from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Require
+from vkplan.compiler.ir.state import Carried
 from vkplan.compiler.ir.values import Value
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.plan.barriers import BoundRanges
@@ -46,8 +47,9 @@ def assemble(program: Program, memory: Memory, options: Options, progress: Calla
         target=options.target,
         precision=options.precision,
         features=tuple(sorted(assembler.features)),
-        inputs=tuple(map(assembler.port, program.inputs)),
-        outputs=tuple(map(assembler.port, program.outputs)),
+        inputs=tuple(assembler.port(value) for value in program.inputs if memory.roles[value] != "state"),
+        outputs=tuple(assembler.port(value) for value in program.outputs if memory.roles[value] != "state"),
+        states=tuple(map(assembler.state, program.states)),
         symbols=assembler.formula.symbols,
         blocks=tuple(memory.blocks),
         constants=tuple(memory.constants),
@@ -96,6 +98,17 @@ class _Assembler:
         shape = tuple(map(self.formula, value.shape))
         rank = None if value.shown_rank is None else self.formula(value.shown_rank)
         return Port(value.name, value.dtype.name, value.dtype.numpy.itemsize, shape, self.span(value), rank)
+
+    def state(self, carried: Carried) -> records.State:
+        layout, rows = carried.present.stored, carried.overwritten
+        return records.State(
+            past=self.port(carried.past),
+            present=self.port(carried.present),
+            room=layout.room,
+            as_halves=layout.format is not carried.present.dtype,
+            optional=carried.optional,
+            overwritten=rows and records.Rows(rows[0], self.formula(rows[1]), self.formula(rows[2])),
+        )
 
     def tensor_info(self, value: Value) -> TensorInfo:
         layout, place = value.stored, self.memory.places[value]

@@ -8,6 +8,7 @@ from typing import Literal
 
 from vkplan.compiler.codegen.images import format_of, image_size
 from vkplan.compiler.ir.printer import format_value
+from vkplan.compiler.ir.state import Carried
 from vkplan.compiler.ir.values import Value
 from vkplan.compiler.plan.arena import Need, aligned, block_sizes, pack
 from vkplan.compiler.plan.program import Control, Fence, Item, Launch, Program
@@ -17,7 +18,7 @@ from vkplan.runtime.format.errors import ModelError
 from vkplan.runtime.format.records import Block, Constant, Image, Span
 from vkplan.runtime.format.target import Target
 
-Role = Literal["input", "output", "arena", "weights", "control"]
+Role = Literal["input", "output", "arena", "weights", "control", "state"]
 Lifetime = tuple[int, int]  # the first and last stage, where barriers part the stages
 
 FEW_BINDINGS = 16
@@ -70,8 +71,11 @@ class Memory:
         if target.max_storage_buffers < FEW_BINDINGS:
             self._block_limit = min(target.max_binding_bytes, self._block_limit)
 
-        self._place_in_turn("input", program.inputs)
-        self._place_in_turn("output", program.outputs)
+        kept = {value for state in program.states for value in (state.past, state.present)}
+        self._place_in_turn("input", [value for value in program.inputs if value not in kept])
+        self._place_in_turn("output", [value for value in program.outputs if value not in kept])
+        for state in program.states:
+            self._place_state(state)
         self._place_in_turn("control", program.flags)
         written = {value for launch in program.launches() for value in launch.writes}
         self._place_weights([value for value in self.lifetimes if value.data is not None], written)
@@ -124,6 +128,13 @@ class Memory:
     def _place_in_turn(self, role: Role, values: Iterable[Value]) -> None:
         for value in values:
             self.places[value], self.roles[value] = self.append(role, self._nbytes(value)), role
+
+    def _place_state(self, state: Carried) -> None:
+        """A past has room for any present, even one that is too large for another run."""
+        nbytes = max(self._nbytes(state.past), self._nbytes(state.present))
+        self.places[state.past] = span = self.append("state", nbytes)
+        self.places[state.present] = span if state.is_in_place else self.append("state", nbytes)
+        self.roles[state.past] = self.roles[state.present] = "state"
 
     def _place_weights(self, values: Iterable[Value], written: set[Value]) -> None:
         seen: dict[object, Span | int] = {}

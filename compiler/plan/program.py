@@ -17,6 +17,7 @@ from vkplan.compiler.ir.expr import TRUE, Expr, const, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, extents
 from vkplan.compiler.ir.nodes import Bind, Map, Node, Primitive, Require, Scatter
+from vkplan.compiler.ir.state import Carried
 from vkplan.compiler.ir.values import Layout, Value, format_name
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.plan.iterations import Iteration
@@ -63,6 +64,7 @@ class Program:
     outputs: list[Value]
     items: list[Item]
     flags: list[Value] = field(default_factory=list)  # words that the host reads between submits
+    states: list[Carried] = field(default_factory=list)  # among the inputs and outputs
 
     def launches(self) -> Iterator[Launch]:
         return (item for item in flattened(self.items) if isinstance(item, Launch))
@@ -101,7 +103,7 @@ def _lines(items: Sequence[Item]) -> Iterator[str]:
 
 
 def linearise(graph: Graph, schedules: Schedules, options: Options) -> Program:
-    program = Program(graph.inputs, graph.outputs, [])
+    program = Program(graph.inputs, graph.outputs, [], states=graph.states)
     program.items = list(_Lineariser(program, schedules, options).items(graph))
     return program
 

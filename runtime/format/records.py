@@ -46,7 +46,7 @@ class Derived:
 class Block:
     """One buffer. The host reads "control" blocks, which hold flags, bound sizes and the status word."""
 
-    role: Literal["input", "output", "arena", "weights", "control"]
+    role: Literal["input", "output", "arena", "weights", "control", "state"]
     nbytes: int
 
 
@@ -94,6 +94,25 @@ class Port:
         # NumPy refuses even an empty array if its other axes multiply to more than it can address.
         possible = min(shape, default=0) >= 0 and math.prod(filter(None, shape)) * self.itemsize < 1 << 63
         return possible and math.prod(shape) * self.itemsize <= self.span.nbytes
+
+
+@dataclass(frozen=True)
+class Rows:
+    axis: int
+    first: Formula
+    end: Formula
+
+
+@dataclass(frozen=True)
+class State:
+    """An input that the session keeps, and the output that takes its place once a run has succeeded."""
+
+    past: Port
+    present: Port
+    room: tuple[int, ...] = ()  # if a run appends in place: both lie in one span, with the strides of this shape
+    as_halves: bool = False  # float32 that is stored as float16
+    optional: bool = False  # a present without elements leaves the past as it is
+    overwritten: Rows | None = None  # of the past, by a run that appends within a buffer of one size
 
 
 @dataclass(frozen=True)
@@ -253,6 +272,7 @@ class PlanRecord:
     derived: tuple[Derived, ...] = ()  # their low 32 bits are the parameters after the count of runs
     remedies: tuple[Remedy, ...] = ()
     probes: tuple[Probe, ...] = ()
+    states: tuple[State, ...] = ()  # they are neither among the inputs nor among the outputs
 
     @property
     def dispatches(self) -> list[Dispatch]:

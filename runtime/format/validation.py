@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import pairwise
 
 from vkplan.runtime.format.errors import PlanError
@@ -18,6 +19,7 @@ from vkplan.runtime.format.records import (
     Port,
     Repeat,
     Span,
+    State,
     Step,
     While,
 )
@@ -50,7 +52,9 @@ class _Validator:
         self.plan = plan
         self.settable = {symbol.name for symbol in plan.symbols}
         self.symbols = set(self.settable)  # and the derived sizes that have been checked
-        self.given = {axis for port in plan.inputs for axis in port.shape if isinstance(axis, str)}
+        ports = [*plan.inputs, *(state.past for state in plan.states)]
+        self.bare_axes = {axis for port in ports for axis in port.shape if isinstance(axis, str)}
+        self.given = set(self.bare_axes)
 
     def check(self) -> None:
         plan = self.plan
@@ -62,9 +66,11 @@ class _Validator:
         self.check_derived()
         self.check_data()
         self.check_ports(plan.inputs, "input")
-        bare_axes = {axis for port in plan.inputs for axis in port.shape if isinstance(axis, str)}
-        _require(bare_axes <= self.settable, "an input's axis is a derived size")
+        _require(self.bare_axes <= self.settable, "an input's axis is a derived size")
         self.check_ports(plan.outputs)
+        _require(len({state.past.name for state in plan.states}) == len(plan.states), "two states share a name")
+        for state in plan.states:
+            self.check_state(state)
         if plan.status:
             self.check_span(plan.status, "control")
         for probe in plan.probes:
@@ -103,6 +109,24 @@ class _Validator:
             _require(code[:4] == _SPIRV_MAGIC and len(code) >= 20 and len(code) % 4 == 0, "a shader is not SPIR-V")
             sizes_hold = shader.invocations > 0 and shader.shared_bytes >= 0 and shader.subgroup_size >= 0
             _require(sizes_hold and shader.invocations % (shader.subgroup_size or 1) == 0, "a shader has a wrong size")
+
+    def check_state(self, state: State) -> None:
+        past, present, room = state.past, state.present, state.room
+        what, itemsize = f"state '{past.name}'", 2 if state.as_halves else past.itemsize
+        for port in (past, present):
+            self.check_ports((replace(port, itemsize=itemsize),), "state")
+        forms = {(port.dtype, port.itemsize, len(port.shape), port.span.nbytes, port.rank) for port in (past, present)}
+        _require(len(forms) == 1 and past.rank is None, f"{what} differs from its present")
+        _require(not any(isinstance(axis, tuple) for axis in past.shape), f"{what} has a derived size")
+        _require(not state.as_halves or (room and past.dtype == "float32"), f"{what} cannot be halves")
+        if room:
+            fits = len(room) == len(past.shape) and replace(past, itemsize=itemsize).holds(room)
+            _require(fits and past.span == present.span, f"{what} does not fit its span")
+        else:
+            _require(not past.span.overlaps(present.span), f"{what} overlaps its present")
+        if rows := state.overwritten:
+            _require(0 <= rows.axis < len(room), f"{what} has no axis {rows.axis}")
+            self.check_formulas([rows.first, rows.end])
 
     def check_ports(self, ports: tuple[Port, ...], role: str | None = None) -> None:
         _require(len({port.name for port in ports}) == len(ports), "two inputs or two outputs share a name")

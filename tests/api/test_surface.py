@@ -22,9 +22,9 @@ Plan PlanError Session SessionOptions Target __version__ compile devices get_ava
 get_device load verify"""
 
 SIGNATURES = {
-    vkplan.compile: "(model, *, shapes=None, dims=None, constants=None, precision='fp32', keep_fp32=(), target='auto', "
-    "storage='auto', elempack='auto', algorithm=(), tune=False, tune_for=None, tune_seconds=None, records=None, "
-    "export_records=None, dump_ir=None, seed=0, progress=None)",
+    vkplan.compile: "(model, *, shapes=None, dims=None, constants=None, state=None, precision='fp32', keep_fp32=(), "
+    "target='auto', storage='auto', elempack='auto', algorithm=(), tune=False, tune_for=None, tune_seconds=None, "
+    "records=None, export_records=None, dump_ir=None, seed=0, progress=None)",
     vkplan.load: "(plan, device=None)",
     vkplan.verify: "(model, inputs=None, *, tolerance=None, device=None, **options)",
     vkplan.devices: "()",
@@ -37,7 +37,7 @@ SIGNATURES = {
 }
 
 METHODS = {
-    vkplan.Session: "close empty profile run submit to_device",
+    vkplan.Session: "close empty get_state profile reset run set_state submit to_device",
     vkplan.InferenceSession: "get_inputs get_modelmeta get_outputs get_overridable_initializers get_providers run",
 }
 

@@ -29,7 +29,7 @@ class Planner:
 
     def __init__(self, model: FrozenModel, device: int | str | None, **options: Any) -> None:
         self._model, self._device, self._cache = model, device, PlanCache(model)
-        self._request = Request.checked(target=targets.of_device(device), **options)
+        self._request = Request.checked(target=targets.of_device(device), **options).with_bindings(lenient_caches=True)
         check_nodes(self._request.options.keep_fp32, model)
         self._pinned: set[str] = set()  # inputs whose value decides a shape or a structure
         self.bounds: Bounds = {}  # of sizes that depend on the data

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
@@ -78,6 +78,15 @@ def names(value: Any, what: str) -> frozenset[str]:
     if not isinstance(several, Collection) or not all(isinstance(name, str) for name in several):
         raise Error(f"{what} must be a name or a list of names, not {value!r:.60}")
     return frozenset(several)
+
+
+def state(value: Any) -> Literal["auto"] | dict[str, str]:
+    if isinstance(value, str) and value == "auto":
+        return "auto"
+    pairs = {} if value is None else value
+    if not isinstance(pairs, Mapping) or not all(isinstance(name, str) for pair in pairs.items() for name in pair):
+        raise Error(f"state must be 'auto' or a dictionary of output names by input name, not {value!r:.60}")
+    return dict(pairs)
 
 
 def among(given: Iterable[str], known: Collection[str], what: str) -> None:

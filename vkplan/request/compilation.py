@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -43,6 +44,7 @@ class Request:
         shapes: Any = None,
         dims: Any = None,
         constants: Any = None,
+        state: Any = None,
         precision: Any = "fp32",
         keep_fp32: Any = (),
         target: Any = "auto",
@@ -72,6 +74,7 @@ class Request:
             shapes=checks.by_name(shapes, "shapes", checks.shape),
             dims=checks.by_name(dims, "dims", checks.extent),
             constants=checks.by_name(constants, "constants", lambda value, _: value),
+            state=checks.state(state),
             seed=checks.integer(seed, "seed", high=(1 << 32) - 1),
         )
         options = Options(
@@ -104,7 +107,10 @@ class Request:
         if self.options.keep_fp32:
             check_nodes(self.options.keep_fp32, model)
         if self.options.tune_for:
-            checks.within(self.options.tune_for, imported.symbols())
+            usual = self.options.tune_for
+            checks.within({name: usual[name] for name in usual.keys() - imported.totals}, imported.symbols())
+        if pairs := imported.state_pairs():
+            logging.getLogger("vkplan").info("state: %s", ", ".join(f"{new} is kept as {old}" for old, new in pairs))
         return self.compile_imported(imported, observe=observe, probes=probes)
 
     def imported(self, model: Model) -> ImportedModel:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from vkplan.compiler.frontend.analysis.static_values import NeedsValue, bind, dims
 from vkplan.compiler.frontend.ops.attention import (
     Scores,
     join_heads,
@@ -13,38 +12,18 @@ from vkplan.compiler.frontend.ops.attention import (
     weighted_sum,
     within_window,
 )
+from vkplan.compiler.frontend.ops.cached_rows import cached_rows
 from vkplan.compiler.frontend.ops.contrib_attention import MICROSOFT, refuse, split_columns
 from vkplan.compiler.frontend.ops.gather import checked_index
 from vkplan.compiler.frontend.ops.normalisation import rms_norm
 from vkplan.compiler.frontend.ops.reduction import softmax
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, require
-from vkplan.compiler.ir.conditionals import maximum, where
-from vkplan.compiler.ir.dtypes import F32, I32, INDEX
-from vkplan.compiler.ir.expr import Dim, Expr, apply, equal, lift
+from vkplan.compiler.ir.conditionals import where
+from vkplan.compiler.ir.dtypes import F32, INDEX
+from vkplan.compiler.ir.expr import Expr, apply, equal, lift
 from vkplan.compiler.ir.indexing import Index
 from vkplan.compiler.ir.opcodes import Op
-
-
-def _total_length(total: Tensor, bound: Dim) -> Dim:
-    try:
-        return dims(total.reshape([1]))[0]
-    except NeedsValue:
-        return bind(total.reshape([]), bound)
-
-
-def _appended(past: Tensor | None, new: Tensor, starts: Tensor, length: Dim) -> Tensor:
-    """A cache of this length: each sequence's past, the new rows from its own start, and zeros."""
-    batch, heads, count, width = new.shape
-    if past is not None:
-        require_shape("the past state", past, (batch, heads, past.shape[2], width))
-
-    def element(i: Index) -> Expr:
-        row = i[2] - starts[i[0]].cast(INDEX)
-        fresh = where(row < count, new[i[0], i[1], row, i[3]], 0)
-        return fresh if past is None else where(row < 0, past[i], fresh)
-
-    return compute([batch, heads, length, width], element)
 
 
 def _normalised(name: str, heads: Tensor, gain: Tensor, epsilon: float) -> Tensor:
@@ -119,47 +98,40 @@ def group_query_attention(
     shares = equal(k.shape[2], 0) & (past_key is not None)
     require(equal(k.shape[2], queries) | shares, "the key must have as many positions as the query, or none and a past")
     require_shape("the value", v, (batch, kv_num_heads, k.shape[2], v.shape[3]))
-    room = 0 if past_key is None else past_key.shape[2]
-    reach = _total_length(total, room + queries)
-    length = maximum(reach, room)
-    flat = last_keys.reshape([batch])
-    ends = compute([batch], lambda i: (checked_index(flat[i].cast(INDEX), reach, "seqlens_k") + 1).cast(I32))
-
-    def rows_before(count: Dim) -> Tensor:
-        """How many rows of each sequence come before its last `count`. The past must hold them."""
-        return ends.map(lambda end: checked_index(maximum(end.cast(INDEX) - count, 0), room + 1, "seqlens_k").cast(I32))
-
-    starts = rows_before(queries)
-    kept = starts if k.shape[2] == queries else rows_before(k.shape[2])
+    rows = cached_rows(past_key, last_keys, total, batch, queries, k.shape[2])
 
     def row(b: Expr, s: Expr) -> Index:
         assert cos is not None
-        position = starts[b].cast(INDEX) + s
+        position = rows.first_query(b) + s
         if positions is not None:  # a first prompt counts on from the first one
-            position = where(equal(reach, queries), positions[0, 0].cast(INDEX) + s, positions[b, s].cast(INDEX))
+            position = where(rows.is_first_prompt(), positions[0, 0].cast(INDEX) + s, positions[b, s].cast(INDEX))
+        elif rows.follows_sizes:
+            require(lift(rows.reach) <= cos.shape[0], f"a position is out of range: cos_cache holds {cos.shape[0]}")
+            return (position,)
         return (checked_index(position, cos.shape[0], "a position"),)
 
     if do_rotary:
         if cos is None or sin is None:
             raise ValueError("do_rotary needs cos_cache and sin_cache")
         q, k = (rotate(x, cos, sin, row, 2 * cos.shape[1], rotary_interleaved) for x in (q, k))
-    k, v = _appended(past_key, k, kept, length), _appended(past_value, v, kept, length)
+    presents = rows.appended(past_key, k), rows.appended(past_value, v)
+    k, v = map(rows.in_use, presents)
 
     def visible(i: Index) -> Expr:
-        distance = starts[i[0]].cast(INDEX) + i[2] - i[3]
+        distance = rows.first_query(i[0]) + i[2] - i[3]
         behind = local_window_size - 1 if local_window_size > 0 else -1
-        return (i[3] < ends[i[0]].cast(INDEX)) & within_window(distance, behind, 0 if causal else -1)
+        return (i[3] < rows.end(i[0])) & within_window(distance, behind, 0 if causal else -1)
 
     scores = replace(Scores.between(q, k, scale or None), softcap=softcap, visible=visible)
     if attention_bias is not None:
-        require(lift(reach) <= attention_bias.shape[3], "attention_bias must cover the total sequence length")
+        rows.require_at_most(attention_bias.shape[3], "attention_bias must cover the total sequence length")
         shape = (*q.shape[:3], attention_bias.shape[3])
         scores = replace(scores, bias=mask_reader("attention_bias", attention_bias, shape))
     logits = scores.logits()
     y = weighted_sum(softmax(logits, 3), v)
     if head_sink is not None or smooth_softmax > 0:
         y = y * _share_beside_sink(logits, head_sink)
-    if local_window_size > 0:  # a padded query can lie a whole window past the last key
-        in_reach = compute([batch, 1, queries, 1], lambda i: i[2] + 1 - local_window_size < ends[i[0]].cast(INDEX))
+    if local_window_size > 0 and not rows.follows_sizes:  # a padded query can lie a whole window past the last key
+        in_reach = compute([batch, 1, queries, 1], lambda i: i[2] + 1 - local_window_size < rows.end(i[0]))
         y = elementwise(where, in_reach, y, 0)
-    return join_heads(y), k, v
+    return join_heads(y), *presents

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from vkplan.compiler.frontend.analysis.static_values import dims, integers, static_value
+from vkplan.compiler.frontend.appends import Append
+from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.ops.gather import checked_index
 from vkplan.compiler.frontend.ops.shapes import distinct_axes, replaced, require_sizes
 from vkplan.compiler.frontend.registry import lowers
@@ -59,8 +61,11 @@ def concat(*parts: Tensor, axis: int = 1) -> Tensor:
             for size, other in zip(replaced(first.shape, axis), replaced(part.shape, axis), strict=True):
                 require(equal(size, other), message)
     pieces = [part for part in parts if part.shape[axis] != 0] or [first]
+    sources = [piece.value for piece in pieces]
     while len(pieces) > 1:
         pieces = [_join(pieces[at : at + CONCAT_WIDTH], axis) for at in range(0, len(pieces), CONCAT_WIDTH)]
+    if len(sources) == 2 and sources[0] in builder().caches:
+        builder().facts.appends[pieces[0].value] = Append(sources[0], sources[1], axis, sources[0].shape[axis])
     return pieces[0]
 
 

@@ -26,6 +26,9 @@ def choose_layouts(graph: Graph, options: Options) -> None:
             readers[value].append(node)
     for value in graph.inputs + graph.outputs:
         value.layout = dense_layout(value, "dense, as the host sees it")
+    for state in graph.states:
+        if state.is_in_place:
+            state.past.layout = state.present.layout = _cache_layout(state.past, state.present, options)
     for outer in (node for region in graph.nested() for node in region if not isinstance(node, Primitive)):
         edges = outer.body.inputs + outer.body.outputs if isinstance(outer, Loop) else []
         for value in [*outer.outputs, *edges]:
@@ -52,6 +55,19 @@ def dense_layout(value: Value, reason: str) -> Layout:
     return Layout(
         value.dtype, max(value.dtype.bits, 8), inner, _dividing_pack(value, inner, value.dtype), reason=reason
     )
+
+
+def _cache_layout(past: Value, present: Value, options: Options) -> Layout:
+    """The host reads it only in `get_state`, so it may be halves."""
+    number_format, inner = _format(present, options), _last_axis(present)
+    room = tuple(max(map(capacity, sizes)) for sizes in zip(past.shape, present.shape, strict=True))
+    elempack = min(_dividing_pack(value, inner, number_format) for value in (past, present))
+    reason = "dense at its largest size, so that appending moves nothing"
+    return Layout(number_format, max(number_format.bits, 8), inner, elempack, reason=reason, room=room)
+
+
+def _format(value: Value, options: Options) -> DType:
+    return F16 if value.dtype is F32 and options.precision == "fp16" and not value.fp32_reason else value.dtype
 
 
 def _last_axis(value: Value) -> int:
@@ -121,8 +137,7 @@ def _dividing_pack(value: Value, inner: int, number_format: DType) -> int:
 def _layout(
     value: Value, inner: int, reason: str, writer: Primitive | None, readers: list[Primitive], options: Options
 ) -> Layout:
-    halved = value.dtype is F32 and options.precision == "fp16" and not value.fp32_reason
-    number_format = F16 if halved else value.dtype
+    number_format = _format(value, options)
     if value.fp32_reason and value.dtype is F32:
         reason += f"; fp32: {value.fp32_reason}"
     if not value.shape:
