@@ -7,6 +7,8 @@
 //   ivec3 visible_keys(int batch, int query)                    the first, the end, and the end of the clear ones
 //   float query_size(int batch, int query, int depth_vector)    a sum of magnitudes
 //   float ceiling(int batch, int query, float total0[1])        on any other key's score, given the query's size
+// Otherwise, a mask that compares indices may still be known to leave some keys alone.
+//   ivec2 clear_keys(int batch, int query)                      the first and the end
 #include "grid.glsl"
 #include "softmax.glsl"
 #include "staging.glsl"
@@ -70,9 +72,6 @@ void choose_steps() {
     step_count = max(quotient(end_visible + KEYS - 1, KEYS) - first_step, 1);
 }
 
-// Whether the mask leaves all of a step's scores alone. What `score` would leave is then CLEAR_SCALE times a product.
-bool is_clear(int step) { return step * KEYS >= first_clear && (step + 1) * KEYS <= end_clear; }
-
 // After the visible steps, the template reviews every row, and then the whole workgroup concludes.
 bool is_review_due(int turn) { return turn + 1 == step_count && step_count < STEPS; }
 
@@ -88,7 +87,15 @@ void conclude_review() {
     if (doubts != 0) step_count = STEPS;
 }
 #else
-void choose_steps() {}
+int first_clear, end_clear;
 
-bool is_clear(int step) { return false; }
+// The bounds move steadily with the query, so the first and the last rows have their extremes.
+void choose_steps() {
+    ivec2 top = clear_keys(batch, first_query), bottom = clear_keys(batch, first_query + QUERIES - 1);
+    first_clear = max(top.x, bottom.x);
+    end_clear = min(top.y, bottom.y);
+}
 #endif
+
+// Whether the mask leaves all of a step's scores alone. What `score` would leave is then CLEAR_SCALE times a product.
+bool is_clear(int step) { return step * KEYS >= first_clear && (step + 1) * KEYS <= end_clear; }

@@ -16,6 +16,7 @@ from vkplan.compiler.codegen.kernels import (
     winograd,
 )
 from vkplan.compiler.codegen.kernels.attention import choice as attention
+from vkplan.compiler.codegen.kernels.attention.regimes import has_few_queries
 from vkplan.compiler.codegen.kernels.contraction import MIN_TILED
 from vkplan.compiler.codegen.kernels.halo import choice as halo
 from vkplan.compiler.codegen.kernels.matrix import choice as matrix
@@ -54,7 +55,7 @@ def candidates(node: Primitive, options: Options, sizes: Sizes) -> list[Candidat
 
 def has_few_rows(node: Primitive, options: Options) -> Expr:
     """The sizes at which the node takes a kernel for few rows, as when one token is decoded. It holds at the least."""
-    return FALSE
+    return has_few_queries(node) if isinstance(node, Attention) else FALSE
 
 
 def _unordered(node: Primitive, options: Options, sizes: Sizes) -> Iterable[Candidate]:

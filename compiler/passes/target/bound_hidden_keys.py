@@ -11,13 +11,14 @@ from dataclasses import replace
 
 from vkplan.compiler.codegen.kernels.attention.choice import is_worth_skipping
 from vkplan.compiler.codegen.kernels.attention.grouping import group_size
+from vkplan.compiler.codegen.kernels.attention.regimes import has_few_queries, with_most_queries
 from vkplan.compiler.codegen.kernels.attention.scores import gain_of, where_clear
 from vkplan.compiler.codegen.schedule import Sizes
 from vkplan.compiler.codegen.selector import usual_sizes
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import F32, I32
 from vkplan.compiler.ir.evaluate import Evaluator
-from vkplan.compiler.ir.expr import Checked, Expr, IndexConst, Result, RunNumber, Var, const
+from vkplan.compiler.ir.expr import TRUE, Checked, Expr, IndexConst, Result, RunNumber, Var, const
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, ceil_div, extent, extents
 from vkplan.compiler.ir.nodes import Attention, Reduce, Stage, Store, Visibility
@@ -41,7 +42,10 @@ def bound_hidden_keys(graph: Graph, options: Options) -> None:
         if any(isinstance(part, Checked | RunNumber) for part in walk(node.operands())):
             continue
         mask = rewriting(lambda x: const(0, x.dtype) if isinstance(x, Result) else None)(node.score).cast(F32)
-        sizes = usual_sizes(node, options)
+        if (few := has_few_queries(node)) is TRUE:  # the kernel for those takes every key
+            continue
+        if (sizes := usual_sizes(node, options))(few):
+            sizes = with_most_queries(node, sizes)
         if not (hidden_share := _hidden_share(node, mask, sizes)):
             continue
         asked = mask, where_clear(node.score)[1], node.key
@@ -61,7 +65,9 @@ def _hidden_share(node: Attention, mask: Expr, sizes: Sizes) -> float:
     if node.key not in mask.variables:
         return 0.0
     if any(load.tensor.data is None for load in find(Load, [mask])):
-        return GUESSED_SHARE if node.query in mask.variables else 0.0
+        # The keys of a cache come before all the queries, and so are hidden from none.
+        new_share = min(sizes(extent(node.query)) / max(sizes(extent(node.key)), 1), 1.0)
+        return GUESSED_SHARE * new_share if node.query in mask.variables else 0.0
     sample = Var("sample", SAMPLED_QUERIES)
     places: dict[Expr, Expr] = {axis: IndexConst(0) for axis in node.batch}
     places[node.query] = (2 * sample + 1) * sizes(extent(node.query)) // (2 * SAMPLED_QUERIES)

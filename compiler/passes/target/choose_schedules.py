@@ -10,7 +10,7 @@ from vkplan.compiler.codegen.signature import signature_of
 from vkplan.compiler.ir.expr import FALSE, TRUE, Const, Expr, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import extents, size_of, symbols_among
-from vkplan.compiler.ir.nodes import Contract, Primitive, Reduce
+from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Reduce
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.passes.target.forced_algorithms import explained, warn_of_unmet
 
@@ -50,12 +50,18 @@ def _over_range(
     node: Primitive, options: Options, usual: Sizes, tuned: Variant | None, worth_above: float, excluded: Expr = FALSE
 ) -> tuple[Variant, ...]:
     main = tuned or explained(_best_guess(node, options, usual), node, options)
-    if not node.symbols or not isinstance(node, Contract | Reduce):
-        return (main,)
     # A range may be too wide for one schedule. The amount of work decides between them at the run.
-    work = lift(size_of(extents(node.axes + node.inner_axes)))
+    ways: list[tuple[tuple[float, ...], float]]
+    below, above = ((-0.5, -1.0), WORTH_A_VARIANT), ((1.0,), worth_above)
+    if isinstance(node, Attention) and excluded is not FALSE:  # its queries fill the device, however many keys it has
+        axes, ways = node.axes, [above]
+    elif node.symbols and isinstance(node, Contract | Reduce):
+        axes, ways = node.axes + node.inner_axes, [below, above]
+    else:
+        return (main,)
+    work = lift(size_of(extents(axes)))
     others: list[Variant] = []
-    for steps, worth in (((-0.5, -1.0), WORTH_A_VARIANT), ((1.0,), worth_above)):
+    for steps, worth in ways:
         for step in steps:
             sizes = scaled_sizes(node, usual, step)
             amount, border = sizes(work), scaled_sizes(node, usual, step - 0.25 * step / abs(step))(work)

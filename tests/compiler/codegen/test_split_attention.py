@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif(oracle.ON_EVALUATOR, reason="the evaluator has n
 
 LOWEST, KEYS = np.finfo(np.float32).min, 330
 TOLERANCES = {"fp32": 3e-6, "fp16": 4e-3}  # of the largest finite output
-SMALLEST = {"fp32": SplitPlain(rows=2, threads=64, per_core=1), "fp16": SplitInQuads(2, 128, per_core=1, long=1)}
+SMALLEST = {"fp32": SplitPlain(rows=2, threads=64), "fp16": SplitInQuads(rows=2, threads=128)}
 
 
 def slow(*values):
@@ -131,3 +131,17 @@ def test_one_query_is_one_dispatch_of_a_fixed_grid_with_repeatable_results(prese
         first = check(long)
         check(feeds(5))
         np.testing.assert_array_equal(check(long), first)
+
+
+@pytest.mark.parametrize(("preset", "precision"), [("portable", "fp32"), ("nvidia", "fp16")])
+def test_one_plan_serves_a_token_and_a_prompt_over_a_cache(preset, precision):
+    net = Net(opset=23)
+    q, k, v = net.input(1, 4, "new", 16), net.input(1, 2, "new", 16), net.input(1, 2, "new", 16)
+    past = net.input(1, 2, "past", 16), net.input(1, 2, "past", 16)
+    net.add("Attention", q, k, v, None, *past, is_causal=1, outputs=3)
+    dims = {"new": (1, 40), "past": (0, 600)}
+    with checking(net.model(), preset, precision, dims=dims, tune_for={"new": 1}) as (check, plan):
+        assert {"attention", "split_attention"} <= {dispatch.kernel for dispatch in plan.dispatches}
+        for sizes in ({"new": new, "past": old} for new, old in ((1, 0), (1, 600), (8, 70), (9, 0), (40, 530))):
+            shapes = {name: [sizes.get(size, size) for size in shape] for name, (_, shape) in net.ranged.items()}
+            check({name: net.normal(*shape) for name, shape in shapes.items()}, str(sizes))

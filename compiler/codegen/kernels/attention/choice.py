@@ -2,7 +2,7 @@
 
 from vkplan.compiler.codegen.kernels.attention import in_quads, plain, split_plain, split_quads, staged
 from vkplan.compiler.codegen.kernels.attention.problem import Head, Lengths
-from vkplan.compiler.codegen.kernels.attention.regimes import FEW_QUERIES, decoding_sizes
+from vkplan.compiler.codegen.kernels.attention.regimes import has_few_queries, with_fewest_queries
 from vkplan.compiler.codegen.kernels.attention.split import Demand
 from vkplan.compiler.codegen.kernels.attention.timing import measuring_cycles, unfused_cycles
 from vkplan.compiler.codegen.kernels.quads import has_rows_in_quads
@@ -10,14 +10,15 @@ from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, has_quick_piece
 from vkplan.compiler.codegen.kernels.thread_tile import can_sum_halves
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.ir.dtypes import F32
-from vkplan.compiler.ir.expr import lift
-from vkplan.compiler.ir.indexing import extent
+from vkplan.compiler.ir.expr import FALSE, lift
+from vkplan.compiler.ir.indexing import capacity, extent
 from vkplan.compiler.ir.nodes import Attention
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import SUBGROUP_SHUFFLE, Target
 
 # The multiply-adds that a core does in a cycle of a product as shallow as attention's.
 ON_TENSOR_CORES, IN_PIECES, IN_HALVES, IN_FP32 = 700, 110, 130, 82
+FEW_KEYS = 16  # which leave most of a workgroup idle, so that many heads are quicker unfused
 DIAGONAL_KEYS = 256  # that a tile takes though they are hidden, or that skipping costs it
 
 
@@ -25,9 +26,10 @@ def candidates(node: Attention, options: Options, sizes: Sizes) -> list[Candidat
     lengths, target = Lengths.of(node, sizes), options.target
     if lift(extent(node.key)).low < 1:
         return []
-    if not (decoding := decoding_sizes(node, sizes)) or lengths.queries > FEW_QUERIES:
-        return _in_tiles(node, lengths, target) or (_split(node, sizes, target) if decoding else [])
-    return _split(node, sizes, target) or _in_tiles(node, lengths, target)
+    if sizes(few := has_few_queries(node)):
+        return _split(node, sizes, target) or _in_tiles(node, lengths, target)
+    # A decoder is fused for its steps, even if its heads are too wide for any tile.
+    return _in_tiles(node, lengths, target) or ([] if few is FALSE else _split(node, sizes, target))
 
 
 def _split(node: Attention, sizes: Sizes, target: Target) -> list[Candidate]:
@@ -57,13 +59,19 @@ def _suits_quads(node: Attention, target: Target) -> bool:
 
 def is_worth_fusing(node: Attention, options: Options, sizes: Sizes) -> bool:
     target = options.target
-    if decoding := decoding_sizes(node, sizes):
-        return bool(candidates(node, options, decoding))
+    if has_few_queries(node) is not FALSE:
+        sizes = with_fewest_queries(node, sizes)
+        return _beats_products(node, options, sizes, is_certain=capacity(extent(node.key)) > FEW_KEYS)
     if _suits_tensor_cores(node, target) and not _suits_quads(node, target):
-        return bool(candidates(node, options, sizes))
+        return _beats_products(node, options, sizes, is_certain=True)
     # A CPU's cache holds the scores anyway, and where shared memory is only cache, staging gains nothing.
-    if target.kind == "software" or target.shared_is_cache or not (offered := candidates(node, options, sizes)):
-        return False
+    return target.kind != "software" and not target.shared_is_cache and _beats_products(node, options, sizes)
+
+
+def _beats_products(node: Attention, options: Options, sizes: Sizes, is_certain: bool = False) -> bool:
+    if not (offered := candidates(node, options, sizes)) or is_certain:
+        return bool(offered)
+    target = options.target
     unfused = unfused_cycles(Lengths.of(node, sizes), Head.of(node, HALVES), _unfused_speed(node, target), target)
     return min(cost for cost, _ in offered) < unfused
 

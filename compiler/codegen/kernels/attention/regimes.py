@@ -1,7 +1,7 @@
 """A few queries and a prompt need different kernels, and one plan may have to serve both."""
 
 from vkplan.compiler.codegen.schedule import Sizes
-from vkplan.compiler.ir.expr import Expr, lift
+from vkplan.compiler.ir.expr import FALSE, Expr, lift
 from vkplan.compiler.ir.indexing import extent, symbols_among
 from vkplan.compiler.ir.nodes import Attention
 
@@ -9,21 +9,19 @@ FEW_QUERIES = 8
 
 
 def has_few_queries(node: Attention) -> Expr:
-    return lift(extent(node.query)) <= FEW_QUERIES
-
-
-def decoding_sizes(node: Attention, usual: Sizes) -> Sizes | None:
-    """Those of a step with the fewest queries, if that is a few over more keys."""
+    """The sizes at which keys are split. There are none if the keys are then as few, as in an encoder."""
     queries = lift(extent(node.query))
-    least = {atom.symbol.name: max(atom.symbol.low, atom.symbol.multiple) for atom in symbols_among([queries])}
-    most = {atom.symbol.name: atom.symbol.high for atom in node.symbols}
-    if (count := Sizes(least)(queries)) > FEW_QUERIES or Sizes(most | least)(extent(node.key)) <= count:
-        return None
-    return usual if usual(queries) <= FEW_QUERIES else Sizes({**usual.values, **least})
+    sizes = with_fewest_queries(node, Sizes({atom.symbol.name: atom.symbol.high for atom in node.symbols}))
+    return queries <= FEW_QUERIES if sizes(queries) < min(FEW_QUERIES + 1, sizes(extent(node.key))) else FALSE
 
 
-def prompt_sizes(node: Attention, usual: Sizes) -> Sizes | None:
-    """The usual ones, or else those with the most queries, if that is more than a few."""
-    queries = lift(extent(node.query))
-    most = Sizes({**usual.values, **{atom.symbol.name: atom.symbol.high for atom in symbols_among([queries])}})
-    return next((sizes for sizes in (usual, most) if sizes(queries) > FEW_QUERIES), None)
+def with_fewest_queries(node: Attention, sizes: Sizes) -> Sizes:
+    symbols = (atom.symbol for atom in symbols_among([lift(extent(node.query))]))
+    return Sizes(
+        {**sizes.values, **{symbol.name: symbol.low or min(symbol.multiple, symbol.high) for symbol in symbols}}
+    )
+
+
+def with_most_queries(node: Attention, sizes: Sizes) -> Sizes:
+    symbols = (atom.symbol for atom in symbols_among([lift(extent(node.query))]))
+    return Sizes({**sizes.values, **{symbol.name: symbol.high for symbol in symbols}})

@@ -4,8 +4,9 @@ import math
 
 from vkplan.compiler.codegen.kernel_expressions import MultiplyAdd
 from vkplan.compiler.ir.conditionals import where
-from vkplan.compiler.ir.dtypes import F32
+from vkplan.compiler.ir.dtypes import F32, INDEX
 from vkplan.compiler.ir.expr import FALSE, TRUE, Apply, Const, Expr, Result, const, equal
+from vkplan.compiler.ir.indexing import coefficient_of
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import rewriting
 
@@ -70,6 +71,21 @@ def where_clear(x: Expr) -> tuple[float, Expr]:
             return 1.0, FALSE
     scale, also_holds = where_clear(inner)
     return scale, holds & also_holds
+
+
+def clear_keys(condition: Expr, query: Expr, key: Expr) -> tuple[list[Expr], list[Expr]] | None:
+    """The firsts and the ends of keys that a condition amounts to, if each moves steadily with the query."""
+    if condition.op is Op.AND:
+        left, right = (clear_keys(side, query, key) for side in condition.args)
+        return left and right and (left[0] + right[0], left[1] + right[1])
+    if condition.op is not Op.LT or condition.args[0].dtype is not INDEX:
+        return None
+    excess = condition.args[0] - condition.args[1]
+    slope, drift = (coefficient_of(excess, axis) for axis in (key, query))
+    rest = excess - slope * key
+    if slope not in (1, -1) or not drift.is_size or not (rest - drift * query).variables.isdisjoint((query, key)):
+        return None
+    return ([], [-rest]) if slope == 1 else ([rest + 1], [])
 
 
 def gain_of(x: Expr) -> float | None:

@@ -9,7 +9,6 @@ from vkplan.compiler.codegen.kernels.attention.grouping import Grouping
 from vkplan.compiler.codegen.kernels.attention.problem import Head
 from vkplan.compiler.codegen.kernels.attention.tile import add_score, along
 from vkplan.compiler.codegen.kernels.attention.timing import Work, cycles_of, streaming_cycles
-from vkplan.compiler.codegen.kernels.contraction import is_lean
 from vkplan.compiler.codegen.kernels.thread_tile import QUAD
 from vkplan.compiler.codegen.registers import VECTOR_BYTES, Registers
 from vkplan.compiler.codegen.schedule import Schedule, Sizes, even_part
@@ -24,7 +23,8 @@ from vkplan.runtime.format.target import WORKGROUP_FENCES, Target
 MOST_ROWS = 8
 UNSPLIT_STEPS = 2  # that one workgroup takes sooner than several could merge
 SHARE_REGISTERS = QUAD + 2  # sums, a peak and a total
-START, MERGE = 3000, 3000  # cycles
+BUSY_THREADS = 256  # on a core, to keep its share of the memory busy
+START, MERGE, PART = 3000, 3000, 60  # cycles; the last for each part that is merged
 
 
 class Demand(NamedTuple):
@@ -50,7 +50,6 @@ class Split(Schedule):
     kernel = "split_attention"
     rows: int
     threads: int
-    per_core: int  # workgroups, where there are keys enough
 
     @property
     def keys(self) -> int:
@@ -74,27 +73,32 @@ class Split(Schedule):
     def shared_bytes(self, head: Head) -> int:
         return VECTOR_BYTES * (self.teams(head) * self.rows * (quads_of(head) + 1 | 1) + 1)
 
-    def fits(self, head: Head, target: Target) -> bool:
-        return (
-            self.rows * quads_of(head) <= self.threads <= target.max_invocations
-            and self.shared_bytes(head) <= target.max_shared_bytes
-            and self.loop_registers(head, target) <= target.registers_each(self.threads)
-        )
+    def is_legal(self, head: Head, target: Target) -> bool:
+        has_threads = self.rows * quads_of(head) <= self.threads <= target.max_invocations
+        return has_threads and self.shared_bytes(head) <= target.max_shared_bytes
 
-    def _room(self, target: Target) -> int:
+    def fits(self, head: Head, target: Target) -> bool:
+        return self.is_legal(head, target) and self.loop_registers(head, target) <= target.registers_each(self.threads)
+
+    def _per_core(self, head: Head, target: Target) -> int:
+        """Workgroups. More would not all run at once, or would gain less than their parts cost to merge."""
+        resident = int(target.core_registers / (self.threads * self.loop_registers(head, target)))
+        return max(min(resident, max(BUSY_THREADS // self.threads, 2)), 1)
+
+    def _room(self, head: Head, target: Target) -> int:
         """The workgroups that the tiles share out. With so many tiles, each has one."""
-        return self.per_core * target.cores if WORKGROUP_FENCES in target.features else 1
+        return self._per_core(head, target) * target.cores if WORKGROUP_FENCES in target.features else 1
 
     def cycles(self, head: Head, demand: Demand, target: Target) -> float:
         tiles, steps = demand.heads * ceil_div(demand.rows, self.rows), ceil_div(demand.keys, self.keys)
-        parts = min(max(self._room(target) // tiles, 1), steps) if steps > UNSPLIT_STEPS else 1
+        parts = min(max(self._room(head, target) // tiles, 1), steps) if steps > UNSPLIT_STEPS else 1
         busy, waiting = self.step_cycles(head, target)
         registers, shared_bytes = self.loop_registers(head, target), self.shared_bytes(head)
         work = Work(tiles * parts, self.threads, registers, shared_bytes, ceil_div(steps, parts), busy, waiting, START)
         nbytes = (
             tiles * demand.keys * QUAD * (head.depth * head.key_words + head.columns * head.value_words) / (2 * QUAD)
         )
-        return cycles_of(work, target) + streaming_cycles(nbytes, target) + MERGE * (parts > 1)
+        return cycles_of(work, target) + streaming_cycles(nbytes, target) + (MERGE + PART * parts) * (parts > 1)
 
     def coordinates(self, grouping: Grouping) -> tuple[Coordinate, Coordinate]:
         return Coordinate("batch", Traversal(grouping.heads)), Coordinate("row", Traversal(grouping.rows), self.rows)
@@ -107,7 +111,7 @@ class Split(Schedule):
         stores = stores_at(lanes_of(place), node.stores, shared=[1])
         builder.storer("store", place, stores, f"float total0[{QUAD}]", "float total1[1]", hold=True)
         tiles = dim(batch.traversal.count * ceil_div(row.traversal.count, self.rows))
-        steps, room = ceil_div(extent(node.key), self.keys), self._room(builder.target)
+        steps, room = ceil_div(extent(node.key), self.keys), self._room(head, builder.target)
         most_steps = capacity(steps) if capacity(steps) > UNSPLIT_STEPS else 1
         most_parts = clamp(room // maximum(tiles, 1), 1, most_steps)
         parts = where(lift(steps) > UNSPLIT_STEPS, minimum(most_parts, steps), 1)
@@ -122,8 +126,7 @@ class Split(Schedule):
         """Tiles have several parts only while all of those fit the room, so the scratch does not grow with them."""
         add_exchange(builder, "split attention", room * self.rows * QUAD * (quads_of(head) + 1), room // 2, room)
         readers = min(self.threads // (self.rows * quads_of(head)), self.teams(head), most_parts)
-        spare = builder.target.registers_each(self.threads * self.per_core) // (4 if is_lean(builder.target) else 2)
-        most_received = max(spare // SHARE_REGISTERS, 1)
+        most_received = max(int(self.loop_registers(head, builder.target) / 2 / SHARE_REGISTERS), 1)
         builder.define(READERS=readers, RECEIVED=even_part(ceil_div(most_parts, readers), most_received))
 
 

@@ -81,6 +81,8 @@ class SplitPlain(Split):
 
 def candidates(node: Attention, demand: Demand, target: Target) -> Iterator[Candidate]:
     head = Head.of(node, VECTOR)
-    for rows, threads, per_core in itertools.product(demand.row_counts(), (64, 128, 256), (1, 2, 4)):
-        if (schedule := SplitPlain(rows, threads, per_core)).fits(head, target):
-            yield schedule.cycles(head, demand, target), schedule
+    space = [SplitPlain(*fields) for fields in itertools.product(demand.row_counts(), (64, 128, 256))]
+    # To spill a few registers is still better than to send the scores through memory.
+    leanest = [each for each in space if each.rows == 1 and each.is_legal(head, target)]
+    for schedule in [each for each in space if each.fits(head, target)] or leanest:
+        yield schedule.cycles(head, demand, target), schedule

@@ -23,16 +23,14 @@ from vkplan.runtime.format.target import Target
 
 PAIR, BAND = 2 * SIDE, 4 * SIDE  # the depths that a quad reads at once, and the columns that a subgroup does
 ADDRESS_REGISTERS = 24
-FRAGMENT_CYCLES, SOFTMAX, TRIP = 20, 80, 900
+FRAGMENT_CYCLES, SOFTMAX, TRIP = 35, 170, 1400  # cycles, the last to wait for memory
 
 
 @dataclass(frozen=True)
 class SplitInQuads(Split):
-    long: int  # fragments of keys that a subgroup takes in a step
-
     @property
     def keys(self) -> int:
-        return self.threads // SUBGROUP * self.long * SIDE
+        return self.threads // SUBGROUP * SIDE
 
     def teams(self, head: Head) -> int:
         return self.threads // SUBGROUP
@@ -42,13 +40,13 @@ class SplitInQuads(Split):
         return Registers(
             addresses=ADDRESS_REGISTERS,
             queries=FACTOR_REGISTERS * depth // SIDE,
-            scores=SUM_REGISTERS * (1 + self.long),
+            scores=2 * SUM_REGISTERS,
             sums=SUM_REGISTERS * columns // SIDE,
-            in_flight=self.long * (depth * head.key_words + columns * head.value_words) / SIDE,
+            in_flight=(depth * head.key_words + columns * head.value_words) / SIDE,
         )
 
     def step_cycles(self, head: Head, target: Target) -> tuple[float, float]:
-        return SOFTMAX + self.long * FRAGMENT_CYCLES * sum(_padded(head)) / SIDE, TRIP
+        return SOFTMAX + FRAGMENT_CYCLES * sum(_padded(head)) / SIDE, TRIP
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Attention)
@@ -62,7 +60,7 @@ class SplitInQuads(Split):
         place = [batch, key, along("column", node.column, columns, HALVES)]
         builder.held_vector_loader("value", place, [at_lane(lane, [node.values])[0] for lane in lanes_of(place)])
         workgroups = self.add_parts(builder, grouping, head, keys_scored=4)
-        builder.define(DEPTH_VECTORS=depths // HALVES, LONG=self.long)
+        builder.define(DEPTH_VECTORS=depths // HALVES)
         shared_bytes = self.shared_bytes(head)
         return builder.finish("attention_split_quads", workgroups, self.threads, shared_bytes, SUBGROUP, FRAGMENT)
 
@@ -73,6 +71,6 @@ def _padded(head: Head) -> tuple[int, int]:
 
 def candidates(node: Attention, demand: Demand, target: Target) -> Iterator[Candidate]:
     head = Head.of(node, HALVES)
-    for fields in itertools.product(demand.row_counts(), (128, 256, 512), (1, 2), (1, 2)):
-        if (schedule := SplitInQuads(*fields)).fits(head, target):
+    for rows, threads in itertools.product(demand.row_counts(), (128, 256)):
+        if (schedule := SplitInQuads(rows, threads)).fits(head, target):
             yield schedule.cycles(head, demand, target), schedule

@@ -1,5 +1,6 @@
 """A workgroup's tile of many queries, and the functions that attention.glsl names. Other kernels share its `score`."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from vkplan.compiler.codegen.accessors import Function, KernelBuilder, at_lane, stores_at, totals_at
 from vkplan.compiler.codegen.kernel_expressions import Total
 from vkplan.compiler.codegen.kernels.attention.problem import Lengths
-from vkplan.compiler.codegen.kernels.attention.scores import factored, where_clear
+from vkplan.compiler.codegen.kernels.attention.scores import clear_keys, factored, where_clear
 from vkplan.compiler.codegen.kernels.contraction import operand_lanes
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, lanes_of
-from vkplan.compiler.ir.dtypes import F32
-from vkplan.compiler.ir.expr import Dim, Expr, const
+from vkplan.compiler.ir.conditionals import maximum, minimum
+from vkplan.compiler.ir.dtypes import F32, I32
+from vkplan.compiler.ir.expr import Dim, Expr, const, lift
 from vkplan.compiler.ir.indexing import capacity, ceil_div, extent
 from vkplan.compiler.ir.nodes import Attention, Visibility
 
@@ -60,6 +62,8 @@ class Tile(NamedTuple):
         builder.define(CLEAR_SCALE=literal(where_clear(node.score)[0] / scale), SKIPS=int(self.skips))
         if node.visibility:
             _add_visibility(builder, node, node.visibility, [batch, query])
+        else:
+            _add_clear_keys(builder, node, [batch, query])
         return batch.traversal.count * tiles * self.bands
 
 
@@ -78,6 +82,15 @@ def add_score(builder: KernelBuilder, node: Attention, place: list[Coordinate], 
     )
     builder.define(SCORE_SCALE=literal(scale), MOST_WEIGHT=literal(0.5 ** capacity(extent(node.key)).bit_length()))
     return scale
+
+
+def _add_clear_keys(builder: KernelBuilder, node: Attention, row: list[Coordinate]) -> None:
+    firsts, ends = clear_keys(where_clear(node.score)[1], node.query, node.key) or ([], [lift(0)])
+    count = lift(extent(node.key))
+    bounds = minimum(reduce(maximum, firsts, lift(0)), count), maximum(reduce(minimum, ends, count), 0)
+    placed = at_lane(lanes_of(row)[0], [bound.cast(I32) for bound in bounds])
+    body = Function(builder, row, placed)
+    body.finish("ivec2 clear_keys", f"return ivec2({', '.join(map(body, placed))});")
 
 
 def _add_visibility(builder: KernelBuilder, node: Attention, visibility: Visibility, row: list[Coordinate]) -> None:
