@@ -108,10 +108,10 @@ void main() {
     quad = int(gl_SubgroupInvocationID >> 2);
     within = int(gl_SubgroupInvocationID & 3u);
     own_row = first_row + min(quad, ROWS - 1);
-    uvec4 vectors[PAIRS];
-    EACH(pair, PAIRS) vectors[pair] = load_query(batch, own_row, 4 * pair + within);
     fetch_keys(part);
     fetch_values(part);
+    uvec4 vectors[PAIRS];
+    EACH(pair, PAIRS) vectors[pair] = load_query(batch, own_row, 4 * pair + within);
     EACH(pair, PAIRS) queries[pair][0] = upper_half(vectors[pair].xy), queries[pair][1] = upper_half(vectors[pair].zw);
     peak = MINUS_INFINITY;
     total = 0.0;

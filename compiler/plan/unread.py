@@ -14,23 +14,30 @@ from vkplan.compiler.plan.program import Control, Item, Launch, Program, flatten
 
 
 def skip_unread(program: Program) -> None:
-    wanted: defaultdict[Value, list[Expr]] = defaultdict(list)  # a condition for each reader
+    readers: defaultdict[Value, list[tuple[Launch, Expr]]] = defaultdict(list)  # and when each reads, if it runs
     for launch in program.launches():
         for number, value in enumerate(launch.reads):
             reading = [each.when for each, kernel in launch.kernels if any(at == number for at, _ in kernel.accesses)]
-            wanted[value].append(TRUE if len(reading) == len(launch.kernels) else any_of(reading))
-    for value in program.outputs:
-        wanted[value].append(TRUE)
+            readers[value].append((launch, TRUE if len(reading) == len(launch.kernels) else any_of(reading)))
     # These get their values in the course of a run, and so perhaps between the writer and the reader.
     late = {item.bind.symbol for item in flattened(program.items) if isinstance(item, Control) and item.bind}
+    results = set(program.outputs)
+    needed: dict[Launch, Expr] = dict.fromkeys(program.launches(), TRUE)
+
+    def is_wanted(value: Value) -> Expr:
+        if value in results or value not in readers:
+            return TRUE
+        return any_of(needed[launch] & when for launch, when in readers[value])
+
+    for launch in reversed(needed):  # so that a whole chain is skipped with its last link
+        is_read = any_of(map(is_wanted, launch.node.outputs))
+        if is_read is not TRUE and late.isdisjoint(is_read.variables) and not faults_of(launch.node):
+            needed[launch] = is_read
 
     def guarded(item: Item) -> list[Item]:
         if isinstance(item, Control):
             return [replace(item, bodies=tuple(all_guarded(body) for body in item.bodies))]
-        if not isinstance(item, Launch):
-            return [item]
-        is_read = any_of(any_of(wanted.get(value, [TRUE])) for value in item.node.outputs)
-        if is_read is TRUE or not late.isdisjoint(is_read.variables) or faults_of(item.node):
+        if not isinstance(item, Launch) or (is_read := needed[item]) is TRUE:
             return [item]
         kernels = tuple((replace(each, when=each.when & is_read), kernel) for each, kernel in item.kernels)
         return [] if is_read is FALSE else [replace(item, kernels=kernels)]

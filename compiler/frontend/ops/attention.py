@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from onnx import TensorProto
 
+from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.ops.gather import checked_index
 from vkplan.compiler.frontend.ops.movement import concat
 from vkplan.compiler.frontend.ops.reduction import softmax
@@ -112,7 +113,12 @@ class Scores:
         probe = axes_for(self.products.shape)
         used = is_open(probe).variables
         shape = [size if axis in used else 1 for axis, size in zip(probe, rows, strict=False)]
-        return reduction(Op.MAX, [*shape, 1], [keys], lambda i, key: is_open((*i[:3], *key)))
+        shared, asked = builder().facts.shared, (builder().graph, is_open(probe), keys)  # layers often share a mask
+        if asked not in shared:
+            shared[asked] = reduction(Op.MAX, [*shape, 1], [keys], lambda i, key: is_open((*i[:3], *key)))
+        found = shared[asked]
+        assert isinstance(found, Tensor)
+        return found
 
 
 def weighted_sum(weights: Tensor, v: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from vkplan.compiler.codegen.selector import usual_sizes
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import F32, I32
 from vkplan.compiler.ir.evaluate import Evaluator
-from vkplan.compiler.ir.expr import TRUE, Checked, Expr, IndexConst, Result, RunNumber, Var, const
+from vkplan.compiler.ir.expr import Checked, Expr, IndexConst, Result, RunNumber, Var, const
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, ceil_div, extent, extents
 from vkplan.compiler.ir.nodes import Attention, Reduce, Stage, Store, Visibility
@@ -42,11 +42,7 @@ def bound_hidden_keys(graph: Graph, options: Options) -> None:
         if any(isinstance(part, Checked | RunNumber) for part in walk(node.operands())):
             continue
         mask = rewriting(lambda x: const(0, x.dtype) if isinstance(x, Result) else None)(node.score).cast(F32)
-        if (few := has_few_queries(node)) is TRUE:  # the kernel for those takes every key
-            continue
-        if (sizes := usual_sizes(node, options))(few):
-            sizes = with_most_queries(node, sizes)
-        if not (hidden_share := _hidden_share(node, mask, sizes)):
+        if not (sizes := _prompt_sizes(node, options)) or not (hidden_share := _hidden_share(node, mask, sizes)):
             continue
         asked = mask, where_clear(node.score)[1], node.key
         survey = surveys.get(asked) or _survey(node, *asked[:2])
@@ -58,6 +54,13 @@ def bound_hidden_keys(graph: Graph, options: Options) -> None:
         if is_worth_skipping(bounded, hidden_share, options, sizes) and fits_one_kernel(bounded, graph, options.target):
             graph.replace([node], [*[survey] * (asked not in surveys), of_keys, of_values, bounded])
             surveys[asked] = survey
+
+
+def _prompt_sizes(node: Attention, options: Options) -> Sizes | None:
+    """The likeliest with many queries. The kernel for a few takes every key."""
+    untuned, few = usual_sizes(node, replace(options, tune_for={})), has_few_queries(node)
+    likely = usual_sizes(node, options), untuned, with_most_queries(node, untuned)
+    return next((sizes for sizes in likely if not sizes(few)), None)
 
 
 def _hidden_share(node: Attention, mask: Expr, sizes: Sizes) -> float:

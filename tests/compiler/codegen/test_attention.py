@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import vkplan
 from support import oracle
@@ -16,7 +17,9 @@ from support.layers import number
 from support.net import Net
 from vkplan.compiler.codegen.kernels.attention.in_quads import InQuads
 from vkplan.compiler.codegen.kernels.attention.plain import Plain
+from vkplan.compiler.codegen.kernels.attention.scores import clear_keys
 from vkplan.compiler.codegen.kernels.attention.staged import Staged
+from vkplan.compiler.ir.expr import Var
 from vkplan.compiler.ir.nodes import Attention
 from vkplan.compiler.passes.target import bound_hidden_keys, choose_schedules
 from vkplan.runtime.format.target import ROWS_IN_QUADS
@@ -153,6 +156,29 @@ def test_bare_scores_of_transposed_keys_with_peaks_of_any_size(monkeypatch, kern
     with running(monkeypatch, kernel, model := net.model(), in_parts) as run:
         for scale in (1, 4, 1 << 10, 1 << 13, 1 << 14):
             assert_agrees(kernel, run, model, net.feeds | {x: net.feeds[x] * scale for x in (q, k)}, f"times {scale}")
+
+
+@pytest.mark.parametrize("window", [70, *slow(-1, 33)])
+def test_steps_that_a_mask_of_indices_leaves_alone(monkeypatch, window):
+    """The queries follow a cache, so a step may be clear, cut by either edge of the window, or hidden."""
+    net = Net(opset=24)
+    q, k, v = (net.input(1, 1, 40, 16) for _ in range(3))
+    past = [net.input(1, 1, 91, 16) for _ in range(2)]
+    distance = np.arange(91, 131)[:, None] - np.arange(131)
+    mask = (distance >= 0) & ((distance <= window) | (window < 0))
+    y, *_ = net.add("Attention", q, k, v, mask, *past, outputs=3)
+    expected, (node,) = net.expected([y])[0], net.nodes
+    net.opset, node.input[3] = 25, ""
+    node.attribute.extend([helper.make_attribute("is_causal", 1), helper.make_attribute("left_window_size", window)])
+    with running(monkeypatch, "quads", net.model([y])) as run:
+        np.testing.assert_allclose(run(net.feeds), expected, rtol=0, atol=TOLERANCES["fp16"] * np.abs(expected).max())
+
+
+def test_which_masks_of_indices_have_clear_keys():
+    query, key = Var("query", 90), Var("key", 200)
+    assert clear_keys((key <= query + 7) & (query - key <= 30), query, key) == ([query - 30], [query + 8])
+    for uneven in (key // 16 <= query // 16, key <= query % 16, 2 * key <= query, (key <= query) | (key > 150)):
+        assert clear_keys(uneven, query, key) is None
 
 
 def drawn_attention(net, draw):

@@ -88,5 +88,5 @@ def is_worth_skipping(node: Attention, hidden_share: float, options: Options, si
     """Of a node that has its visibility."""
     lengths = Lengths.of(node, sizes)
     saved_share = hidden_share * (1 - DIAGONAL_KEYS / lengths.keys)
-    cycles = min((cost for cost, _ in candidates(node, options, sizes)), default=0)
+    cycles = min((cost for cost, _ in _in_tiles(node, lengths, options.target)), default=0)
     return saved_share * cycles > measuring_cycles(lengths, Head.of(node, HALVES), options.target)
