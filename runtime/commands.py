@@ -7,6 +7,7 @@ and the host can read what they wrote once the fence is signalled.
 from functools import cache
 from time import perf_counter
 from typing import TypeAlias
+from weakref import ref
 
 from vkplan.runtime import vk
 from vkplan.runtime.device import Scope
@@ -16,6 +17,7 @@ from vkplan.runtime.memory import Buffer
 POLL_SECONDS = 0.03  # waking from a blocking wait can take 0.3 ms, which a longer run does not notice
 _BLOCK_NANOSECONDS = 50_000_000  # Python sees Ctrl-C only between calls
 _MAX_COMMAND_BUFFERS = 1024
+_REMEMBERED_TRANSFERS = 4
 
 Transfer: TypeAlias = tuple[Buffer, int, Buffer, int, int]  # source and offset, destination and offset, bytes
 
@@ -79,6 +81,25 @@ class Commands:
             self.copy(*transfer)
         self.end()
         return self
+
+
+class Transfers:
+    """The commands for the last few lists of transfers, since a loop goes round the same few buffers."""
+
+    def __init__(self, batch: "Batch") -> None:
+        self._batch = batch
+        self._recorded: dict[tuple[object, ...], Commands] = {}  # oldest first
+
+    def add(self, transfers: list[Transfer]) -> None:
+        """Append them to the batch. None of those added before may still be running."""
+        key = tuple([(ref(source), start, ref(to), offset, nbytes) for source, start, to, offset, nbytes in transfers])
+        recorded = self._recorded
+        if (commands := recorded.pop(key, None)) is None:
+            is_full = len(recorded) == _REMEMBERED_TRANSFERS
+            commands = recorded.pop(next(iter(recorded))) if is_full else Commands(self._batch)
+            commands.record_transfers(transfers)
+        recorded[key] = commands
+        self._batch.add(commands)
 
 
 class Batch:

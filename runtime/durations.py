@@ -1,6 +1,8 @@
 """Cautious estimates of how long steps take. They decide only where long work is cut into submits."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from operator import mul
 
 from vkplan.runtime.format.formulas import Formula, Formulas, Sizes, bounds, evaluate, symbols_in
 from vkplan.runtime.format.records import Copy, Dispatch, Fill, PlanRecord, Step
@@ -35,19 +37,36 @@ class Duration:
         each = [_nanoseconds(step, device) for step in steps]
         self.at_largest = _seconds([evaluate(formula, plan.largest_sizes) for formula in each])
         varies = any(map(symbols_in, each)) and most_seconds(steps, device, plan) > _NEGLIGIBLE_SECONDS
-        self._formulas = Formulas(each) if varies else None
+        self._counts, self._steps = Counter(each), len(each)  # the layers of a model are alike
+        self._formulas = Formulas(self._counts) if varies else None
+        self._expected: tuple[Sizes, float] | None = (
+            None  # some symbols' values, and the most that the rest can make it
+        )
         self._last: tuple[Sizes | None, float] = (None, 0.0)
+
+    def expect(self, plan: PlanRecord, sizes: Sizes, growing: Collection[str]) -> None:
+        """Spare runs that differ from these sizes only in the growing symbols from working out their own."""
+        steady = {symbol.name: sizes[symbol.name] for symbol in plan.symbols if symbol.name not in growing}
+        limits = plan.bounds_given(steady)
+        most = _total_seconds(self._steps, sum(bounds(each, limits)[1] * n for each, n in self._counts.items()))
+        self._expected = (steady, most) if fits_a_submit(most) else None
 
     def at(self, sizes: Sizes) -> float:
         if self._formulas is None:
             return self.at_largest
+        if self._expected and self._expected[0].items() <= sizes.items():
+            return self._expected[1]
         if sizes is not self._last[0]:
-            self._last = sizes, _seconds(self._formulas(sizes))
+            self._last = sizes, _total_seconds(self._steps, sum(map(mul, self._counts.values(), self._formulas(sizes))))
         return self._last[1]
 
 
 def _seconds(nanoseconds: Sequence[int]) -> float:
-    return (len(nanoseconds) * _STEP_NANOSECONDS + min(max(sum(nanoseconds), 0), _MOST_NANOSECONDS)) / 1e9
+    return _total_seconds(len(nanoseconds), sum(nanoseconds))
+
+
+def _total_seconds(steps: int, nanoseconds: int) -> float:
+    return (steps * _STEP_NANOSECONDS + min(max(nanoseconds, 0), _MOST_NANOSECONDS)) / 1e9
 
 
 def _nanoseconds(step: Step, device: Target) -> Formula:

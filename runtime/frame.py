@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vkplan.runtime.commands import Batch, Commands, Transfer
+from vkplan.runtime.commands import Batch, Commands, Transfer, Transfers
 from vkplan.runtime.copying import copy_flat
 from vkplan.runtime.device import Scope
 from vkplan.runtime.format.errors import InputError
@@ -26,6 +26,7 @@ FETCHED_INPUT_BYTES = 128 << 10  # from this size, the device fetches a reusable
 LENT_OUTPUT_BYTES = 64 << 10
 MAX_LENT_OUTPUTS = 64
 MAX_LENT_BYTES = 1 << 30
+STAGED_WHOLE_BYTES = 256 << 10  # up to this, an input's whole span is copied, so that one command serves every size
 READIED_BYTES = 64 << 20  # a ranged input or output up to this size has its memory made ready at load
 
 
@@ -48,11 +49,12 @@ class Frame:
 
         self._inputs = [find(port, signature.input_dtypes[port.name]) for port in shared.plan.inputs]
         self._outputs = [find(port, signature.output_dtypes[port.name]) for port in shared.plan.outputs]
+        self._input_bytes = {port.name: port.span.nbytes for port in shared.plan.inputs}
         self._input_rebinders, self._output_rebinders = (
             {port.name: resources.rebinders[port.span] for port in ports if port.span in resources.rebinders}
             for ports in (shared.plan.inputs, shared.plan.outputs)
         )
-        self._uploads, self._downloads = Commands(self.batch), Commands(self.batch)
+        self._uploads, self._downloads = Transfers(self.batch), Transfers(self.batch)
         self._poison = Commands(self.batch) if os.environ.get("VKPLAN_POISON", "0") not in ("", "0") else None
         if self._poison:
             resources.record_poison(self._poison)
@@ -114,13 +116,14 @@ class Frame:
                 copy_flat(flat[: tensor.size], tensor.ravel())
                 continue
             else:
+                nbytes = room if (room := self._input_bytes[name]) <= STAGED_WHOLE_BYTES else nbytes
                 lease = self._host_pool.lease(nbytes)
-                copy_flat(lease.buffer.mapped[:nbytes].view(dtype), tensor.ravel())
+                copy_flat(lease.buffer.mapped[: tensor.nbytes].view(dtype), tensor.ravel())
             self._held.append(lease)
             lease.buffer.flush(start, nbytes)
             transfers.append((lease.buffer, start, buffer, offset, nbytes))
         if transfers:
-            self.batch.add(self._uploads.record_transfers(transfers))
+            self._uploads.add(transfers)
         for name, rebinder in self._output_rebinders.items():
             if name in on_device:
                 lease = self._in_place[name] = self._device_pool.lease(rebinder.nbytes)
@@ -164,7 +167,7 @@ class Frame:
             if nbytes:
                 transfers.append((buffer, offset, lease.buffer, start, nbytes))
         if transfers:
-            self.batch.add(self._downloads.record_transfers(transfers))
+            self._downloads.add(transfers)
         self.batch.submit()
         return sizes
 

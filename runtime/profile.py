@@ -166,7 +166,7 @@ class _DispatchTimer(_Timer):
             stamped.append(dispatch)
 
         if isinstance(part, Slice):
-            recording.record_slice(commands, part, stamp)
+            recording.recorder.record_slice(commands, part, stamp)
         else:
-            recording.record(commands, part, 1, stamp)
+            recording.recorder.record(commands, part, 1, stamp)
         return self._commands.setdefault((recording, part), (commands, stamped[::2]))

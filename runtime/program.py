@@ -12,9 +12,23 @@ from vkplan.runtime.commands import Batch
 from vkplan.runtime.durations import fits_a_submit, seconds_at
 from vkplan.runtime.format.errors import DataFault, InputError, SizeOutOfRange
 from vkplan.runtime.format.formulas import Formula, Sizes, evaluate, symbols_in
-from vkplan.runtime.format.records import Barrier, Bind, Branch, Check, Dispatch, Repeat, Span, Step, While, walk
+from vkplan.runtime.format.records import (
+    Barrier,
+    Bind,
+    Branch,
+    Check,
+    Completion,
+    Dispatch,
+    Repeat,
+    Span,
+    Step,
+    While,
+    walk,
+)
+from vkplan.runtime.growth import growth_of_state
 from vkplan.runtime.plan import Plan
-from vkplan.runtime.recording import Recording, Straight
+from vkplan.runtime.recorder import Straight
+from vkplan.runtime.recording import Recording
 from vkplan.runtime.resources import Resources
 
 
@@ -52,7 +66,29 @@ class _Nested:
     otherwise: list[_Node]
 
 
-_Node: TypeAlias = Recording | _Nested | Bind | Check
+@dataclass(frozen=True)
+class _Cut:
+    """Steps that are too long for one submit at the largest sizes. A decoder's single token still runs them whole."""
+
+    whole: Recording
+    parts: list[Recording]
+
+    def at(self, sizes: Sizes) -> list[Recording]:
+        return [self.whole] if fits_a_submit(self.whole.duration.at(sizes)) else self.parts
+
+
+_Node: TypeAlias = Recording | _Cut | _Nested | Bind | Check
+
+
+def _recordings_at(nodes: list[_Node], sizes: Sizes) -> Iterator[Recording]:
+    for node in nodes:
+        match node:
+            case Recording():
+                yield node
+            case _Cut():
+                yield from node.at(sizes)
+            case _Nested(_, body, otherwise):
+                yield from _recordings_at(body + otherwise, sizes)
 
 
 class Program:
@@ -65,11 +101,15 @@ class Program:
         self._words = resources.parameters.mapped[: 4 * len(plan.symbols)].view(np.int32)
         self._run_number = resources.parameters.mapped[4 * len(plan.symbols) :][:4].view(np.uint32)
         self._derived_words = resources.parameters.mapped[4 * len(plan.symbols) + 4 :].view(np.uint32)
+        self._completed = Completion(plan.derived)
         self._counts_runs = plan.counts_runs
         self._status = resources.word(plan.status) if plan.status else None
         self._sizes: Sizes = {}
         self._dispatches = 0
         self._nodes = list(self._build(steps, repeated=False))
+        sizes, growing = growth_of_state(plan)
+        for recording in _recordings_at(self._nodes, sizes) if growing else ():
+            recording.prepare_for_state(sizes, growing)
 
     def run(self, sizes: Sizes, run_recording: Callable[[Recording, Sizes], None] = Recording.run) -> Sizes:
         """Gather the work in the batch, leaving the last of it unsubmitted, and return the sizes at the end."""
@@ -95,7 +135,7 @@ class Program:
             if isinstance(step, Straight):
                 straight.append(step)
                 continue
-            yield from self._recordings(self._cut(straight), 1, repeated)
+            yield from self._straight(straight, repeated)
             straight = []
             match step:
                 case Repeat(count, body):
@@ -110,7 +150,14 @@ class Program:
                     yield _Nested(step, list(self._build(body, repeated)), [])
                 case _:
                     yield step
-        yield from self._recordings(self._cut(straight), 1, repeated)
+        yield from self._straight(straight, repeated)
+
+    def _straight(self, steps: list[Straight], repeated: bool) -> Iterator[_Node]:
+        first, parts = self._dispatches, list(self._recordings(self._cut(steps), 1, repeated))
+        if len(parts) > 1 and self._symbols:
+            yield _Cut(Recording(self._resources, self._batch, steps, first, 1, repeated), parts)
+        else:
+            yield from parts
 
     def _cut(self, steps: list[Straight]) -> list[list[Straight]]:
         """Cut steps into parts that each fit one submit at the largest sizes. At smaller ones, parts share a submit."""
@@ -138,6 +185,9 @@ class Program:
                 run_recording(node, sizes)
                 continue
             match node:
+                case _Cut():
+                    for part in node.at(sizes):
+                        run_recording(part, sizes)
                 case _Nested(Repeat(count), body):
                     for _ in range(evaluate(count, sizes)):
                         sizes = self._run(body, sizes, run_recording)
@@ -148,7 +198,7 @@ class Program:
                     while self._read(flag):
                         sizes = self._run(body, sizes, run_recording)
                 case Bind():
-                    sizes = self._resources.plan.completed({**sizes, node.symbol: self._bound_value(node)})
+                    sizes = self._completed({**sizes, node.symbol: self._bound_value(node)})
                     self._set(sizes)
                 case Check(condition, message) if not evaluate(condition, sizes):
                     raise InputError(message)

@@ -3,15 +3,14 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from vkplan.runtime.format.errors import InputError, PlanError
-from vkplan.runtime.format.formulas import Formula, Formulas, Sizes, evaluate, show, symbols_in
-from vkplan.runtime.format.records import Check, Port, Symbol
+from vkplan.runtime.format.formulas import Formula, Formulas, Sizes, bounds, evaluate, show, symbols_in
+from vkplan.runtime.format.records import Check, Completion, Port, Symbol
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.tensors import DeviceTensor
@@ -74,7 +73,21 @@ class Signature:
     def __init__(self, plan: Plan, checks: list[Check]) -> None:
         self._inputs, self._outputs, self._checks = plan.inputs, plan.outputs, checks
         self._symbols = {symbol.name: symbol for symbol in plan.symbols}
-        self._completed = replace(plan, constants=(), images=()).completed  # it must not keep the weights alive
+        self._completed = Completion(plan.derived)
+        self._least = {symbol.name: symbol.low for symbol in plan.symbols}
+        self._ranks = [len(port.shape) for port in plan.inputs]
+        sources: dict[Formula, tuple[Symbol, int, int]] = {}  # the first input and axis that has each symbol
+        for place, port in enumerate(plan.inputs):
+            for number, axis in enumerate(port.shape):
+                if isinstance(axis, str):
+                    sources.setdefault(axis, (self._symbols[axis], place, number))
+        self._sources = list(sources.values())
+        self._input_axes = Formulas(axis for port in plan.inputs for axis in port.shape)
+        self._oversized = [  # at some sizes, for all that their formulas' bounds say
+            place
+            for place, port in enumerate(plan.inputs)
+            if not port.holds([bounds(axis, plan.size_bounds)[1] for axis in port.shape])
+        ]
         self._kept = [state.past.name for state in plan.states]
         self.input_dtypes = {port.name: _dtype(port) for port in plan.inputs}
         self.output_dtypes = {port.name: _dtype(port) for port in plan.outputs}
@@ -124,36 +137,45 @@ class Signature:
         return InputError(f"missing input {quoted(n for n in self.input_dtypes if n not in inputs)}; {expected}")
 
     def _bind(self, shapes: tuple[Shape, ...], held: Held) -> Sizes:
-        def refuse(port: Port, shape: Shape, why: str = "") -> InputError:
-            return InputError(
-                f"input '{port.name}' has shape {shape_text(shape)}, but the plan takes {shape_text(port.shape)}{why}"
+        """A decoder comes here at every step, so what an error is to say is worked out only once there is one."""
+        if list(map(len, shapes)) != self._ranks:
+            raise next(
+                _refusal(*each) for each in zip(self._inputs, shapes, strict=True) if len(each[1]) != len(each[0].shape)
             )
-
-        sizes = {name: symbol.low for name, symbol in self._symbols.items()}
-        given_by: dict[str, str] = {}
+        given = self._least.copy()
+        for symbol, place, axis in self._sources:
+            if not symbol.allows(size := shapes[place][axis]):
+                raise _refusal(self._inputs[place], shapes[place], f", where {symbol.name} is {symbol.range_text}")
+            given[symbol.name] = size
         for name, size in held:
-            if not (symbol := self._symbols[name]).allows(size):
-                raise _beyond_range(symbol, size)
-            sizes[name], given_by[name] = size, "the state, until reset()"
-        for port, shape in zip(self._inputs, shapes, strict=True):
-            if len(shape) != len(port.shape):
-                raise refuse(port, shape)
-            for axis, size in zip(port.shape, shape, strict=True):
-                if isinstance(axis, str) and axis not in given_by:
-                    if not self._symbols[axis].allows(size):
-                        raise refuse(port, shape, f", where {axis} is {self._symbols[axis].range_text}")
-                    sizes[axis], given_by[axis] = size, f"'{port.name}'"
-        sizes = self._completed(sizes)
+            if not self._symbols[name].allows(size):
+                raise _beyond_range(self._symbols[name], size)
+            given[name] = size
+        sizes = self._completed(given)
+        if self._input_axes(sizes) != tuple(chain(*shapes)):
+            raise next(self._mismatches(shapes, sizes, held))
+        for place in self._oversized:
+            _nbytes(self._inputs[place], shapes[place])
+        if not all(conditions := self._conditions(sizes)):
+            raise InputError(self._checks[conditions.index(0)].message)
+        return sizes
+
+    def _mismatches(self, shapes: tuple[Shape, ...], sizes: Sizes, held: Held) -> Iterator[InputError]:
+        given_by = {symbol.name: f"'{self._inputs[place].name}'" for symbol, place, _ in self._sources}
+        given_by |= {name: "the state, until reset()" for name, _ in held}
         for port, shape in zip(self._inputs, shapes, strict=True):
             for axis, size in zip(port.shape, shape, strict=True):
                 if size != (expected := evaluate(axis, sizes)):
                     source = f" as in {given_by[axis]}" if isinstance(axis, str) else _values_in(axis, sizes)
-                    raise refuse(port, shape, "" if axis == expected else f", where {show(axis)} is {expected}{source}")
-            _nbytes(port, shape)
-        for check, holds in zip(self._checks, self._conditions(sizes), strict=True):
-            if not holds:
-                raise InputError(check.message)
-        return sizes
+                    yield _refusal(
+                        port, shape, "" if axis == expected else f", where {show(axis)} is {expected}{source}"
+                    )
+
+
+def _refusal(port: Port, shape: Shape, why: str = "") -> InputError:
+    return InputError(
+        f"input '{port.name}' has shape {shape_text(shape)}, but the plan takes {shape_text(port.shape)}{why}"
+    )
 
 
 def _beyond_range(symbol: Symbol, size: int) -> InputError:
