@@ -18,12 +18,14 @@ from vkplan.compiler.passes.hoist_scales import hoist_scales
 from vkplan.compiler.passes.inline_prologues import inline_prologues
 from vkplan.compiler.passes.inline_views import inline_views
 from vkplan.compiler.passes.join_cases import join_cases
+from vkplan.compiler.passes.join_pairs import join_pairs
 from vkplan.compiler.passes.merge_siblings import merge_siblings
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.passes.order_by_depth import order_by_depth
 from vkplan.compiler.passes.orient_contractions import orient_contractions
 from vkplan.compiler.passes.refine_rows import refine_rows
 from vkplan.compiler.passes.specialise_constants import specialise_constants
+from vkplan.compiler.passes.target.absorb_norms import absorb_norms
 from vkplan.compiler.passes.target.bound_hidden_keys import bound_hidden_keys
 from vkplan.compiler.passes.target.choose_layouts import choose_layouts, dense_layout
 from vkplan.compiler.passes.target.choose_precision import choose_precision
@@ -33,6 +35,7 @@ from vkplan.compiler.passes.target.fold_taps import fold_taps
 from vkplan.compiler.passes.target.fuse_attention import fuse_attention
 from vkplan.compiler.passes.target.join_gates import join_gates
 from vkplan.compiler.passes.target.narrow_integers import narrow_integers
+from vkplan.compiler.passes.target.pack_layers import pack_layers
 from vkplan.compiler.passes.target.pack_weights import pack_weights
 from vkplan.compiler.passes.target.split_reductions import split_reductions
 from vkplan.compiler.passes.target.stage_prologues import stage_prologues
@@ -62,17 +65,20 @@ PASSES: tuple[Pass, ...] = (
     choose_precision,
     fuse_attention,
     bound_hidden_keys,
+    join_pairs,
     merge_siblings,
     join_gates,
     order_by_depth,
     stage_prologues,
     fold_phases,
     fold_taps,
+    pack_layers,
     pack_weights,
     refine_rows,
     choose_layouts,
     split_reductions,
     narrow_integers,
+    absorb_norms,
 )
 # The others take one region at a time, innermost first.
 WHOLE_MODEL_PASSES = (choose_precision, choose_layouts, narrow_integers)

@@ -27,9 +27,12 @@ void stage_vector(int at, int apart, VECTOR whole) {
 
 // Weights on their way stay plain words: a driver waits for a load as soon as it becomes a matrix.
 #if SWIZZLED
-void unpack_weights(VECTOR share, out RIGHT right[PIECES]) {
+#ifndef halves_of
+#define halves_of(share) share  // unless it is quantised
+#endif
+void unpack_weights(WEIGHTS share, out RIGHT right[PIECES]) {
     uvec4 pieces[PIECES];
-    cut(share, pieces);
+    cut(halves_of(share), pieces);
     EACH(piece, PIECES) UNPACK(right[piece], pieces[piece]);
 }
 #elif PACKED

@@ -37,6 +37,23 @@ vec2 vk_unpack_halves(uint word) {
 #endif
 }
 
+// The float is a power of two plus the code. A hidden constant stays in a register, so masking takes one instruction.
+float vk_centred(uint word, uint shift, float zero, uint bits) {
+    uint place = shift & 15u, power = 150u - place << 23;
+    uint sum = word >> shift - place & (1u << bits) - 1u << place | vk_hidden(power);
+    precise float centred = uintBitsToFloat(sum) - (uintBitsToFloat(power) + zero);
+    return centred;
+}
+
+// The same for two halves at once, which are then scaled.
+uint vk_decoded_halves(uint word, uint shift, float zero, uint scales, int which, uint bits) {
+    uint place = shift & 7u, powers = (25u - place) * 0x4000400u;
+    uint sums = word >> shift - place & ((1u << bits) - 1u) * 0x10001u << place | vk_hidden(powers);
+    float16_t offset = float16_t(float(1024u >> place) + zero);
+    precise f16vec2 numbers = (unpackFloat2x16(sums) - offset) * unpackFloat2x16(scales)[which];
+    return packFloat2x16(numbers);
+}
+
 float vk_copy_sign(float magnitude, float source) {
     return uintBitsToFloat(floatBitsToUint(magnitude) & 0x7fffffffu | floatBitsToUint(source) & 0x80000000u);
 }

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 
 from vkplan.compiler.codegen.kernel_expressions import (
+    Centred,
+    DecodedHalves,
     HalfOf,
     JoinedWords,
     MultiplyAdd,
@@ -60,6 +62,8 @@ class Emitter:
             return exact
         if (shorter := OnePlusErf.standing_for(expr)) is not None:
             return shorter
+        if (shorter := Centred.standing_for(expr)) is not None:
+            return shorter
         match expr.op:
             case None:
                 return self._compute(expr, self._combination(expr, *map(self, expr.args)))
@@ -109,6 +113,8 @@ class Emitter:
                 return f"fma({', '.join(self._operands(Op.MUL, expr.args[:2]))}, {args[2]})"
             case OnePlusErf():
                 return glsl.helper("vk_one_plus_erf", *args)
+            case Centred() | DecodedHalves():
+                return glsl.helper(f"vk_{expr.tag}", *args, f"{expr.bits}u")
             case HalfOf():
                 # A driver takes the way there and back for no change at all.
                 word = glsl.helper("vk_hidden", *args) if isinstance(expr.args[0], PackedHalves) else args[0]

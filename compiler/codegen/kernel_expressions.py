@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Self
 
-from vkplan.compiler.ir.dtypes import F32, U32, DType
-from vkplan.compiler.ir.expr import Expr, Result, const
+from vkplan.compiler.ir.dtypes import F16, F32, U32, DType
+from vkplan.compiler.ir.expr import Expr, Result, const, lift
 from vkplan.compiler.ir.indexing import Index
 from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.quantised import Field, Quantised
 from vkplan.compiler.ir.values import Value
 
 
@@ -54,6 +55,33 @@ class OnePlusErf(Expr):
             if a is half and b.op is Op.MUL and b.args[0] is half and b.args[1].op is Op.ERF:
                 return half * OnePlusErf(*b.args[1].args)
         return None
+
+
+class Centred(Expr):
+    """A field of a word, less a whole zero point. Placed in a float's mantissa, the code needs no conversion."""
+
+    __slots__ = fields = ("bits",)
+    tag = "centred"
+    bits: int
+
+    def __new__(cls, field: Field, zero: Expr) -> Self:
+        return cls._intern(F32, (field.holder.cast(U32), field.shift, zero), (field.bits,))
+
+    @staticmethod
+    def standing_for(expr: Expr) -> Expr | None:
+        parts = Quantised.of(expr) if expr.op is Op.SUB and expr.dtype in (F16, F32) else None
+        return Centred(field, parts.zero) if parts and (field := Field.of(parts.code)) else None
+
+
+class DecodedHalves(Expr):
+    """A word of two halves: the numbers whose codes lie at one place in each half of a word, and in one block."""
+
+    __slots__ = fields = ("bits",)
+    tag = "decoded_halves"
+    bits: int
+
+    def __new__(cls, field: Field, zero: Expr, scale: HalfOf) -> Self:
+        return cls._intern(U32, (field.holder, field.shift, zero, *scale.args, lift(scale.number)), (field.bits,))
 
 
 class Read(Expr):

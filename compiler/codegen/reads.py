@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from vkplan.compiler.codegen.images import channels_of, image_place
-from vkplan.compiler.codegen.kernel_expressions import Component, HalfOf, JoinedWords, PackedHalves, Read
+from vkplan.compiler.codegen.kernel_expressions import Component, DecodedHalves, HalfOf, JoinedWords, PackedHalves, Read
 from vkplan.compiler.ir.algebra import alignment_of
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import F8_E8M0, F16, F32, U32, DType
@@ -17,6 +17,7 @@ from vkplan.compiler.ir.expr import FALSE, TRUE, Const, Expr, IndexConst, const,
 from vkplan.compiler.ir.indexing import inside
 from vkplan.compiler.ir.number_formats import decode
 from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.quantised import Field, Quantised
 from vkplan.compiler.ir.spans import terms_of
 from vkplan.compiler.ir.values import Layout, Load, Value
 
@@ -120,9 +121,21 @@ class Reads:
         a, b = self._unwrapped(a), self._unwrapped(b)
         if isinstance(a, HalfOf) and isinstance(b, HalfOf) and a.args == b.args and (a.number, b.number) == (0, 1):
             return a.args[0]
+        if (decoded := self._decoded(a, b)) is not None:
+            return decoded
         if a.op is b.op is Op.WHERE and a.args[0] is b.args[0]:
             return where(a.args[0], self.pack_halves(a.args[1], b.args[1]), self.pack_halves(a.args[2], b.args[2]))
         return const(0, U32) if a is b is const(0, a.dtype) else PackedHalves(a, b, U32)
+
+    def _decoded(self, a: Expr, b: Expr) -> Expr | None:
+        """Two quantised numbers at once, if they lie in shares. Only kernels on tensor cores meet those."""
+        if not (first := Quantised.of(a)) or not (second := Quantised.of(b)) or first[1:] != second[1:]:
+            return None
+        low, high, scale = Field.of(first.code), Field.of(second.code), self._unwrapped(first.scale)
+        if not low or not high or not isinstance(scale, HalfOf) or not isinstance(low.shift, Const):
+            return None
+        is_pair = high == low._replace(shift=low.shift + F16.bits)
+        return DecodedHalves(low, first.zero, scale) if is_pair else None
 
     def _unwrapped(self, x: Expr) -> Expr:
         if x.op is Op.CAST and _is_exact(x.args[0].dtype, x.dtype):

@@ -20,6 +20,7 @@ from vkplan.compiler.codegen.kernels.attention.regimes import has_few_queries
 from vkplan.compiler.codegen.kernels.contraction import MIN_TILED
 from vkplan.compiler.codegen.kernels.halo import choice as halo
 from vkplan.compiler.codegen.kernels.matrix import choice as matrix
+from vkplan.compiler.codegen.kernels.matvec import choice as matvec
 from vkplan.compiler.codegen.kernels.resident import choice as resident
 from vkplan.compiler.codegen.kernels.resident.blocks import Blocks
 from vkplan.compiler.codegen.kernels.strips import choice as strips
@@ -29,7 +30,7 @@ from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.traversal import texel_axis
 from vkplan.compiler.ir import deconvolution
 from vkplan.compiler.ir.dtypes import F32
-from vkplan.compiler.ir.expr import FALSE, Expr
+from vkplan.compiler.ir.expr import FALSE, Expr, lift
 from vkplan.compiler.ir.indexing import capacity, extents, size_of
 from vkplan.compiler.ir.nodes import Attention, Contract, Map, Prefix, Primitive, Reduce, Scatter, Sieve
 from vkplan.compiler.passes.options import Options
@@ -43,8 +44,9 @@ TILING = {
     "direct": direct.candidates,
     "tiled": tiled.candidates,
 }
+_UNTILED = {"matvec": matvec.candidates, "strips": strips.candidates}
 _ON_TENSOR_CORES = ("halo", "matrix")
-CONTRACTION_KERNELS = {name: name for name in TILING} | {"strips": "strips", "serial": "reduce"}  # by option
+CONTRACTION_KERNELS = {name: name for name in TILING | _UNTILED} | {"serial": "reduce"}  # by option
 FUSED_ATTENTION = "attention"
 ALGORITHMS = (*deconvolution.ALGORITHMS, *CONTRACTION_KERNELS, FUSED_ATTENTION)
 
@@ -55,7 +57,10 @@ def candidates(node: Primitive, options: Options, sizes: Sizes) -> list[Candidat
 
 def has_few_rows(node: Primitive, options: Options) -> Expr:
     """The sizes at which the node takes a kernel for few rows, as when one token is decoded. It holds at the least."""
-    return has_few_queries(node) if isinstance(node, Attention) else FALSE
+    if not isinstance(node, Contract):
+        return has_few_queries(node) if isinstance(node, Attention) else FALSE
+    forced = [name for name in CONTRACTION_KERNELS if name in options.algorithms and not obstacle(name, node, options)]
+    return lift(forced[0] == "matvec") if forced else matvec.has_few_rows(node, options)
 
 
 def _unordered(node: Primitive, options: Options, sizes: Sizes) -> Iterable[Candidate]:
@@ -76,6 +81,12 @@ def _unordered(node: Primitive, options: Options, sizes: Sizes) -> Iterable[Cand
     for name in CONTRACTION_KERNELS:
         if name in options.algorithms and (forced := list(_contraction(name, node, options, sizes))):
             return forced
+    thin = list(matvec.candidates(node, options, sizes)) if sizes(has_few_rows(node, options)) else []
+    # No other kernel could be timed against one that does a normalisation's work too.
+    return thin if thin and node.normalisation else _just_ahead(thin, _for_any_rows(node, options, sizes))
+
+
+def _for_any_rows(node: Contract, options: Options, sizes: Sizes) -> list[Candidate]:
     families = _families(node, options, sizes)
     preferred = [each for name in families for each in _contraction(name, node, options, sizes)]
     if "tiled" in families and options.target.shared_is_cache and direct.fills_device(node, options.target, sizes):
@@ -123,7 +134,7 @@ def _contraction(name: str, node: Contract, options: Options, sizes: Sizes) -> I
     if name == "serial":
         yield from reduce_choice.candidates(node, options, sizes)
     elif not obstacle(name, node, options):
-        yield from (strips.candidates if name == "strips" else TILING[name])(node, options, sizes)
+        yield from (TILING | _UNTILED)[name](node, options, sizes)
 
 
 def obstacle(name: str, node: Contract, options: Options) -> str | None:
@@ -132,6 +143,8 @@ def obstacle(name: str, node: Contract, options: Options) -> str | None:
         return None
     if name == "strips":
         return None if is_stencil(node) else strips.NEEDS
+    if name == "matvec":
+        return None if matvec.is_legal(node, options.target) else matvec.NEEDS
     if capacity(*extents(node.k)) == 0:
         return "the sum is empty"
     if texel_axis(node) not in (None, *node.n[-1:]):

@@ -49,7 +49,8 @@ def signature_of(node: Primitive, exact: bool = True) -> str:
 def _structure(node: Primitive) -> object:
     match node:
         case Contract():
-            return node.m, node.n, node.half, node.packed
+            stages = [stage.combiner.text for stage in node.normalisation.stages] if node.normalisation else []
+            return node.m, node.n, node.half, node.packed, *stages
         case Reduce():
             return [stage.combiner.text for stage in node.stages]
         case Prefix():

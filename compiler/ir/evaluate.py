@@ -80,10 +80,14 @@ class Evaluator:
         return np.broadcast_to(space.evaluate(body), space.shape)
 
     def tabulate_as(self, body: Expr, axes: Index, dtype: DType) -> Array:
-        """The same as a new dense array of this type. Large narrow weights are not widened on the way."""
+        """The same as a new dense array of this type."""
+        return dense_copy(self.stored(body, axes), dtype.numpy)
+
+    def stored(self, body: Expr, axes: Index) -> Array:
+        """As `tabulate`, but a load keeps its tensor's type, so that large narrow weights are not widened."""
         space = _Space(self, axes)
         values = space.load(body, [*map(space.evaluate, body.args)]) if isinstance(body, Load) else space.evaluate(body)
-        return dense_copy(np.broadcast_to(values, space.shape), dtype.numpy)
+        return np.broadcast_to(values, space.shape)
 
     def run_graph(self, graph: Graph, inputs: Sequence[Array] = ()) -> list[Array]:
         self.arrays.update(zip(graph.inputs, inputs, strict=True))

@@ -199,6 +199,19 @@ class PlainSum:
     term: Expr
 
 
+@dataclass(frozen=True)
+class Normalisation:
+    """Stages over a product's `k`, and its left factor from their results."""
+
+    stages: tuple[Stage, ...]
+    left: Expr
+
+    def rewritten(self, rewrite: Rewrite) -> Normalisation:
+        return Normalisation(
+            tuple(Stage(each.combiner, rewrite(each.body)) for each in self.stages), rewrite(self.left)
+        )
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Contract(Primitive):
     """`result` 0 is the sum over `k` of `left * right`. Left is free of `n` and right of `m`; other axes are batch."""
@@ -212,6 +225,7 @@ class Contract(Primitive):
     half: bool = False  # the factors may be rounded to fp16
     packed: bool = False  # `right` reads weights laid out as the target's matrix fragments
     original: PlainSum | None = None  # that the products stand for. It is the result wherever they are not finite
+    normalisation: Normalisation | None = None  # by which a kernel may work `left` out, instead of reading it
 
     @property
     def batch(self) -> Index:
@@ -232,11 +246,14 @@ class Contract(Primitive):
         yield from super().expressions()
         if self.original:
             yield from (self.original.term, *self.original.k)
+        if self.normalisation:
+            yield from (*(stage.body for stage in self.normalisation.stages), self.normalisation.left)
 
     def rewritten(self, rewrite: Rewrite) -> Self:
         original = self.original and PlainSum(self.original.k, rewrite(self.original.term))
         left, right = map(rewrite, self.operands())
-        return replace(super().rewritten(rewrite), left=left, right=right, original=original)
+        node = replace(super().rewritten(rewrite), left=left, right=right, original=original)
+        return replace(node, normalisation=self.normalisation.rewritten(rewrite)) if self.normalisation else node
 
     @cached_property
     def bundled(self) -> list[Bundled]:
@@ -250,15 +267,20 @@ class Contract(Primitive):
             return Reduce(axes=self.axes, row=row, stages=(stage,), stores=self.stores, origin=self.origin)
         column, size = self.n[-1], self.bundled[0].size
         bundle = Var("bundle", extent(column) // size)
-        results: dict[Expr, Expr] = {each: Result(stage, each.dtype) for stage, each in enumerate(self.bundled)}
+        plain = Result(0, self.left.dtype)
+        whole = [store for store in self.stores if not find(Bundled, [store.body])]  # done at every column
+        offsets = list(range(size)) if whole else [each.offset for each in self.bundled]
+        results: dict[Expr, Expr] = {each: Result(offsets.index(each.offset), each.dtype) for each in self.bundled}
         at_first = substitution({column: bundle * size, **results})
+        stores = [store.rewritten(at_first) for store in self.stores if store not in whole]
+        for offset in offsets:
+            at_offset = substitution({column: bundle * size + offset, plain: Result(offset, plain.dtype)})
+            stores += [store.rewritten(at_offset) for store in whole]
         return Reduce(
             axes=tuple(bundle if axis is column else axis for axis in self.axes),
             row=row,
-            stages=tuple(
-                Stage(Op.ADD, substitution({column: bundle * size + each.offset})(term)) for each in self.bundled
-            ),
-            stores=tuple(store.rewritten(at_first) for store in self.stores),
+            stages=tuple(Stage(Op.ADD, substitution({column: bundle * size + offset})(term)) for offset in offsets),
+            stores=tuple(stores),
             origin=self.origin,
         )
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from vkplan.compiler.ir.expr import TRUE, Expr, Names, Var, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.named_sizes import NamedSize, unsettled_names
-from vkplan.compiler.ir.nodes import Node, PlainSum, Primitive, Stage, Store
+from vkplan.compiler.ir.nodes import Node, Normalisation, PlainSum, Primitive, Stage, Store
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import find, walk
 from vkplan.compiler.ir.values import Value, format_name
@@ -95,6 +95,8 @@ def _format_item(item: object, named: Names) -> str:
             return f"{item.combiner.text} of {item.body.format(named)}"
         case PlainSum():
             return f"sum over {', '.join(_format_item(axis, named) for axis in item.k)} of {item.term.format(named)}"
+        case Normalisation():
+            return f"{', '.join(_format_item(stage, named) for stage in item.stages)}, then {item.left.format(named)}"
         case Store():
             guard = "" if item.guard is TRUE else f" if {item.guard.format(named)}"
             return f"{item.target[item.index].format(named)} = {item.body.format(named)}{guard}"

@@ -5,6 +5,7 @@ from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, extents
 from vkplan.compiler.ir.nodes import Contract, Map, Primitive, Reduce
 from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.quantised import Quantised
 from vkplan.compiler.passes.fusion import cost_of, inline, loads_of
 from vkplan.compiler.passes.options import Options
 
@@ -25,7 +26,8 @@ def inline_prologues(graph: Graph, options: Options) -> None:
 
 def _pays(graph: Graph, source: Map, reader: Primitive) -> bool:
     (store,) = source.stores
-    if source.inputs and all(value.data is not None for value in source.inputs) and cost_of(store.body) <= 3 * CHEAP:
+    is_weights = source.inputs and all(value.data is not None for value in source.inputs)
+    if is_weights and (cost_of(store.body) <= 3 * CHEAP or (isinstance(reader, Contract) and Quantised.of(store.body))):
         return True  # weights are dequantised as they are read
     if store.body.op is Op.ADD and 0 in store.body.args and cost_of(*store.body.args) == 0:
         return True  # it changes only the sign of a zero, and exporters write it for a copy

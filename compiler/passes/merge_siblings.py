@@ -1,56 +1,53 @@
 """Make one wider product of contractions that share their left factor, such as a transformer's Q, K and V."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
-import numpy as np
-
-from vkplan.compiler.ir.evaluate import Evaluator
-from vkplan.compiler.ir.expr import Expr, Var
+from vkplan.compiler.ir.expr import Expr, Var, lift
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.indexing import extent, inside
+from vkplan.compiler.ir.indexing import capacity, extent, extents, inside, size_of
 from vkplan.compiler.ir.nodes import Contract, Store
 from vkplan.compiler.ir.rewriting import substitution
-from vkplan.compiler.ir.values import Load, Value
-from vkplan.compiler.passes.fusion import MAX_OUTPUTS, fits_one_kernel, is_constant, joint_origin
+from vkplan.compiler.passes.fusion import MAX_OUTPUTS, fits_one_kernel, joint_origin
 from vkplan.compiler.passes.options import Options
+from vkplan.compiler.passes.weights import Weights, is_layer, joined, weights_of
 
 VECTOR = 8  # no vector of the result may straddle two siblings
-MAX_WEIGHTS = 1 << 22  # larger products fill the device alone, and joining them costs a copy
+MAX_WEIGHTS = 1 << 22  # larger products fill the device alone, unless they have one row, and joining them costs a copy
 
 
 def merge_siblings(graph: Graph, options: Options) -> None:
-    families: dict[tuple[object, ...], list[Contract]] = {}
+    siblings: defaultdict[tuple[object, ...], list[Contract]] = defaultdict(list)
     for node in graph:
         if isinstance(node, Contract) and _can_join(node):
-            family = families.setdefault((node.left, node.m, node.k, node.half), [])
-            # The merged node runs where the first sibling did.
-            ready = not family or all(graph.position(p) < graph.position(family[0]) for p in graph.predecessors(node))
-            if ready and len(family) < MAX_OUTPUTS:
-                family.append(node)
-    for family in families.values():
+            siblings[node.left, node.m, node.k, node.half].append(node)
+    families = [family for nodes in siblings.values() if len(nodes) > 1 for family in _families(graph, nodes)]
+    for family in families:
         if len(family) > 1 and fits_one_kernel(merged := _merged(family), graph, options.target):
-            graph.replace(family, [merged])
+            graph.replace(list(family), [merged])
 
 
 def _can_join(node: Contract) -> bool:
-    if (
-        node.is_convolution
-        or len(node.n) != 1
-        or node.batch
-        or not isinstance(node.right, Load)
-        or not is_constant(node.right)
-    ):
+    if not is_layer(node) or extent(node.n[0]) % VECTOR:
         return False
-    fixed = all(isinstance(extent(axis), int) for axis in node.n + node.k)
-    return fixed and extent(node.n[0]) % VECTOR == 0 and node.right.tensor.capacity <= MAX_WEIGHTS
+    return capacity(*extents(node.n + node.k)) <= MAX_WEIGHTS or lift(size_of(extents(node.m))).low <= 1
 
 
-def _merged(family: list[Contract]) -> Contract:
-    first = family[0]
-    data = np.concatenate([Evaluator().tabulate(node.right, node.k + node.n) for node in family], axis=-1)
-    name = "+".join(node.right.tensor.name for node in family if isinstance(node.right, Load))
-    weights = Value.constant(name, data.astype(first.right.dtype.numpy))
-    column = Var("column", data.shape[-1])
+def _families(graph: Graph, nodes: list[Contract]) -> Iterable[dict[Contract, Weights]]:
+    """Those whose weights have one format, and that can run where the first of them does."""
+    families: defaultdict[object, dict[Contract, Weights]] = defaultdict(dict)
+    for node in nodes:
+        if weights := weights_of(node):
+            family = families[weights.format]
+            start = graph.position(next(iter(family), node))
+            if len(family) < MAX_OUTPUTS and all(graph.position(each) < start for each in graph.predecessors(node)):
+                family[node] = weights
+    return families.values()
+
+
+def _merged(family: dict[Contract, Weights]) -> Contract:
+    first, column = next(iter(family)), Var("column", sum(int(extent(node.n[0])) for node in family))
     stores: list[Store] = []
     own: Expr = column
     for node in family:
@@ -62,7 +59,7 @@ def _merged(family: list[Contract]) -> Contract:
         first,
         axes=(*first.m, column),
         n=(column,),
-        right=weights[*first.k, column],
+        right=joined(list(family.values())).at(column, first.k),
         stores=tuple(stores),
         origin=joint_origin(*family),
     )

@@ -10,9 +10,10 @@ from vkplan.compiler.frontend.ops.shapes import filled, replaced
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, broadcast_shape, compute, constant, require
 from vkplan.compiler.ir.conditionals import checked, clamp
-from vkplan.compiler.ir.dtypes import INDEX, U8, U32
+from vkplan.compiler.ir.dtypes import INDEX, U8
 from vkplan.compiler.ir.expr import Dim, Expr, const, equal
 from vkplan.compiler.ir.indexing import Index, ceil_div
+from vkplan.compiler.ir.quantised import Field
 
 # What the sixteen codes of bitsandbytes stand for. NF4's are quantiles of a normal distribution.
 _FP4 = np.outer([1, -1], [0, 1 / 16, 8, 12, 4, 6, 2, 3]).ravel() / 12
@@ -27,8 +28,7 @@ _NF4 = np.concatenate(
 def _field(packed: Tensor, index: Index, bits: int) -> Expr:
     """From bytes along the last axis that are filled from their low bits."""
     per_byte, (*row, position) = 8 // bits, index
-    byte = packed[(*row, position // per_byte)].cast(U32)
-    return ((byte >> (position % per_byte * bits).cast(U32)) & (1 << bits) - 1).cast(U8)
+    return Field.at(packed[(*row, position // per_byte)], position % per_byte, bits).code
 
 
 @lowers("MatMulNBits", domain=MICROSOFT)

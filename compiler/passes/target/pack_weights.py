@@ -6,6 +6,7 @@ import numpy as np
 
 from vkplan.compiler.codegen.kernels import tensor_cores
 from vkplan.compiler.codegen.kernels.contraction import columns_of
+from vkplan.compiler.codegen.kernels.shares import field_of
 from vkplan.compiler.codegen.registers import VECTOR_BITS
 from vkplan.compiler.codegen.selector import prefers_tensor_cores
 from vkplan.compiler.codegen.traversal import Traversal
@@ -33,7 +34,7 @@ def pack_weights(graph: Graph, options: Options) -> None:
 
 
 def should_pack(node: Contract, options: Options) -> bool:
-    if not prefers_tensor_cores(node, options) or not is_constant(node.right):
+    if node.packed or field_of(node) or not prefers_tensor_cores(node, options) or not is_constant(node.right):
         return False
     sources = [load.tensor for load in find(Load, [node.right])]
     return (

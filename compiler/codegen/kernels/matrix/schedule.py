@@ -17,6 +17,7 @@ from vkplan.compiler.codegen.kernels.contraction import (
 from vkplan.compiler.codegen.kernels.factors import define_pieces
 from vkplan.compiler.codegen.kernels.fragments import Fragments
 from vkplan.compiler.codegen.kernels.packed_weights import add_weights
+from vkplan.compiler.codegen.kernels.shares import add_shares, lie_in_shares
 from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, depth_of, fragment_of, pieces_of, pitch_of
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, is_contiguous, lanes_of
 from vkplan.compiler.ir.indexing import ceil_div
@@ -68,6 +69,8 @@ class Matrix(Fragments):
         self.define(builder)
         add_held_loader(builder, "left", [batch, m, k], operand_lanes(node.left, [batch, m, k], k), in_fp32)
         match right:
+            case RightFactor.PACKED if lie_in_shares(node):
+                add_shares(builder, node)
             case RightFactor.PACKED:
                 add_weights(builder, node)
             case RightFactor.ALONG_N:

@@ -1,0 +1,1 @@
+"""A layer for one row: `cells` follows the weights, `schedule` emits and `choice` chooses."""

@@ -1,0 +1,190 @@
+"""A layer's constant right factor as arrays, whose columns a pass can reorder and join. Codes stay codes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from vkplan.compiler.ir.dense_copy import dense_copy
+from vkplan.compiler.ir.dtypes import F16, F32, I32, U8, Array, DType
+from vkplan.compiler.ir.evaluate import Evaluator
+from vkplan.compiler.ir.expr import Const, Expr, IndexConst, Var, const
+from vkplan.compiler.ir.indexing import Index, ceil_div, extent, extents
+from vkplan.compiler.ir.nodes import Contract
+from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.quantised import WORD_BITS, Field, Quantised
+from vkplan.compiler.ir.rewriting import find, substitution, walk
+from vkplan.compiler.ir.values import Layout, Load, Value
+from vkplan.compiler.passes.fusion import is_constant
+
+CODE_BITS = (4, 8)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Weights that are stored as they are, with the columns last."""
+
+    name: str
+    numbers: Array
+    fp32_reason: str
+
+    @property
+    def format(self) -> object:
+        return self.numbers.dtype, bool(self.fp32_reason)
+
+    def taken(self, columns: Array) -> Self:
+        return replace(self, numbers=self.numbers.take(columns, axis=-1))
+
+    def at(self, column: Expr, k: Index) -> Expr:
+        value = Value.constant(self.name, _dense(self.numbers))
+        value.fp32_reason = self.fp32_reason
+        return value[*k, column]
+
+
+@dataclass(frozen=True)
+class Codes:
+    """Weights in a quantised format. Each array has a row for each column of the product."""
+
+    name: str
+    words: Array  # of unsigned codes, filled from the low bits
+    bits: int
+    scales: Array  # for each block, and finite
+    zeros: Array | int  # for each block, or for all
+    block: int  # codes along the sum
+    dtype: DType
+
+    @property
+    def format(self) -> object:
+        return self.bits, self.block, self.dtype, self.zeros if isinstance(self.zeros, int) else None
+
+    def taken(self, columns: Array) -> Self:
+        zeros = self.zeros if isinstance(self.zeros, int) else self.zeros[columns]
+        return replace(self, words=self.words[columns], scales=self.scales[columns], zeros=zeros)
+
+    def at(self, column: Expr, k: Index) -> Expr:
+        (depth,), per_word = k, WORD_BITS // self.bits
+        return self.number_at((column, depth // per_word), depth % per_word, (column, depth // self.block))
+
+    def number_at(self, word: Index, position: Expr, block: Index) -> Expr:
+        """From the place of its word and of its block in the arrays, and its own within the word."""
+        code = Field.at(_stored(f"{self.name}.codes", self.words, 4)[word], position, self.bits).code
+        run = 1 + (self.scales.ndim > 2)  # in fragments, the numbers of two columns are read together
+        zero: Expr = const(0, self.dtype)
+        if isinstance(self.zeros, int):
+            zero = const(self.zeros, self.dtype)
+        else:
+            zero = _stored(f"{self.name}.zeros", self.zeros, run)[block].cast(self.dtype)
+        return Quantised(code, zero, _stored(f"{self.name}.scales", self.scales, run)[block].cast(self.dtype)).number
+
+
+Weights = Numbers | Codes
+
+
+def is_layer(node: Contract) -> bool:
+    """Whether it multiplies by one constant matrix."""
+    is_matrix = not node.is_convolution and not node.batch and len(node.n) == 1 and bool(node.k)
+    return is_matrix and all(isinstance(size, int) for size in extents(node.n + node.k)) and is_constant(node.right)
+
+
+def weights_of(node: Contract) -> Weights | None:
+    if not is_layer(node):
+        return None
+    if not isinstance(right := node.right, Load):
+        return codes_of(node)
+    return Numbers(right.tensor.name, Evaluator().stored(right, node.k + node.n), right.tensor.fp32_reason)
+
+
+def codes_of(node: Contract) -> Codes | None:
+    """None unless the node is a layer whose weights are in blocks along the sum, or have a scale for each column."""
+    right = node.right.args[0] if node.right.op is Op.CAST and node.right.args[0].dtype is F32 else node.right
+    if not is_layer(node) or len(node.k) > 1 or node.right.dtype not in (F16, F32):
+        return None
+    if not (parts := Quantised.of(right)) or not (loads := find(Load, [parts.code])):
+        return None
+    (column,), (k,) = node.n, node.k
+    if (block := _block_size(parts, k)) is None or (found := _words_of(parts.code, column, k)) is None:
+        return None
+    number = Var("block", ceil_div(extent(k), block))
+    in_blocks, (words, bits, bias) = substitution({k: number * block}), found
+    scales = Evaluator().stored(in_blocks(parts.scale), (column, number))
+    if isinstance(parts.zero, Const):
+        zeros: Array | int = int(parts.zero.value) + bias
+    else:
+        zeros = Evaluator().tabulate(in_blocks(parts.zero).cast(I32), (column, number)) + bias
+        if zeros.min() < 0 or zeros.max() > U8.limits[1]:
+            return None
+        zeros = int(zeros.min()) if zeros.min() == zeros.max() else zeros.astype(np.uint8)
+    codes = Codes(loads[0].tensor.name, words, bits, scales, zeros, block, node.right.dtype)
+    return codes if math.isfinite(peak_of(scales)) else None
+
+
+def joined(parts: Sequence[Weights], in_turn: bool = False) -> Weights:
+    """Weights of one format side by side, or with a column from each in turn."""
+    first, name = parts[0], "+".join(each.name for each in parts)
+
+    def whole(field: str, axis: int) -> Array:
+        arrays = [getattr(each, field) for each in parts]
+        if not in_turn:
+            return np.concatenate(arrays, axis)
+        shape = list(arrays[0].shape)
+        shape[axis] *= len(arrays)
+        return np.stack(arrays, axis or 1).reshape(shape)
+
+    if isinstance(first, Numbers):
+        return replace(first, name=name, numbers=whole("numbers", -1))
+    zeros = first.zeros if isinstance(first.zeros, int) else whole("zeros", 0)
+    return replace(first, name=name, words=whole("words", 0), scales=whole("scales", 0), zeros=zeros)
+
+
+def peak_of(numbers: Array) -> float:
+    """The largest magnitude, or NaN. It is found from the bits, since NumPy computes slowly with halves."""
+    bits = numbers.view(f"u{numbers.itemsize}")
+    return float((bits & np.iinfo(bits.dtype).max >> 1).max(keepdims=True, initial=0).view(numbers.dtype).item())
+
+
+def _block_size(parts: Quantised, k: Expr) -> int | None:
+    """How many neighbours along the sum share a scale and a zero point."""
+    divisions = (part.args[1] for part in walk([parts.scale, parts.zero]) if part.op is Op.FLOORDIV)
+    size = min((each.value for each in divisions if isinstance(each, IndexConst)), default=int(extent(k)))
+    member = Var("member", size)
+    within = substitution({k: Var("block", ceil_div(extent(k), size)) * size + member})
+    return size if all(member not in within(part).variables for part in (parts.scale, parts.zero)) else None
+
+
+def _words_of(code: Expr, column: Expr, k: Expr) -> tuple[Array, int, int] | None:
+    """The codes as words, their bits, and what was added to make them unsigned."""
+    field = Field.of(code) or Field(code, const(0, U8), code.dtype.bits)
+    holder, bits = field.holder, field.bits
+    if bits not in CODE_BITS or not isinstance(holder, Load) or holder.dtype.bits % bits:
+        return None
+    # A holder has codes that are neighbours along the sum, in order; and so they need not be unpacked.
+    count = holder.dtype.bits // bits
+    number = Var("holder", ceil_div(extent(k), count))
+    places = [substitution({k: number * count + position}) for position in range(count)]
+    if any(at(holder) is not places[0](holder) or at(field.shift) != n * bits for n, at in enumerate(places)):
+        return None
+    held: Array = _dense(Evaluator().stored(places[0](holder), (column, number))).view(np.uint8)
+    if bias := (code.dtype.kind == "int") << bits - 1:
+        held = held ^ np.uint8(bias)
+    if holder.dtype.bits == 4:  # NumPy gives each a byte
+        held = _padded(held & 15, 2)
+        held = held[:, ::2] | held[:, 1::2] << 4
+    return _padded(held, 4).view("<u4"), bits, bias
+
+
+def _dense(data: Array) -> Array:
+    return data if data.flags.c_contiguous else dense_copy(data, data.dtype)
+
+
+def _padded(rows: Array, multiple: int) -> Array:
+    return np.pad(rows, [(0, 0), (0, extra)]) if (extra := -rows.shape[1] % multiple) else rows
+
+
+def _stored(name: str, data: Array, elempack: int) -> Value:
+    value = Value.constant(name, _dense(data))
+    value.layout = Layout(value.dtype, value.dtype.bits, data.ndim - 1, elempack, reason="quantised weights")
+    return value
