@@ -1,4 +1,4 @@
-"""distilgpt2's tokens per second: greedy decoding from one ranged plan, with the key-value cache on the device."""
+"""distilgpt2's tokens per second: greedy decoding from one ranged plan, with the key-value cache as its state."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -26,32 +26,39 @@ Engine = Callable[[Tensors], Tensors]
 
 
 def on_vkplan(session: vkplan.Session) -> Engine:
-    return lambda inputs: session.run(inputs, on_device=CACHE.values())
+    """Like the other engine, it starts with an empty cache."""
+    session.reset()
+    return session.run
 
 
 def on_onnxruntime(model: Path) -> Engine:
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+    cache = dict.fromkeys(CACHE, np.empty((1, 12, 0, 64), np.float32))
+
+    def run(inputs: Tensors) -> Tensors:
+        outputs = dict(zip(names, session.run(names, inputs | cache), strict=True))
+        cache.update({past: outputs[present] for past, present in CACHE.items()})
+        return outputs
+
+    return run
 
 
 def decode(engine: Engine, forced: Sequence[int] = ()) -> Iterator[np.ndarray]:
     """The logits of each step. The text goes on with the likeliest token, or else with the `forced` ones."""
-    tokens, cache = PROMPT, dict.fromkeys(CACHE, np.empty((1, 12, 0, 64), np.float32))
+    tokens = PROMPT
     for step in range(TOKENS):
-        outputs = engine({"input_ids": np.array([tokens], np.int64)} | cache)
+        outputs = engine({"input_ids": np.array([tokens], np.int64)})
         yield outputs["logits"][0]
         tokens = [forced[step] if forced else outputs["logits"].argmax()]
-        cache = {past: outputs[present] for past, present in CACHE.items()}
 
 
 def measure(model: Path, options: dict[str, Any], seconds: float) -> Row:
-    plan = vkplan.compile(model, dims=RANGES, tune_for=USUAL, **options)
+    plan = vkplan.compile(model, dims=RANGES, tune_for=USUAL, state="auto", **options)
     plan.save(model.with_name(f"{options['precision']}.vkplan"))
     with vkplan.load(plan) as session:
-        engine = on_vkplan(session)
-        logits = np.stack(list(decode(engine)))
-        total_ms = median_ms(lambda: sum(1 for _ in decode(engine)), seconds)
+        logits = np.stack(list(decode(on_vkplan(session))))
+        total_ms = median_ms(lambda: sum(1 for _ in decode(on_vkplan(session))), seconds)
     tokens = logits.argmax(1)
     # onnxruntime follows our text, so that one near tie that falls the other way counts once.
     expected = np.stack(list(decode(on_onnxruntime(model), tokens.tolist())))

@@ -5,6 +5,7 @@ import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -31,6 +32,12 @@ processes = multiprocessing.get_context("spawn")
 
 Row = dict[str, Any]
 Export = tuple[str, dict[int, str]]  # a workload, and the dynamic axes of its input
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """So that no cache is warm, and this process stays small: a child's peak memory starts at its parent's."""
+    with ProcessPoolExecutor(1, processes) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def timings_ms(run: Callable[[], object], seconds: float) -> list[float]:

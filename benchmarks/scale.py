@@ -5,8 +5,6 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +16,21 @@ import vkplan
 sys.path.insert(0, str(Path(__file__).parent))
 
 from generated import GRAPHS, heavy_model
-from harness import SUITE, WIDE, Row, answers_of_onnxruntime, export_all, model_path, processes, record, relative_error
+from harness import (
+    SUITE,
+    WIDE,
+    Row,
+    answers_of_onnxruntime,
+    export_all,
+    in_new_process,
+    model_path,
+    record,
+    relative_error,
+)
 
 TIME_BAR = 1.2  # times the ratio of the node counts
 MEMORY_BAR = 2.5  # times the model's size
 ERROR_BARS = {"fp32": 1e-4, "fp16": 2e-2}
-
-
-def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    """So that no cache is warm, and this process stays small: a child's peak memory starts at its parent's."""
-    with ProcessPoolExecutor(1, processes) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def time_compile(graph: str, nodes: int, options: dict[str, Any]) -> Row:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 RELU = '<ir_version: 10, opset_import: ["": 17]> relu (float[1, 3] x) => (float[1, 3] y) { y = Relu(x) }'
@@ -49,3 +50,14 @@ def test_the_report_compares_with_the_faster_peer_and_names_the_gaps(tmp_path):
     assert "| swin-t | 4.00× | 1.00× |\n| vocoder | 0.50× | 1.00× |\n| **Geometric mean** | **1.41×** |" in report
     assert "takes longer than PyTorch CUDA on vocoder (2.00×)" in report
     assert "- inductor-graph on vocoder: late" in report
+
+
+@pytest.mark.slow
+def test_a_decoder_is_checked_and_timed_and_a_missing_peer_costs_only_its_row(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    results = tmp_path / "results.jsonl"
+    table = run("language_models.py", "-w", "tiny-q4", "-t", "decode", "-r", "1", "-o", results, folder=tmp_path)
+    ours, theirs = map(json.loads, results.read_text().splitlines())
+    assert 0 < ours["error"] < 5e-3
+    assert f"| tiny-q4 | {ours['decode']:,.0f} / none |" in table
+    assert "failed" in theirs
