@@ -61,34 +61,16 @@ ivec2 place_of(int first, int rows) {
 }
 
 #if SPLITS > 1
+#include "arrival.glsl"
+
 int partial_index(int part, int row, int vector, int quad) {
     return (((tile * SPLITS + part) * QUADS + quad) * TILE_M + row) * VECTORS + vector;
 }
 
-bool arrive() {
-    bool is_last = count_arrival(tile, 1u) == SPLITS - 1;
-    if (is_last) count_arrival(tile, uint(-SPLITS));  // ready for the next dispatch
-    return is_last;
-}
-
-#ifdef FRAGMENT_M
-// Under Vulkan's memory model, one thread's fences serve all that it has met at a barrier.
-#define MEET controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, \
-    gl_StorageSemanticsBuffer | gl_StorageSemanticsShared, gl_SemanticsAcquireRelease)
-#define FENCE(semantics) memoryBarrier(gl_ScopeQueueFamily, gl_StorageSemanticsBuffer, semantics)
-#else
-#define MEET memoryBarrierBuffer(); barrier()
-#define FENCE(semantics)
-#endif
-
-// The last workgroup of a tile to arrive adds the parts, always in the same order. None waits for another.
+// The last workgroup of a tile to arrive adds the parts, always in the same order.
 void finish_splits() {
     MEET;
-    if (thread == 0) {
-        FENCE(gl_SemanticsRelease);
-        stage[0].x = uint(arrive());
-        FENCE(gl_SemanticsAcquire);
-    }
+    if (thread == 0) stage[0].x = uint(arrive(tile, SPLITS));
     MEET;
     if (stage[0].x == 0u) return;
     for (int first = 0; first + thread < TILE_M * VECTORS; first += THREADS) {

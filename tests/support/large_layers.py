@@ -116,6 +116,13 @@ def wide_attention(net):
     _attention(net, heads=8, length=1024, width=128, masked=True)
 
 
+def decoding_attention(net):
+    """One query for each of four heads that share their keys."""
+    queries, keys, values = _input(net, 8, 4, 1, 128), _input(net, 8, 1, 4100, 128), _input(net, 8, 1, 4100, 128)
+    scores = net.add("MatMul", queries, net.add("Transpose", keys, perm=[0, 1, 3, 2]))
+    net.add("MatMul", net.add("Softmax", net.add("Add", scores, _input(net, 4100))), values)
+
+
 def long_rows(net):
     net.add("LayerNormalization", _input(net, 2048, 4096), net.normal(4096), net.normal(4096))
     net.add("Softmax", _input(net, 64, 32000))
@@ -175,6 +182,7 @@ LAYERS = {
         narrow_attention,
         masked_attention,
         wide_attention,
+        decoding_attention,
         long_rows,
         norms_with_epilogues,
         group_norms,

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from vkplan.compiler.codegen.accessors import KernelBuilder, at_lane
-from vkplan.compiler.codegen.kernel import Access
+from vkplan.compiler.codegen.kernels.arrival import add_exchange
 from vkplan.compiler.codegen.registers import most_held_words, words_read
 from vkplan.compiler.codegen.schedule import Sizes, even_part
 from vkplan.compiler.codegen.traversal import (
@@ -19,11 +17,9 @@ from vkplan.compiler.codegen.traversal import (
     stride_along,
 )
 from vkplan.compiler.ir.conditionals import where
-from vkplan.compiler.ir.dtypes import U32
 from vkplan.compiler.ir.expr import Dim, Expr
 from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extent
 from vkplan.compiler.ir.nodes import Contract
-from vkplan.compiler.ir.values import Layout, Value
 from vkplan.runtime.format.target import Target
 
 SPILL_VECTORS = 1152
@@ -133,31 +129,13 @@ def add_tile(
     one_at_a_time = builder.target.kind == "software" or is_lean(builder.target)
     builder.define(STORE_ROWS_FIRST=not along_n, BATCH=1 if one_at_a_time else _batch(items))
     if splits > 1:
-        builder.slice_multiple = splits  # a run that stopped within a tile would leave its count for the next
-        partials = builder.add_scratch(_words("split-K sums", capacity(tiles) * splits * tile.m * tile.n))
-        counters = builder.add_scratch(_words("split-K arrivals", capacity(tiles), zeroed=True))
-        builder.define(
-            load_partial=builder.access(partials, Access.RECEIVE),
-            store_partial=builder.access(partials, Access.SEND),
-            count_arrival=builder.access(counters, Access.COUNT),
-        )
+        add_exchange(builder, "split-K", capacity(tiles) * splits * tile.m * tile.n, capacity(tiles), splits)
     return tiles * splits
 
 
 def _batch(items: int) -> int:
     """How many vectors a thread finishes at once, with their reads in flight together."""
     return even_part(items, MAX_BATCH)
-
-
-def _words(name: str, count: int, zeroed: bool = False) -> Value:
-    """Zeroed scratch is a constant that its kernel changes and then restores."""
-    return Value(
-        name,
-        (count,),
-        U32,
-        np.zeros(count, np.uint32) if zeroed else None,
-        layout=Layout(U32, 32, 0, reason="a kernel's own scratch"),
-    )
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 import random
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import vkplan
 from support import oracle
-from support.compiling import every_candidate
+from support.compiling import compiled, every_candidate
 from support.emulation import emulated, is_native, nearest_target
 from support.layers import number
 from support.net import Net
@@ -31,9 +32,10 @@ def slow(*values):
 
 
 @contextmanager
-def checking(model, preset, precision, **options):
+def checking(model, preset, precision, cores=None, **options):
     """A function that runs the model and compares its first output; and the plan."""
-    plan = vkplan.compile(model, target=nearest_target(preset), precision=precision, **options)
+    target = replace(nearest_target(preset), cores=cores or PRESETS[preset].cores)
+    plan = vkplan.compile(model, target=target, precision=precision, **options)
     with vkplan.load(plan if is_native(preset) else emulated(plan)) as session:
 
         def check(feeds, case=""):
@@ -145,3 +147,32 @@ def test_one_plan_serves_a_token_and_a_prompt_over_a_cache(preset, precision):
         for sizes in ({"new": new, "past": old} for new, old in ((1, 0), (1, 600), (8, 70), (9, 0), (40, 530))):
             shapes = {name: [sizes.get(size, size) for size in shape] for name, (_, shape) in net.ranged.items()}
             check({name: net.normal(*shape) for name, shape in shapes.items()}, str(sizes))
+
+
+@pytest.mark.parametrize("precision", ["fp32", *slow("fp16")])
+def test_any_batch_shares_out_the_same_scratch(precision):
+    """A few tiles have many parts each, and many have one."""
+    net, target = Net(), replace(nearest_target("nvidia"), cores=6)
+    q, k, v = net.input("batch", 1, 8), net.input("batch", 8, 700), net.input("batch", 700, 8)
+    net.add("MatMul", net.add("Softmax", net.add("MatMul", q, k)), v)
+    assert 0 < compiled(net.model(), target, precision=precision, dims={"batch": (1, 900)}).plan.arena_bytes < 2048
+    with checking(net.model(), "nvidia", precision, cores=6, dims={"batch": (0, 30)}) as (check, _):
+        for n in (1, 5, 30, 2):
+            check({q: net.normal(n, 1, 8), k: net.normal(n, 8, 700), v: net.normal(n, 700, 8)}, f"batch {n}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{"storage": "image"}, {"elempack": 1}, {}], ids=str)
+@pytest.mark.parametrize(
+    ("preset", "precision", "width"), [("adreno", "fp16", 20), ("nvidia", "fp16", 36), ("portable", "fp32", 400)]
+)
+def test_factors_and_results_of_any_layout(preset, precision, width, options):
+    net = Net()
+    q, k = (net.add("Sin", net.input(3, rows, width)) for rows in (2, 400))
+    v = net.add("DequantizeLinear", net.given(net.rng.integers(-99, 99, (3, 400, width), np.int8)), number(0.01))
+    scores = net.add("Mul", net.add("MatMul", q, net.add("Transpose", k, perm=[0, 2, 1])), number(width**-0.5))
+    y = net.add("Add", net.add("MatMul", net.add("Softmax", scores), v), net.input(3, 2, width))
+    net.add("Softmax", y, axis=0)
+    with checking(net.model(), preset, precision, **options) as (check, plan):
+        assert "split_attention" in {dispatch.kernel for dispatch in plan.dispatches}
+        check(net.feeds)
