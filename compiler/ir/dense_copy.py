@@ -14,20 +14,29 @@ TILE_BYTES = 128 << 10  # a tile and its copy stay in a core's cache
 
 def dense_copy(source: Array, dtype: np.dtype[Any]) -> Array:
     """As `source.astype(dtype, order="C")`, which transposes on one core, with a cache miss for each element."""
-    if source.nbytes <= TILE_BYTES:
-        return source.astype(dtype, order="C")
     result = np.empty(source.shape, dtype)
+    copy_into(result, source)
+    return result
+
+
+def copy_into(destination: Array, source: Array) -> None:
+    """Between arrays of one shape."""
+    if source.nbytes <= TILE_BYTES:
+        destination[...] = source
+        return
     settings = np.geterr()  # each thread has its own
 
-    def copy(part: Array, destination: Array) -> None:
+    def copy(part: Array, goal: Array) -> None:
         with np.errstate(**settings):
-            for tile, place in _halved(part, destination, TILE_BYTES):
+            if part.strides[-1] == part.itemsize:
+                goal[...] = part
+                return
+            for tile, place in _halved(part, goal, TILE_BYTES):
                 # Gathered in the source's own order first: rows that lie a power of two apart evict each other.
-                place[...] = tile.astype(dtype, order="K")
+                place[...] = tile.astype(goal.dtype, order="K")
 
     threads = threads_for(source.nbytes)
-    spread([partial(copy, *pair) for pair in _halved(source, result, source.nbytes // (4 * threads))], threads)
-    return result
+    spread([partial(copy, *pair) for pair in _halved(source, destination, source.nbytes // threads)], threads)
 
 
 def _halved(source: Array, destination: Array, most_bytes: int) -> Iterator[tuple[Array, Array]]:

@@ -33,6 +33,7 @@ from vkplan.compiler.ir.nodes import (
 )
 from vkplan.compiler.ir.opcodes import Combiner, Op
 from vkplan.compiler.ir.rewriting import walk
+from vkplan.compiler.ir.strided import strided_view
 from vkplan.compiler.ir.values import Load, Value
 from vkplan.runtime.format.errors import InputError
 
@@ -85,6 +86,8 @@ class Evaluator:
 
     def stored(self, body: Expr, axes: Index) -> Array:
         """As `tabulate`, but a load keeps its tensor's type, so that large narrow weights are not widened."""
+        if (view := strided_view(body, axes)) is not None:
+            return view
         space = _Space(self, axes)
         values = space.load(body, [*map(space.evaluate, body.args)]) if isinstance(body, Load) else space.evaluate(body)
         return np.broadcast_to(values, space.shape)

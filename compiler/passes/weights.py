@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
 
-from vkplan.compiler.ir.dense_copy import dense_copy
+from vkplan.compiler.ir.dense_copy import copy_into, dense_copy
 from vkplan.compiler.ir.dtypes import F16, F32, I32, U8, Array, DType
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import Const, Expr, IndexConst, Var, const
@@ -128,11 +129,14 @@ def joined(parts: Sequence[Weights], in_turn: bool = False) -> Weights:
 
     def whole(field: str, axis: int) -> Array:
         arrays = [getattr(each, field) for each in parts]
-        if not in_turn:
-            return np.concatenate(arrays, axis)
         shape = list(arrays[0].shape)
-        shape[axis] *= len(arrays)
-        return np.stack(arrays, axis or 1).reshape(shape)
+        ends = list(accumulate(array.shape[axis] for array in arrays))
+        shape[axis] = ends[-1]
+        result = np.empty(shape, np.result_type(*arrays))
+        for number, (array, end) in enumerate(zip(arrays, ends, strict=True)):
+            columns = slice(number, None, len(arrays)) if in_turn else slice(end - array.shape[axis], end)
+            copy_into(result[..., columns] if axis else result[columns], array)
+        return result
 
     if isinstance(first, Numbers):
         return replace(first, name=name, numbers=whole("numbers", -1))
