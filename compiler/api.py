@@ -67,9 +67,17 @@ class ImportedModel:
     def __str__(self) -> str:
         return format_graph(self.graph)
 
-    def state_pairs(self) -> list[tuple[str, str]]:
-        """The names of each input that a session keeps, and of the output that follows it."""
-        return [(state.past.name, state.present.name) for state in self.graph.states]
+    def states(self) -> list[tuple[str, str, list[int | str], bool]]:
+        """Each input that a session keeps, the output that follows it, its shape, and whether it is kept in place."""
+        return [
+            (
+                each.past.name,
+                each.present.name,
+                [n if isinstance(n, int) else str(n) for n in each.past.shape],
+                each.is_in_place,
+            )
+            for each in self.graph.states
+        ]
 
     @property
     def totals(self) -> set[str]:

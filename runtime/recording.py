@@ -106,6 +106,7 @@ class Recording:
     def _choose(self, numbers: Numbers, sizes: Sizes) -> tuple[Commands, int]:
         """A command buffer, and how many of the repeats it holds."""
         recent, before, self._sizes = self._recent, self._sizes, sizes
+        earlier, self._growth = self._growth, None
         if direct := recent.get(numbers):
             recent[numbers] = recent.pop(numbers)
             return direct, self._unrolled(numbers[-1])
@@ -116,7 +117,7 @@ class Recording:
             return commands, 1
         self._set_arguments(grids)
         commands = self._find_learnt(grids)
-        if self._keeps_growing(before, sizes) and (commands := commands or self._learn(grids, sizes)):
+        if self._keeps_growing(before, sizes, earlier) and (commands := commands or self._learn(grids, sizes)):
             self._recent = {met: direct for met, direct in recent.items() if direct}  # what comes between is chance
             return commands, 1
         # Between the steps of a decoder, a prompt is not worth recording for having an earlier one's length.
@@ -143,10 +144,12 @@ class Recording:
                 f"{target.max_workgroups}; compile the model for this device"
             )
 
-    def _keeps_growing(self, before: Sizes, sizes: Sizes) -> bool:
-        """A larger step than a token's may be chance, unless it comes twice."""
-        earlier, self._growth = self._growth, growth_between(before, sizes, (each.name for each in self._plan.symbols))
-        return self._growth is not None and (self._growth.step == 1 or self._growth == earlier)
+    def _keeps_growing(self, before: Sizes, sizes: Sizes, earlier: Growth | None) -> bool:
+        """Any growth but one symbol's by one may be chance, unless it comes twice."""
+        self._growth = growth_between(before, sizes, (each.name for each in self._plan.symbols))
+        return self._growth is not None and (
+            self._growth.step == len(self._growth.names) == 1 or self._growth == earlier
+        )
 
     def _find_learnt(self, grids: Numbers) -> Commands | None:
         return next(filter(None, (foreseen.find(grids) for foreseen in self._learnt)), None)

@@ -251,6 +251,12 @@ class Session:
         self._release()
 
 
+def freeze_state(session: Session) -> None:
+    """Have every later run start from the present state, so that one step can be timed again and again."""
+    if session._state:
+        session._state.is_frozen = True
+
+
 def _release(device: Device, scope: Scope, frames: list[Frame], pools: tuple[Pool, Pool]) -> None:
     device.drain()
     for frame in frames:

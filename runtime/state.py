@@ -1,14 +1,14 @@
 """What a session keeps between runs. A run takes effect by one assignment, so a failed one has none."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from vkplan.runtime.format.errors import InputError
-from vkplan.runtime.format.formulas import Formulas, Sizes, evaluate
+from vkplan.runtime.format.formulas import Formula, Formulas, Sizes, evaluate
 from vkplan.runtime.format.records import PlanRecord, State
 from vkplan.runtime.memory import Array
 from vkplan.runtime.signature import Held, Shape, as_array, quoted, shape_text
@@ -47,24 +47,28 @@ class KeptState:
         self._forms = [group[0] for group in self._groups]
         self._present_axes = Formulas(axis for state in self._forms for axis in state.present.shape)
         self._overwrites = any(state.overwritten for state in self._forms)
-        given = {axis for port in plan.inputs for axis in port.shape}
-        self._empty = tuple({name: size for name, size in self._empty_sizes() if name not in given}.items())
+        self._empty = self._empty_sizes({axis for port in plan.inputs for axis in port.shape})
+        self.is_frozen = False
         self.reset()
 
-    def _empty_sizes(self) -> list[tuple[str, int]]:
-        """A size that runs change starts at 0. Any other starts at its least."""
-        return [
-            (before, self._symbols[before].low if before == after or state.optional else 0)
-            for state in self._forms
-            for before, after in zip(state.past.shape, state.present.shape, strict=True)
-            if isinstance(before, str)
-        ]
+    def _empty_sizes(self, given: Set[Formula]) -> Held:
+        """A size that runs change starts at 0. Any other is the inputs' to give, or else starts at its least."""
+        sizes: dict[str, int] = {}
+        for state in self._forms:
+            for before, after in zip(state.past.shape, state.present.shape, strict=True):
+                if isinstance(before, str) and before != after and not state.optional:
+                    sizes[before] = 0
+                elif isinstance(before, str) and before not in given:
+                    sizes.setdefault(before, self._symbols[before].low)
+        return tuple(sizes.items())
 
     def reset(self) -> None:
         self.contents = Contents(self._empty, owes_zeros=True, undo=Undo((0,) * len(self._groups)))
 
     def begin(self, sizes: Sizes) -> None:
         """Make the memory ready for a run."""
+        if self.is_frozen and self.contents.owes_undoing:  # it will write the same rows again
+            return
         self._settle()
         if self._overwrites:
             undo = self.contents.undo
@@ -86,7 +90,7 @@ class KeptState:
         if self._overwrites:
             ends = (evaluate(state.overwritten.end, sizes) if state.overwritten else 0 for state in self._forms)
             undo = Undo(tuple(ends), undo.baseline)
-        return Contents(tuple(held.items()), False, tuple(owed) if any(owed) else (), undo)
+        return self.contents if self.is_frozen else Contents(tuple(held.items()), False, tuple(owed) * any(owed), undo)
 
     def get(self) -> dict[str, Array]:
         self._settle()

@@ -24,7 +24,7 @@ class Append:
     past: Value
     new: Value
     axis: int
-    start: Dim | Value  # or one for each sequence, along axis 0. Rows that this puts beyond the end are dropped
+    start: Dim | Value  # a tensor has one, or one for each place on axis 0. Rows beyond the end are dropped
 
     @property
     def overwritten(self) -> tuple[int, Dim, Dim] | None:
@@ -44,7 +44,7 @@ class Append:
         if not isinstance(self.start, Value):
             stores = [Store(present, rows_from(self.start), self.new[index], TRUE)]
         else:
-            start = self.start[index[0]].cast(INDEX)
+            start = self.start[index[: len(self.start.shape)]].cast(INDEX)
             stores = [Store(present, rows_from(start), self.new[index], start + row < length)]
             if length != held:  # a shorter sequence leaves some of the added rows, which may hold anything
                 is_left = start + self.new.shape[self.axis] <= held + row

@@ -17,7 +17,7 @@ from vkplan.compiler.frontend.ordering import nested_nodes, subgraphs_of
 from vkplan.compiler.frontend.outputs import finish_with
 from vkplan.compiler.frontend.refusals import REFUSALS, TooLarge, cause_of
 from vkplan.compiler.frontend.scope import Context, Scope, Subgraph
-from vkplan.compiler.frontend.state import carry_state, note_caches, totals_hold
+from vkplan.compiler.frontend.state import carry_state, note_caches, totals_hold, with_branch_by_size
 from vkplan.compiler.frontend.state_names import Pair, Total, pairs_of, totals_of
 from vkplan.compiler.frontend.structures import tensors_in
 from vkplan.compiler.frontend.support import check_support, register_lowerings
@@ -78,6 +78,7 @@ def _lower(model: Model, builder: Builder, pairs: list[Pair], totals: dict[str, 
     try:
         inputs = bind_inputs(description, bindings, _naming_tensors(proto, bindings.dims), totals)
         note_caches(builder, pairs)
+        inputs = with_branch_by_size(builder, inputs, pairs)
         context = Context(model)
         context.named.update(tensor.value for item in inputs.values() for tensor in tensors_in(item))
         results = Subgraph(proto.graph, Scope(context, description.opsets)).lower(inputs)

@@ -48,7 +48,7 @@ def pairs_of(model: Description, bindings: Bindings) -> list[Pair]:
         Pair(past, outputs[name])
         for past in inputs.values()
         if (name := next(filter(outputs.__contains__, _present_names(past.name)), None)) is not None
-        and past.kind == outputs[name].kind == "tensor"
+        and "sequence" not in (past.kind, outputs[name].kind)
     ]
     if bindings.state and not pairs:
         raise ModelError(
@@ -69,8 +69,8 @@ def _given_pairs(
         for name, known, kind in ((past, inputs, "input"), (present, outputs, "output")):
             if name not in known:
                 raise ModelError(f"state names {name!r}, but the model has no such {kind}; it has {quoted(known)}")
-            if known[name].kind != "tensor":
-                raise ModelError(f"state must be a tensor, and {kind} '{name}' is not one")
+            if known[name].kind == "sequence":  # an output may have no declared type
+                raise ModelError(f"state must be a tensor, and {kind} '{name}' is a sequence")
         if sum(other == present for other in names.values()) > 1:
             raise ModelError(f"state pairs output '{present}' with several inputs; give each an output of its own")
     return [Pair(past, outputs[names[name]]) for name, past in inputs.items() if name in names]

@@ -166,7 +166,8 @@ class _Lineariser:
 
     def copy(self, targets: Sequence[Value], sources: Sequence[Value], origin: tuple[str, ...]) -> Iterator[Launch]:
         for target, source in zip(targets, sources, strict=True):
-            yield from self.launch(Map.filling(target, source.__getitem__, origin))
+            if target is not source:  # both sides of a branch may write a cache itself
+                yield from self.launch(Map.filling(target, source.__getitem__, origin))
 
     def branch(self, node: If) -> Iterator[Item]:
         test = node.condition

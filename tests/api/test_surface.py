@@ -41,12 +41,12 @@ METHODS = {
     vkplan.InferenceSession: "get_inputs get_modelmeta get_outputs get_overridable_initializers get_providers run",
 }
 
-COMPILING = """--shape --dim --const --precision --keep-fp32 --target --storage --elempack --algorithm --tune --tune-for
---tune-seconds --records --export-records --dump-ir --seed"""
+COMPILING = """--shape --dim --const --state --precision --keep-fp32 --target --storage --elempack --algorithm --tune
+--tune-for --tune-seconds --records --export-records --dump-ir --seed"""
 READING = "-i --input --layout --resize --mean --scale --bgr"
 FLAGS = {
     "compile": f"-o --output {COMPILING} --json",
-    "run": f"{READING} -o --output --output-range --device --json",
+    "run": f"{READING} -o --output --save-state --output-range --device --json",
     "inspect": f"--glsl --dispatch --html --profile {COMPILING} --device --json",
     "devices": "--check --device --json",
     "bench": f"{READING} --dim --runs --profile --trace --device --json",

@@ -17,6 +17,7 @@ from vkplan.reports.timing import chrome_trace, describe_profile, time_runs
 from vkplan.request.checks import destination
 from vkplan.runtime.format.atomic_write import atomic_write
 from vkplan.runtime.plan import read_plan
+from vkplan.runtime.session import freeze_state
 from vkplan.runtime.statistics import dispatch_statistics
 
 _WARM_UP_SECONDS = 0.3  # an idle GPU takes about 0.2 s of work to reach its full clock
@@ -52,7 +53,8 @@ def command(
     with api.load(plan, device) as session:
         report: dict[str, Any] = {"device": session.target.name, "load_ms": (perf_counter() - start) * 1e3}
         given = read_inputs(files, samples.slots_of(plan), image)
-        inputs = samples.completed(plan, given, samples.sizes_for(plan, given, dims))
+        inputs = samples.with_state_set(session, samples.completed(plan, given, samples.sizes_for(plan, given, dims)))
+        freeze_state(session)
         report["shapes"] = {name: array.shape for name, array in inputs.items()}
         report |= time_runs(session, inputs, runs, _WARM_UP_SECONDS)
         if profile or trace:

@@ -9,6 +9,7 @@ import click
 from vkplan import api
 from vkplan.cli.options import PATH, compile_options
 from vkplan.cli.terminal import bytes_text, counted, json_option, progress_line, say, say_json
+from vkplan.cli.views import say_state
 from vkplan.reports.plan import summary
 from vkplan.request.checks import destination
 
@@ -34,3 +35,4 @@ def command(model: Path, output: Path | None, options: dict[str, Any], as_json: 
         f"{bytes_text(plan.arena_bytes)} of activations; {plan.precision} for {plan.target.name}, "
         f"in {report['seconds']:.1f} s"
     )
+    say_state(report)

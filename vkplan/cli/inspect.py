@@ -22,7 +22,7 @@ from vkplan.runtime.format.errors import Error
 from vkplan.runtime.plan import Plan, read_plan
 from vkplan.runtime.statistics import dispatch_statistics
 
-_BINDINGS = ("shapes", "dims", "constants", "seed")  # the options that matter before the first pass
+_BINDINGS = ("shapes", "dims", "constants", "state", "seed")  # the options that matter before the first pass
 
 
 @click.command("inspect")
@@ -114,7 +114,8 @@ def _write_page(path: Path, kind: str, html: Path, profile: bool, options: dict[
     if profile:
         inputs = samples.completed(plan, {}, samples.sizes_for(plan, {}, options["tune_for"]))
         with api.load(plan, device) as session:
-            timings = describe_profile(plan, session.profile(inputs), dispatch_statistics(plan, device))
+            profiled = session.profile(samples.with_state_set(session, inputs))
+            timings = describe_profile(plan, profiled, dispatch_statistics(plan, device))
     with atomic_write(html) as file:
         file.write(page.render(path.name, plan, **compilation, profile=timings).encode())
     say(f"wrote {html}")

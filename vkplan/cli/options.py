@@ -68,6 +68,13 @@ _COMPILE = {
     "constants": _by_name(
         "--const", "constants", parsing.constant, "INPUT=VALUE", "sr=16000, s=0,1,0 or w=w.npy", "Pin an input"
     ),
+    "state": click.option(
+        "--state",
+        multiple=True,
+        metavar="auto|INPUT=OUTPUT",
+        callback=parsing.state,
+        help="Keep an output in the session as the next run's input; auto pairs past with present.",
+    ),
     "precision": _choice("--precision", "fp32", "fp16", help="fp16 stores halves and uses tensor cores."),
     "keep_fp32": click.option("--keep-fp32", multiple=True, metavar="NODE", help="A node that fp16 must leave alone."),
     "target": click.option(

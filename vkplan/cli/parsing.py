@@ -111,6 +111,15 @@ def _splits(text: str) -> Iterator[tuple[str, str]]:
     return ((text[:at], text[at + 1 :]) for at, character in enumerate(text) if character == "=" and at)
 
 
+def state(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> str | dict[str, str]:
+    if set(texts) == {"auto"}:
+        return "auto"
+    for text in texts:
+        if not all(text.rpartition("=")):
+            raise click.BadParameter(f"cannot read {text!r:.80}; write auto by itself, or pairs like h=next_h")
+    return to_dictionary(context, option, tuple(map(named(str), texts)))
+
+
 def to_dictionary(context: click.Context, option: click.Parameter, pairs: tuple[tuple[str, T], ...]) -> dict[str, T]:
     found: dict[str, T] = {}
     for name, value in pairs:

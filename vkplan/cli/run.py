@@ -18,7 +18,7 @@ from vkplan.request.checks import destination, listing
 from vkplan.runtime.format.errors import Error, InputError
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import read_plan
-from vkplan.samples import slots_of
+from vkplan.samples import slots_of, with_state_set
 
 
 @click.command("run")
@@ -32,6 +32,7 @@ from vkplan.samples import slots_of
     metavar="[NAME=]FILE",
     help="A .npz for all outputs, or a .npy or image for one.",
 )
+@click.option("--save-state", type=PATH, metavar="FILE", help="Write the state to a .npz, which -i reads.")
 @image_options
 @click.option(
     "--output-range",
@@ -45,6 +46,7 @@ def command(
     plan_file: Path,
     files: Sequence[str],
     outputs: Sequence[str],
+    save_state: Path | None,
     image: ImageOptions,
     output_range: tuple[float, float] | None,
     device: str | None,
@@ -53,11 +55,17 @@ def command(
     """Run a plan once, and summarise its outputs."""
     plan = read_plan(plan_file)
     destinations = [_destination(text, [port.name for port in plan.outputs], plan_file) for text in outputs]
+    if save_state:
+        if not plan.states:
+            raise Error("the plan has no state to save; compile it with --state")
+        if destination(save_state, sources=[plan_file]).suffix.lower() != ".npz":
+            raise Error(f"the state is saved as a .npz, and '{save_state}' is not named as one")
     inputs = read_inputs(files, slots_of(plan), image)
     if missing := [port.name for port in plan.inputs if port.name not in inputs]:
         raise InputError(f"missing input {listing(missing)}; give each with -i NAME=FILE")
     with api.load(plan, device) as session:
-        results = session.run(inputs)
+        results = session.run(with_state_set(session, inputs))
+        state = session.get_state() if save_state else {}
     for names, path in destinations:
         if path.suffix.lower() != ".npz" and names[0] not in results:
             raise Error(f"with these inputs the model gives no '{names[0]}', so there is nothing to write to '{path}'")
@@ -69,6 +77,8 @@ def command(
                 write_npy(path, results[names[0]])
             case _:
                 write_image(path, names[0], results[names[0]], image, output_range)
+    if save_state:  # last, so that a failed command can be given again
+        write_npz(save_state, state)
     summaries = [_summary(name, array) for name, array in results.items()]
     if as_json:
         say_json({"outputs": summaries})

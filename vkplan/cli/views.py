@@ -58,6 +58,14 @@ def _say_ports(report: dict[str, Any]) -> None:
         for port in report[f"{role}s"]
     )
     say_table(["", "name", "type", "shape"], rows)
+    say_state(report)
+
+
+def say_state(report: dict[str, Any]) -> None:
+    if report["state"]:
+        say()
+        rows = ([each["input"], each["output"], shape_text(each["shape"]), each["update"]] for each in report["state"])
+        say_table(["state", "from output", "shape", "update"], rows)
 
 
 def _say_tensors(tensors: Iterable[dict[str, Any]]) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vkplan.compiler.api import Declaration, load_model
+from vkplan.reports.plan import described_state
 from vkplan.request.compilation import Request
 
 
@@ -16,6 +17,7 @@ def describe_source(path: Path, options: Mapping[str, Any]) -> dict[str, Any]:
     operators = model.outline.operators()
     fixed = all(each.shape is not None and all(isinstance(n, int) for n in each.shape) for each in description.inputs)
     has_sizes = fixed or options["shapes"] or options["dims"]
+    imported = request.imported(model) if has_sizes or options["state"] else None
     return {
         "producer": description.producer,
         "opsets": description.opsets,
@@ -23,7 +25,8 @@ def describe_source(path: Path, options: Mapping[str, Any]) -> dict[str, Any]:
         "operators": dict(operators.most_common()),
         "inputs": list(map(_port, description.inputs)),
         "outputs": list(map(_port, description.outputs)),
-        "ir": str(request.imported(model)) if has_sizes else None,
+        "state": [described_state(*each) for each in imported.states()] if imported else [],
+        "ir": imported and str(imported),
     }
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from vkplan.runtime.format.formulas import Formula, Sizes, evaluate, show
-from vkplan.runtime.format.records import Barrier, Dispatch, Port, TensorInfo, walk
+from vkplan.runtime.format.records import Barrier, Dispatch, Port, State, TensorInfo, walk
 from vkplan.runtime.plan import Plan
 
 
@@ -17,6 +17,8 @@ def summary(plan: Plan) -> dict[str, Any]:
         "features": plan.features,
         "inputs": [_port(port) for port in plan.inputs],
         "outputs": [_port(port) for port in plan.outputs],
+        "state": [_state(state) for state in plan.states],
+        "state_bytes": sum(block.nbytes for block in plan.blocks if block.role == "state"),
         "symbols": [asdict(symbol) for symbol in plan.symbols],
         "derived": {size.name: show(size.formula) for size in plan.derived},
         "dispatch_count": len(plan.dispatches),
@@ -39,6 +41,14 @@ def _sizes(formulas: Iterable[Formula]) -> list[int | str]:
 def _port(port: Port) -> dict[str, Any]:
     rank = {} if port.rank is None else {"rank": show(port.rank)}
     return {"name": port.name, "dtype": port.dtype, "shape": _sizes(port.shape), **rank}
+
+
+def _state(state: State) -> dict[str, Any]:
+    return described_state(state.past.name, state.present.name, _sizes(state.past.shape), bool(state.room))
+
+
+def described_state(past: str, present: str, shape: list[int | str], in_place: bool) -> dict[str, Any]:
+    return {"input": past, "output": present, "shape": shape, "update": "in place" if in_place else "copied"}
 
 
 def _dispatch(index: int, dispatch: Dispatch, largest: Sizes) -> dict[str, Any]:

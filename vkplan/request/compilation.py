@@ -109,8 +109,6 @@ class Request:
         if self.options.tune_for:
             usual = self.options.tune_for
             checks.within({name: usual[name] for name in usual.keys() - imported.totals}, imported.symbols())
-        if pairs := imported.state_pairs():
-            logging.getLogger("vkplan").info("state: %s", ", ".join(f"{new} is kept as {old}" for old, new in pairs))
         return self.compile_imported(imported, observe=observe, probes=probes)
 
     def imported(self, model: Model) -> ImportedModel:
@@ -119,6 +117,8 @@ class Request:
     def compile_imported(
         self, imported: ImportedModel, *, observe: Observer | None = None, probes: Collection[str] = ()
     ) -> Plan:
+        if pairs := [f"{past} from {present}" for past, present, *_ in imported.states()]:
+            logging.getLogger("vkplan").info("the session keeps %s", ", ".join(pairs))
         dump = Dumper(self.dump_ir).write if self.dump_ir else None
         tuner = None if self.records is None else Tuner(self.records, self.tune, self.tune_seconds, self.progress)
         plan = imported.compile(

@@ -15,6 +15,7 @@ from vkplan.request.compilation import Request
 from vkplan.runtime.loader import load
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
+from vkplan.samples import with_state_set
 from vkplan.verification.difference import TOLERANCES, error_of, is_float
 from vkplan.verification.reference import reference
 
@@ -61,7 +62,14 @@ class Experiment:
     def errors(self, plan: Plan) -> dict[str, float]:
         """Run a plan, and measure each of its outputs that has a right answer."""
         with load(plan, self.device) as session:
-            results = session.run({port.name: self.inputs[port.name] for port in plan.inputs})
+            given = [*plan.inputs, *(state.past for state in plan.states)]
+            results = session.run(with_state_set(session, {port.name: self.inputs[port.name] for port in given}))
+            kept = session.get_state()
+        for state in plan.states:
+            past, present = state.past.name, state.present.name
+            is_left = state.optional and not self.expected_outputs[present].size
+            stayed = is_left and error_of(kept[past], self.inputs[past]) <= self.tolerance_for(kept[past])
+            results[present] = self.expected_outputs[present] if stayed else kept[past]
         expected = self.expected_outputs if results.keys() <= self.expected_outputs.keys() else self.expected
         return {name: error_of(array, expected[name]) for name, array in results.items() if name in expected}
 

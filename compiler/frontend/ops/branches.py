@@ -21,6 +21,8 @@ from vkplan.compiler.ir.control import If
 from vkplan.compiler.ir.dtypes import BOOL, I32
 from vkplan.compiler.ir.expr import Const, Dim, Expr, dim, equal, lift
 from vkplan.compiler.ir.graph import Graph
+from vkplan.compiler.ir.indexing import symbols_among
+from vkplan.compiler.ir.rewriting import substitution
 from vkplan.compiler.ir.values import Value
 from vkplan.runtime.format.errors import ModelError
 
@@ -104,7 +106,7 @@ def _merge(condition: Tensor, test: Expr | None, then: _Side, otherwise: _Side) 
     room: dict[tuple[Dim, Dim], Dim] = {}
     padded: list[tuple[Dim, Dim]] = []
     for sizes in dict.fromkeys(sizes for a, b in pairs for sizes in zip(a.shape, b.shape, strict=True)):
-        if sizes[0] == sizes[1]:
+        if sizes[0] == sizes[1] or (test is not None and _agree_unless(test, *sizes)):
             room[sizes] = sizes[0]
         elif test is not None and all(inner.isdisjoint(lift(size).variables) for size in sizes):
             room[sizes] = dim(where(test, *sizes))
@@ -130,6 +132,12 @@ def _merge(condition: Tensor, test: Expr | None, then: _Side, otherwise: _Side) 
         a if a is b else crop_to(Tensor(value), [room[sizes] for sizes in zip(a.shape, b.shape, strict=True)])
         for (a, b), value in zip(pairs, results, strict=False)
     ]
+
+
+def _agree_unless(test: Expr, a: Dim, b: Dim) -> bool:
+    """Whether the test only tells a size from 0, where these two are equal, as a merged decoder's lengths are."""
+    sizes = [size for size in symbols_among([test]) if size.low == 0 and test is (size > 0)]
+    return any(substitution({size: lift(0)})(lift(a) - b) == 0 for size in sizes)
 
 
 def _number(size: Dim) -> Tensor:

@@ -7,7 +7,7 @@ from vkplan.compiler.frontend.analysis.static_values import NeedsValue, as_size,
 from vkplan.compiler.frontend.appends import Append
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.ops.attention import require_shape
-from vkplan.compiler.frontend.ops.gather import checked_index, failure
+from vkplan.compiler.frontend.ops.gather import checked_index, failure, insist
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
 from vkplan.compiler.ir.conditionals import checked, maximum, minimum, where
 from vkplan.compiler.ir.dtypes import I32, INDEX
@@ -36,7 +36,7 @@ class CachedRows:
         if self.total is None:
             require(lift(self.reach) <= rows, problem)
         else:
-            _insist(self.total.item().cast(INDEX) <= rows, problem)
+            insist(self.total.item().cast(INDEX) <= rows, problem)
 
     def end(self, sequence: Expr) -> Expr:
         return lift(self.reach) if self.follows_sizes else self._ends[sequence].cast(INDEX)
@@ -104,7 +104,7 @@ def cached_rows(
         if grows and (is_state or is_masks):
             reach = dim(room + keys)
             if given is None:
-                _insist(equal(total.item().cast(INDEX), reach), _DISAGREES)
+                insist(equal(total.item().cast(INDEX), reach), _DISAGREES)
             else:
                 require(equal(given, reach), _DISAGREES)
         elif is_state:
@@ -114,7 +114,7 @@ def cached_rows(
         if follows_sizes := is_state and batch == 1 and (grows or is_masks):
             require(lift(queries) <= reach, "the total sequence length, which is the mask's, must count the new tokens")
             problem = "seqlens_k disagrees with the cache: the mask of a single sequence must be all ones"
-            _insist(equal(last_keys[0].cast(INDEX) + 1, reach), problem)
+            insist(equal(last_keys[0].cast(INDEX) + 1, reach), problem)
         length = room if is_state and not grows else dim(maximum(reach, room))
         unread = total if is_state and not grows and given is None else None
         shared[key] = CachedRows(last_keys, queries, keys, room, reach, length, unread, follows_sizes)
@@ -134,12 +134,7 @@ def _within_buffer(total: Tensor, given: Expr | None, room: Dim) -> Dim:
     """A total from the data is only checked, since the host would have to wait for it."""
     problem = f"the cache is full: the total sequence length must be from 1 to {room}"
     if given is None:
-        _insist(total.item().cast(INDEX) <= room, problem)
+        insist(total.item().cast(INDEX) <= room, problem)
         return room
     require(given <= room, problem)
     return dim(minimum(given, room))
-
-
-def _insist(condition: Expr, problem: str) -> None:
-    """Fail the run unless the data agrees. No other work waits for the answer."""
-    compute((), lambda _: checked(condition, lift(0, I32), failure(problem))).value.only_checks = True

@@ -18,8 +18,10 @@ from vkplan.compiler.frontend.ops.attention import (
 )
 from vkplan.compiler.frontend.ops.gather import checked_index
 from vkplan.compiler.frontend.ops.linear import matmul
+from vkplan.compiler.frontend.ops.movement import concat
 from vkplan.compiler.frontend.ops.quantised_products import matmul_integer_to_float
 from vkplan.compiler.frontend.ops.reduction import softmax
+from vkplan.compiler.frontend.ops.shared_buffers import SharedBuffer
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
 from vkplan.compiler.ir.conditionals import where
@@ -59,7 +61,13 @@ def _kept_keys(mask: Tensor, shape: Shape) -> PerScore:
 
 
 def _padded_logits(
-    scores: Scores, mask: Tensor | None, bias: Tensor | None, *, causal_from: Dim | None, mask_filter_value: float
+    scores: Scores,
+    mask: Tensor | None,
+    bias: Tensor | None,
+    *,
+    causal_from: Dim | None,
+    mask_filter_value: float,
+    shared: SharedBuffer | None = None,
 ) -> Tensor:
     """Padding only lowers a score by a finite amount, so a sequence that is all padding still attends."""
     shape, dtype = scores.products.shape, scores.products.dtype
@@ -71,7 +79,10 @@ def _padded_logits(
         added = read_bias(i) if read_bias else const(0, dtype)
         return added + where(kept(i), 0, penalty) if kept else added
 
-    if causal_from is not None:  # in onnxruntime the last query sees every key, even where there are more keys
+    if shared:
+        first, is_causal = shared.first, causal_from is not None
+        scores = replace(scores, visible=lambda i: i[3] <= first + (i[2] if is_causal else shape[2] - 1))
+    elif causal_from is not None:  # in onnxruntime the last query sees every key, even where there are more keys
         spare = shape[3] != causal_from + shape[2]
         scores = replace(scores, visible=lambda i: (i[3] <= causal_from + i[2]) | (equal(i[2] + 1, shape[2]) & spare))
     return replace(scores, bias=offset).logits()
@@ -87,24 +98,33 @@ def _self_attention(
     scale: float,
     mask_filter_value: float,
     output_count: int,
+    shared: SharedBuffer | None = None,
 ) -> tuple[Tensor, ...]:
     q, k, v = (split_heads(part, heads) for part in parts)
-    if past is not None:
-        require(equal(past.shape[0], 2), "past must hold a key and a value")
-        k = with_past(compute(past.shape[1:], lambda i: past[(0, *i)]), k)
-        v = with_past(compute(past.shape[1:], lambda i: past[(1, *i)]), v)
+    present = None if past is None and output_count < 2 else _stacked(k, v)
+    if past is not None and present is not None:
+        require(past.rank == 5 and equal(past.shape[0], 2), "past must hold a key and a value")
+        present = shared.with_rows(past, present) if shared else concat(past, present, axis=3)
+        k, v = _unstacked(shared.in_use(present) if shared else present)
     logits = _padded_logits(
         Scores.between(q, k, scale or None),
         mask,
         bias,
         causal_from=k.shape[2] - q.shape[2] if causal else None,
         mask_filter_value=mask_filter_value,
+        shared=shared,
     )
     y = join_heads(weighted_sum(softmax(logits, 3), v))
-    if output_count < 2:
-        return (y,)
+    return (y,) if present is None else (y, present)
+
+
+def _stacked(k: Tensor, v: Tensor) -> Tensor:
     require_shape("the present value", v, k.shape)
-    return y, compute([2, *k.shape], lambda i: where(i[0] < 1, k[i[1:]], v[i[1:]]))
+    return compute([2, *k.shape], lambda i: where(i[0] < 1, k[i[1:]], v[i[1:]]))
+
+
+def _unstacked(both: Tensor) -> tuple[Tensor, Tensor]:
+    return compute(both.shape[1:], lambda i: both[(0, *i)]), compute(both.shape[1:], lambda i: both[(1, *i)])
 
 
 @lowers("Attention", domain=MICROSOFT)
@@ -127,11 +147,14 @@ def projected_attention(
     past_present_share_buffer: int = 0,
     output_count: int,
 ) -> tuple[Tensor, ...]:
-    refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+    refuse(do_rotary=do_rotary)
+    shared = None
+    if past_present_share_buffer and past is not None:
+        shared = SharedBuffer.of(past, past_sequence_length, x.shape[1], mask, attention_bias)
     projected = matmul(x, weights) if bias is None else matmul(x, weights) + bias
     parts = split_columns(projected, qkv_hidden_sizes or [weights.shape[1] // 3] * 3)
     return _self_attention(
-        parts, mask, past, attention_bias, num_heads, unidirectional, scale, mask_filter_value, output_count
+        parts, mask, past, attention_bias, num_heads, unidirectional, scale, mask_filter_value, output_count, shared
     )
 
 
@@ -190,7 +213,7 @@ def multi_head_attention(
     scale: float = 0.0,
     mask_filter_value: float = -10000.0,
 ) -> tuple[Tensor, ...]:
-    refuse(past_sequence_length=past_sequence_length, cache_indirection=cache_indirection)
+    refuse(cache_indirection=cache_indirection)
     if (past_key is None) != (past_value is None):
         raise ValueError("past_key and past_value must be given together")
     if k is None:
@@ -202,7 +225,14 @@ def multi_head_attention(
         offsets = split_columns(bias, [q.shape[2], q.shape[2], bias.shape[0] - 2 * q.shape[2]])
         parts = [x if x.rank == 4 else x + offset for x, offset in zip(parts, offsets, strict=True)]
     q, k, v = (x if x.rank == 4 else split_heads(x, num_heads) for x in parts)
-    k, v = with_past(past_key, k), with_past(past_value, v)
+    shared = None
+    if past_key is None or past_value is None or past_sequence_length is None:
+        k, v = presents = with_past(past_key, k), with_past(past_value, v)
+    else:
+        require(equal(k.shape[2], q.shape[2]), "with a shared buffer, the key must have as many positions as the query")
+        shared = SharedBuffer.of(past_key, past_sequence_length, k.shape[2], mask, attention_bias)
+        presents = shared.with_rows(past_key, k), shared.with_rows(past_value, v)
+        k, v = map(shared.in_use, presents)
     earlier = 0 if past_key is None else past_key.shape[2]
     logits = _padded_logits(
         Scores.between(q, k, scale or None),
@@ -210,8 +240,9 @@ def multi_head_attention(
         attention_bias,
         causal_from=earlier if unidirectional else None,
         mask_filter_value=mask_filter_value,
+        shared=shared,
     )
-    return join_heads(weighted_sum(softmax(logits, 3), v)), k, v, logits
+    return join_heads(weighted_sum(softmax(logits, 3), v)), *presents, logits
 
 
 @lowers("RotaryEmbedding", domain=MICROSOFT)

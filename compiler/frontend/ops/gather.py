@@ -28,6 +28,11 @@ def failure(problem: str) -> str:
     return ": ".join([*builder().origin[:1], problem])
 
 
+def insist(condition: Expr, problem: str) -> None:
+    """Fail the run unless the data agrees. No other work waits for the answer."""
+    compute((), lambda _: checked(condition, lift(0, I32), failure(problem))).value.only_checks = True
+
+
 def checked_index(index: Expr, size: Dim, what: str = "an index") -> Expr:
     """An index that is safe to use. The run fails unless it lay from 0 up to `size`."""
     return checked(inside([index], [size]), clamp(index, 0, size - 1), failure(f"{what} is out of range"))

@@ -11,7 +11,7 @@ from vkplan.compiler.ir.dtypes import F16, F32, DType
 from vkplan.compiler.ir.expr import Expr, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, capacity
-from vkplan.compiler.ir.nodes import Attention, Contract, Primitive, Reduce, Scatter, Store
+from vkplan.compiler.ir.nodes import Attention, Contract, Map, Primitive, Reduce, Scatter, Store
 from vkplan.compiler.ir.rewriting import find, walk
 from vkplan.compiler.ir.values import Layout, Load, Value
 from vkplan.compiler.passes.options import Options
@@ -93,6 +93,9 @@ def _vector_axis(node: Primitive, load: Expr | None = None) -> Expr | None:
     if isinstance(node, Attention):
         return node.column
     placed = [each for each in node.loads if each.tensor.layout and each.tensor.data is None and each.args]
+    if isinstance(node, Map):  # a table's rows stay whole, however the coordinates that pick them lie
+        coordinates = find(Load, [at for each in node.loads for at in each.args])
+        placed = [each for each in placed if each not in coordinates]
     if isinstance(node, Reduce) and load in (terms := set(walk(node.operands()))):
         placed = [each for each in placed if each in terms] or placed  # not what only its epilogue reads
     if placed:

@@ -75,7 +75,8 @@ class _Analysis:
         """What crosses a region's edge may be anything, and may be summed over many iterations."""
         for node in (node for region in graph.nested() for node in region if isinstance(node, If | Loop)):
             edges = [value for region in node.regions for value in region.inputs + region.outputs]
-            self.reasons.update(dict.fromkeys([*edges, *node.results], "crosses the edge of a loop or branch"))
+            crossing = [value for value in (*edges, *node.results) if not value.extends]  # a cache is only added to
+            self.reasons.update(dict.fromkeys(crossing, "crosses the edge of a loop or branch"))
 
     def _risk_of_tensor(self, value: Value) -> Risk:
         if value not in self.risks and value.data is not None and value.data.size and value.dtype is F32:
