@@ -19,6 +19,7 @@ from vkplan.compiler.passes.inline_prologues import inline_prologues
 from vkplan.compiler.passes.inline_views import inline_views
 from vkplan.compiler.passes.join_cases import join_cases
 from vkplan.compiler.passes.join_pairs import join_pairs
+from vkplan.compiler.passes.keep_bytes import keep_bytes
 from vkplan.compiler.passes.merge_siblings import merge_siblings
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.passes.order_by_depth import order_by_depth
@@ -34,11 +35,13 @@ from vkplan.compiler.passes.target.fold_phases import fold_phases
 from vkplan.compiler.passes.target.fold_taps import fold_taps
 from vkplan.compiler.passes.target.fuse_attention import fuse_attention
 from vkplan.compiler.passes.target.join_gates import join_gates
+from vkplan.compiler.passes.target.multiply_bytes import multiply_bytes
 from vkplan.compiler.passes.target.narrow_integers import narrow_integers
 from vkplan.compiler.passes.target.pack_layers import pack_layers
 from vkplan.compiler.passes.target.pack_weights import pack_weights
 from vkplan.compiler.passes.target.split_reductions import split_reductions
 from vkplan.compiler.passes.target.stage_prologues import stage_prologues
+from vkplan.compiler.passes.target.track_peaks import track_peaks
 from vkplan.compiler.plan.build import Dump, Progress, build_plan
 from vkplan.compiler.plan.program import linearise
 from vkplan.compiler.plan.unread import skip_unread
@@ -58,6 +61,7 @@ PASSES: tuple[Pass, ...] = (
     specialise_constants,
     inline_views,
     hoist_scales,
+    keep_bytes,
     order_by_depth,
     attach_epilogues,
     inline_prologues,
@@ -65,6 +69,7 @@ PASSES: tuple[Pass, ...] = (
     choose_precision,
     fuse_attention,
     bound_hidden_keys,
+    multiply_bytes,
     join_pairs,
     merge_siblings,
     join_gates,
@@ -76,6 +81,7 @@ PASSES: tuple[Pass, ...] = (
     pack_weights,
     refine_rows,
     choose_layouts,
+    track_peaks,
     split_reductions,
     narrow_integers,
     absorb_norms,

@@ -16,10 +16,11 @@ _FEATURES = {
     "8BitStorage": ("VK_KHR_8bit_storage", (1, 2), [target.STORAGE_8BIT]),
     "DescriptorIndexing": ("VK_EXT_descriptor_indexing", (1, 2), [UPDATE_AFTER_BIND]),
     "ShaderAtomicInt64": ("VK_KHR_shader_atomic_int64", (1, 2), [target.INT64_ATOMICS]),
-    "ShaderFloat16Int8": ("VK_KHR_shader_float16_int8", (1, 2), [target.FLOAT16, "shaderInt8"]),
+    "ShaderFloat16Int8": ("VK_KHR_shader_float16_int8", (1, 2), [target.FLOAT16, target.INT8]),
     "ShaderSubgroupExtendedTypes": ("VK_KHR_shader_subgroup_extended_types", (1, 2), ["shaderSubgroupExtendedTypes"]),
     "VulkanMemoryModel": ("VK_KHR_vulkan_memory_model", (1, 2), ["vulkanMemoryModel", "vulkanMemoryModelDeviceScope"]),
     "SubgroupSizeControl": ("VK_EXT_subgroup_size_control", (1, 3), ["subgroupSizeControl", "computeFullSubgroups"]),
+    "ShaderIntegerDotProduct": ("VK_KHR_shader_integer_dot_product", (1, 3), [target.DOT_PRODUCTS]),
     "Maintenance4": ("VK_KHR_maintenance4", (1, 3), ["maintenance4"]),
     "PipelineRobustness": ("VK_EXT_pipeline_robustness", _NEVER, ["pipelineRobustness"]),
     "PipelineExecutableProperties": ("VK_KHR_pipeline_executable_properties", _NEVER, ["pipelineExecutableInfo"]),
@@ -165,6 +166,7 @@ class Adapter:
             target.FLOAT64,
             target.INT64,
             target.INT64_ATOMICS,
+            target.DOT_PRODUCTS,
             target.STORAGE_16BIT,
             target.STORAGE_8BIT,
             *_FLOAT_CONTROLS,
@@ -173,6 +175,8 @@ class Adapter:
             features.add(target.COOPERATIVE_MATRIX)
             if target.BF16_MATRICES in self.enabled and fragments[0] in self._fragments(instance, _BF16):
                 features.add(target.BF16_MATRICES)
+        if byte_fragments := self._byte_fragments(instance) if fragments else ():
+            features.add(target.INT8)
         operations = vk.VK_SUBGROUP_FEATURE_BASIC_BIT | vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
         in_compute = self._subgroups.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
         if in_compute and self._subgroups.supportedOperations & operations == operations:
@@ -187,6 +191,7 @@ class Adapter:
             features=tuple(sorted(features)),
             subgroup_size=subgroup_size,
             fragments=fragments,
+            byte_fragments=byte_fragments,
             matrix_speed=families.matrix_speed(self.properties.vendorID, self._generation()),
             cores=self._cores(),
             max_invocations=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
@@ -215,7 +220,9 @@ class Adapter:
             return int(arrays * core.computeUnitsPerShaderArray) or Target.cores  # a device that only compiles has none
         return Target.cores
 
-    def _fragments(self, instance: vk.Handle, factors: int) -> tuple[tuple[int, int, int], ...]:
+    def _fragments(
+        self, instance: vk.Handle, factors: int, sums: int = vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+    ) -> tuple[tuple[int, int, int], ...]:
         needed = {target.COOPERATIVE_MATRIX, target.FLOAT16, "vulkanMemoryModel"}
         if not needed <= self.enabled or not families.has_sound_matrices(self.properties.vendorID, self._generation()):
             return ()
@@ -223,12 +230,18 @@ class Adapter:
         function = vk.ffi.cast(f"PFN_{name}", vk.lib.vkGetInstanceProcAddr(instance, name.encode()))
         blank = {"sType": vk.VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR}
         forms = enumerate_all(function, "VkCooperativeMatrixPropertiesKHR", self.handle, blank=blank)
-        single = vk.VK_COMPONENT_TYPE_FLOAT32_KHR
-        wanted = (factors, factors, single, single, vk.VK_SCOPE_SUBGROUP_KHR)
+        wanted = (factors, factors, sums, sums, vk.VK_SCOPE_SUBGROUP_KHR, False)
         shapes = {
-            (f.MSize, f.NSize, f.KSize) for f in forms if (f.AType, f.BType, f.CType, f.ResultType, f.scope) == wanted
+            (f.MSize, f.NSize, f.KSize)
+            for f in forms
+            if (f.AType, f.BType, f.CType, f.ResultType, f.scope, f.saturatingAccumulation) == wanted
         }
         return tuple(sorted(shapes, reverse=True))
+
+    def _byte_fragments(self, instance: vk.Handle) -> tuple[tuple[int, int, int], ...]:
+        """Those whose rows are whole 16-byte vectors, which is how shaders address them."""
+        shapes = self._fragments(instance, vk.VK_COMPONENT_TYPE_SINT8_KHR, vk.VK_COMPONENT_TYPE_SINT32_KHR)
+        return tuple(shape for shape in shapes if shape[2] % 16 == 0 and target.INT8 in self.enabled)
 
     def _generation(self) -> families.Generation:
         mixed = False

@@ -8,7 +8,7 @@ from vkplan.runtime.format.errors import DeviceError
 from vkplan.runtime.format.families import PRESETS
 from vkplan.runtime.format.formulas import evaluate, symbols_in
 from vkplan.runtime.format.records import Shader, Span
-from vkplan.runtime.format.target import COOPERATIVE_MATRIX, Target
+from vkplan.runtime.format.target import COOPERATIVE_MATRIX, INT8, Target
 from vkplan.runtime.plan import Plan
 
 _NEWEST_SPIRV = {(1, 1): (1, 3), (1, 2): (1, 5), (1, 3): (1, 6)}  # by Vulkan version
@@ -46,6 +46,7 @@ def _offers_all_of(preset: Target, adapter: Adapter) -> bool:
     return (
         (has_subgroups or not preset.subgroup_size)
         and {*preset.features, *preset.fragments} <= {*device.features, *device.fragments}
+        and set(preset.byte_fragments) <= set(device.byte_fragments)
         and all(getattr(preset, limit) <= getattr(device, limit) for limit in limits)
     )
 
@@ -69,6 +70,9 @@ def _missing_abilities(plan: Plan, adapter: Adapter) -> Iterator[str]:
         for fragment in foreign:
             if None in used or (_operands(fragment) <= used and not _operands(fragment) <= offered):
                 yield "{}×{}×{} cooperative matrices".format(*fragment)
+    if INT8 in plan.features and INT8 in target.features:  # which only matrices of bytes ask for
+        unknown = [shape for shape in plan.target.byte_fragments[:1] if shape not in target.byte_fragments]
+        yield from ("{}×{}×{} cooperative matrices of int8".format(*shape) for shape in unknown)
 
 
 def _operands(fragment: tuple[int, int, int]) -> set[tuple[int, ...]]:

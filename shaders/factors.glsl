@@ -1,4 +1,5 @@
 // How a vector of eight elements of a factor reaches the tensor cores: as halves, or from fp32 as three bf16 PIECES.
+// Sixteen bytes go as eight halves do.
 // Either way, shared memory and matrices hold 16-bit patterns, and a piece lies `apart` vectors after the last.
 #if SUMS_AGAIN
 #include "finite.glsl"

@@ -15,7 +15,7 @@ void start_sums() {
     group_m = remainder(quotient(group, GROUPS_N), GROUPS_M);
     group_k = remainder(quotient(group, GROUPS_N * GROUPS_M), GROUPS_K);
     [[unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) {
-        [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) sums[i][j] = SUMS(0.0);
+        [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) sums[i][j] = SUMS(0);
     }
 }
 

@@ -18,8 +18,14 @@ int thread_index() { return int(gl_LocalInvocationIndex); }
 
 #define EACH(name, COUNT) [[unroll]] for (int name = 0; name < (COUNT); ++name)
 
-// The eight halves of four words, as an invocation's elements of a matrix.
+// The bytes or halves of four words as an invocation's elements of a matrix, and one of those words from the elements.
+#ifdef IN_BYTES
+#define UNPACK(matrix, words) EACH(element, 16) matrix[element] = int8_t((words)[element / 4] >> element % 4 * 8)
+#define WORD_OF(matrix, i) uint(pack32(i8vec4(matrix[4 * i], matrix[4 * i + 1], matrix[4 * i + 2], matrix[4 * i + 3])))
+#else
 #define UNPACK(matrix, words) EACH(element, 8) matrix[element] = unpackFloat2x16((words)[element / 2])[element % 2]
+#define WORD_OF(matrix, i) packFloat2x16(f16vec2(matrix[2 * i], matrix[2 * i + 1]))
+#endif
 
 // For numbers that cannot be negative, which spares the driver its corrections for the sign.
 int quotient(int a, int b) { return int(uint(a) / uint(b)); }

@@ -5,7 +5,7 @@
 //   int tap_number(int plane, int y, int x)   among the weights' taps
 //   bool may_see(int strip, int plane)        if SKIPS: false if that patch is all padding
 //   WEIGHTS load_weights(int batch, int n_fragment, int k_fragment)
-//   void store(int batch, int strip, int row, int n_vector, float total0[WIDTH], Held held), and hold
+//   void store(int batch, int strip, int row, int n_vector, VALUE total0[WIDTH], Held held), and hold
 //   if SUMS_AGAIN: mat2x4 terms(int batch, int strip, int row, int n_vector, int k)
 #include "fragments.glsl"
 #include "staging.glsl"
@@ -100,7 +100,7 @@ void multiply(WEIGHTS weights[RUN][FRAGMENTS_N], int step, int turn) {
 
 Held hold_row(int row, int vector) { return hold(batch, tile_m, row, vector); }
 
-void store_row(int row, int vector, float total0[WIDTH], Held held) {
+void store_row(int row, int vector, VALUE total0[WIDTH], Held held) {
 #if SUMS_AGAIN
     SUM_PLAINLY_UNLESS_FINITE(total0, terms(batch, tile_m, row, vector, k))
 #endif

@@ -140,6 +140,30 @@ float vk_exact_div(float a, float b) {
     return normal ? ((a < 0.0) != (b < 0.0) ? -magnitude : magnitude) : a / b;
 }
 
+// Adding 1.5 * 2^23 rounds to a whole number, whose bits are then in the same order as the numbers. A device's own
+// rounding and conversion each take several times as long.
+int vk_saturate(float x, float low, float high) {
+    precise vec3 shifted = vec3(x, low, high) + 12582912.0;
+    ivec3 bits = floatBitsToInt(shifted);
+    return clamp(bits.x, bits.y, bits.z) - 0x4b400000;
+}
+
+float vk_saturate_float(float x, float low, float high) {
+    precise float whole = intBitsToFloat(vk_saturate(x, low, high) + 0x4b400000) - 12582912.0;
+    return whole;
+}
+
+// The device's own quotient rounds to the same whole number as the exact one, unless it lies next to a half.
+int vk_saturate_quotient(float a, float b, float low, float high) {
+    precise float steps = a / b, missed = steps - (steps + 12582912.0 - 12582912.0);
+    [[dont_flatten]] if (!(abs(missed) < 0.5 - 1e-6 * abs(steps))) steps = vk_exact_div(a, b);
+    return vk_saturate(steps, low, high);
+}
+
+uint vk_pack_bytes(int a, int b, int c, int d) {
+    return uint(bitfieldInsert(bitfieldInsert(a, b, 8, 8), bitfieldInsert(c, d, 8, 8), 16, 16));
+}
+
 // Long division, in which every step is exact.
 float vk_fmod(float a, float b) {
     if (vk_is_nan(a) || vk_is_nan(b) || vk_is_inf(a) || b == 0.0) return vk_nan();

@@ -1,8 +1,8 @@
-// A contraction on tensor cores. Vectors are eight elements, and zero beyond the end of K.
+// A contraction on tensor cores. Vectors are eight elements or pairs of bytes, and zero beyond the end of K.
 //   Left hold_left(int batch, int m, int k_vector) starts the reads that VECTOR load_left(..., Left held) uses
 //   if PACKED:   WEIGHTS load_weights(int batch, int n_fragment, int k_fragment)
 //   otherwise:   VECTOR load_right(int batch, int n, int k_vector), or (batch, k, n_vector) if RIGHT_ALONG_N
-//   void store(int batch, int m, int n_vector, float total0[WIDTH], Held held), and Held hold(batch, m, n_vector)
+//   void store(int batch, int m, int n_vector, VALUE total0[WIDTH], Held held), and Held hold(batch, m, n_vector)
 //   if SUMS_AGAIN: mat2x4 terms(int batch, int m, int n_vector, int k)
 #include "fragments.glsl"
 #include "staging.glsl"

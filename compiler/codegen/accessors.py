@@ -15,7 +15,7 @@ from vkplan.compiler.codegen.signature import faults_of
 from vkplan.compiler.codegen.traversal import Coordinate, Lane
 from vkplan.compiler.codegen.two_words import vocabulary_for
 from vkplan.compiler.codegen.writes import writes_for
-from vkplan.compiler.ir.conditionals import checked
+from vkplan.compiler.ir.conditionals import checked, where
 from vkplan.compiler.ir.expr import (
     FALSE,
     TRUE,
@@ -78,7 +78,8 @@ def stores_at(lanes: Sequence[Lane], stores: Sequence[Store], shared: Sequence[i
             if guard is FALSE:
                 continue
             body, *index = at_lane(replace(lane, present=lane.present & guard), [store.body, *store.index], totals)
-            placed.append(Store(store.target, tuple(index), body, lane.within(_spare_lanes(store, lane)) & guard))
+            guard &= lane.within(_spare_lanes(store, lane))
+            placed.append(Store(store.target, tuple(index), body, guard, store.is_peak))
     return placed
 
 
@@ -104,6 +105,8 @@ class KernelBuilder:
         self._symbols: dict[Symbol | NamedSize, int] = {}
         self._uses_run_number = False
         self._code: list[str] = []
+        self._peaks = {store.target: f"peak{n}" for n, store in enumerate(node.all_stores) if store.is_peak}
+        self._code += [f"int {name} = 0;" for name in self._peaks.values()]  # of one invocation's stores
 
     def add(self, code: str) -> None:
         self._code.append(code)
@@ -153,7 +156,7 @@ class KernelBuilder:
     def vector_loader(
         self, name: str, coordinates: Sequence[Coordinate], lanes: Sequence[Expr], in_fp32: bool = False
     ) -> None:
-        """A function that returns four lanes as they are, or eight as halves; or eight `in_fp32`, as a mat2x4."""
+        """It returns four lanes as they are, eight as halves or sixteen as bytes; or eight `in_fp32`, as a mat2x4."""
         vector = vector_type(in_fp32)
         body = Function(self, coordinates, lanes)
         body.finish(f"{vector} {name}", f"return {vector}({_parts_of(lanes, body, in_fp32)});")
@@ -180,7 +183,10 @@ class KernelBuilder:
         roots = [part for store in stores for part in (store.body, store.guard, *store.index)]
         body = Function(self, coordinates, roots, most_held_words(self.target) * hold, given)
         calls = []
-        for write in writes_for(stores, body.reads, self.target):
+        for store in (store for store in stores if store.is_peak):
+            peak = self._peaks[store.target]
+            calls.append(f"{peak} = max({peak}, {body(where(store.guard, store.body, 0))});")
+        for write in writes_for((store for store in stores if not store.is_peak), body.reads, self.target):
             vector = "vec4" if write.access is Access.PAINT else _VECTORS[len(write.parts)]
             operands = [*map(body, write.place), f"{vector}({', '.join(map(body, write.parts))})"]
             test = "" if write.condition is TRUE else f"if ({body(write.condition)}) "
@@ -210,7 +216,9 @@ class KernelBuilder:
         shared_bytes: int = 0,
         subgroup_size: int = 0,
         fragment: tuple[int, int, int] | None = None,
+        in_bytes: bool = False,
     ) -> Kernel:
+        ending = [f"{self.access(value, Access.PEAK)}(0, {name});" for value, name in self._peaks.items()]
         self.define(WORKGROUPS=workgroups, THREADS=threads, SUBGROUP=subgroup_size)
         return Kernel(
             template=template,
@@ -221,6 +229,8 @@ class KernelBuilder:
             shared_bytes=shared_bytes,
             subgroup_size=subgroup_size,
             fragment=fragment,
+            in_bytes=in_bytes,
+            ending=" ".join(ending),
             capabilities=frozenset(self.glsl.capabilities),
             helpers=frozenset(self.glsl.helpers),
             symbols=tuple(self._symbols),
@@ -289,12 +299,15 @@ class Function:
             self.held.append(read)
             return f"held.part{len(self.held) - 1}"
         vector, kind = _type_read(read), Access.FETCH if read.is_texel else _GETS[read.words]
-        if self._builder.masks_reads and condition is not TRUE and not read.is_texel and lift(read.tensor.size).low > 0:
+        is_masked = self._builder.masks_reads and not read.is_texel and lift(read.tensor.size).low > 0
+        if is_masked and condition is not TRUE:
             test, access = self(condition), self._builder.access(read.tensor, kind)
-            return self.emitter.define(vector, f"{access}({test} ? {self(place[0])} : 0) & ({test} ? ~0u : 0u)")
+            masked = f"{access}({test} ? {self(place[0])} : 0) & ({test} ? ~0u : 0u)"
+            return self.emitter.define(vector, f"{masked} | ({test} ? 0u : {read.fill}u)" if read.fill else masked)
         coordinates = map(self._texel_coordinate if read.is_texel else self, place)
         call = f"{self._builder.access(read.tensor, kind)}({', '.join(coordinates)})"
-        return self.emitter.define(vector, call if condition is TRUE else f"{self(condition)} ? {call} : {vector}(0)")
+        fill = f"{vector}({read.fill}u)" if read.fill else f"{vector}(0)"
+        return self.emitter.define(vector, call if condition is TRUE else f"{self(condition)} ? {call} : {fill}")
 
     def _texel_coordinate(self, at: Expr) -> str:
         """A driver may make an added constant the fetch's offset, and then give zeros where the rest is negative."""
@@ -310,6 +323,8 @@ def _parts_of(lanes: Sequence[Expr], body: Function, in_fp32: bool) -> str:
     """What a loader's vector is made from."""
     if in_fp32:
         parts = list(lanes)
+    elif len(lanes) == 16:
+        parts = [body.reads.pack_bytes(lanes[start : start + 4]) for start in range(0, 16, 4)]
     elif len(lanes) == 8:
         parts = [body.reads.pack_halves(a, b) for a, b in zip(lanes[::2], lanes[1::2], strict=True)]
     else:

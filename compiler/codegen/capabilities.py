@@ -19,6 +19,8 @@ class Capability(Enum):
     ROWS_IN_QUADS = vulkan.ROWS_IN_QUADS, ()
     WORKGROUP_FENCES = vulkan.WORKGROUP_FENCES, ()
     FLOAT16 = vulkan.FLOAT16, ("GL_EXT_shader_explicit_arithmetic_types_float16",)
+    INT8 = vulkan.INT8, ("GL_EXT_shader_explicit_arithmetic_types_int8",)
+    DOT_PRODUCTS = vulkan.DOT_PRODUCTS, ("GL_EXT_spirv_intrinsics",)
     TEXTURES = None, ("GL_EXT_samplerless_texture_functions",)
     SUBGROUPS = None, ("GL_KHR_shader_subgroup_basic",)
     SHUFFLES = vulkan.SUBGROUP_SHUFFLE, ("GL_KHR_shader_subgroup_shuffle",)

@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 from vkplan.compiler.codegen.kernel_expressions import (
+    ByteOf,
     Centred,
     DecodedHalves,
     HalfOf,
     JoinedWords,
     MultiplyAdd,
     OnePlusErf,
+    PackedBytes,
     PackedHalves,
     Total,
     WordOf,
@@ -73,6 +75,9 @@ class Emitter:
                 return self._divide(*expr.args)
             case Op.MOD:
                 return self._remainder(*expr.args)
+            case Op.SATURATE if expr.args[0].op is Op.EXACT_DIV:
+                operands = self._operands(Op.DIV, expr.args[0].args) + [self(end) for end in expr.args[1:]]
+                return self.define("int", self._glsl.helper("vk_saturate_quotient", *operands))
         return self._compute(expr, self._operation(expr.op, expr, self._operands(expr.op, expr.args)))
 
     def _compute(self, expr: Expr, text: str) -> str:
@@ -121,6 +126,10 @@ class Emitter:
                 return f"{glsl.helper('vk_unpack_halves', word)}.{'xy'[expr.number]}"
             case PackedHalves():
                 return glsl.helper("vk_pack_halves", *args)
+            case ByteOf():
+                return f"bitfieldExtract({glsl.type_of(expr.dtype)}({args[0]}), {8 * expr.number}, 8)"
+            case PackedBytes():
+                return glsl.helper("vk_pack_bytes", *args)
             case JoinedWords():
                 return glsl.joined(args[0], args[1], expr.dtype)
             case WordOf():
@@ -136,6 +145,8 @@ class Emitter:
             if dtype is F16 and not is_exact and source.op is not Op.BITCAST:  # quicker, but for the payload of a NaN
                 return HalfOf(PackedHalves(source.cast(F32), const(0, F32), U32), 0, F32)
             return source.cast(F32) if is_exact else round_to(source.cast(F32), dtype)
+        if dtype is F32 and source.op is Op.SATURATE and source.args[0].op is not Op.EXACT_DIV:
+            return self.define("float", self._glsl.helper("vk_saturate_float", *map(self, source.args)))
         x, kind, glsl = self(source), source.dtype, self._glsl
         if kind.is_float and source.op is Op.CAST and all(map(_is_finer, (source.args[0].dtype, dtype))):
             x = glsl.helper("vk_hidden", x)  # or a driver takes the way there and back for no change at all

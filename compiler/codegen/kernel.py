@@ -31,6 +31,7 @@ class Access(StrEnum):
     SEND = auto()  # and the next two: between workgroups of one dispatch
     RECEIVE = auto()
     COUNT = auto()
+    PEAK = auto()  # a word, atomically, to the greater of itself and a number
     FRAGMENT = auto()  # a matrix of packed weights
     SHARE = auto()  # an invocation's part of one, from weights that have been swizzled
     UNSWIZZLED = auto()  # a matrix that this dispatch then rewrites
@@ -52,9 +53,11 @@ class Kernel:
     shared_bytes: int = 0
     subgroup_size: int = 0
     fragment: tuple[int, int, int] | None = None  # M, N and K of the template's cooperative matrices
+    in_bytes: bool = False  # their factors are bytes, two for each element of that K, and their sums int32
     capabilities: frozenset[Capability] = frozenset()  # that `code` uses
     helpers: frozenset[str] = frozenset()  # that it calls, from maths.glsl
     symbols: tuple[Symbol | NamedSize, ...] = ()  # that it reads from the parameters
     uses_run_number: bool = False
     scratch: tuple[Value, ...] = ()
+    ending: str = ""  # statements for every invocation, after the template has returned
     slice_multiple: int = 1  # consecutive workgroups that leave scratch in order only if all of them run

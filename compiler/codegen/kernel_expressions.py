@@ -85,15 +85,17 @@ class DecodedHalves(Expr):
 
 
 class Read(Expr):
-    """A vector of `words` from a buffer, or a texel. It is zero unless its last operand holds."""
+    """A vector of `words` from a buffer, or a texel. Unless its last operand holds, each word is the `fill`."""
 
-    __slots__ = fields = ("tensor", "words")
+    __slots__ = fields = ("tensor", "words", "fill")
     tag, needs_device, holds_tensor = "read", True, True
     tensor: Value
     words: int
+    fill: int
 
-    def __new__(cls, tensor: Value, words: int, place: Index, condition: Expr) -> Self:
-        return cls._intern(F32 if tensor.stored.storage == "image" else U32, (*place, condition), (tensor, words))
+    def __new__(cls, tensor: Value, words: int, place: Index, condition: Expr, fill: int = 0) -> Self:
+        dtype = F32 if tensor.stored.storage == "image" else U32
+        return cls._intern(dtype, (*place, condition), (tensor, words, fill))
 
     @property
     def is_texel(self) -> bool:
@@ -125,6 +127,13 @@ class HalfOf(_Part):
     tag = "unpack_half"
 
 
+class ByteOf(_Part):
+    """One of the four bytes of a word, signed if this is an int32."""
+
+    __slots__ = ()
+    tag = "unpack_byte"
+
+
 class WordOf(_Part):
     """One of the two words of a 64-bit number."""
 
@@ -144,6 +153,16 @@ class PackedHalves(_Pair):
 
     __slots__ = ()
     tag = "pack_halves"
+
+
+class PackedBytes(Expr):
+    """A word of the low bytes of four int32."""
+
+    __slots__ = ()
+    tag = "pack_bytes"
+
+    def __new__(cls, *numbers: Expr) -> Self:
+        return cls._intern(U32, numbers, ())
 
 
 class JoinedWords(_Pair):

@@ -163,6 +163,8 @@ def obstacle(name: str, node: Contract, options: Options) -> str | None:
 def _obstacle_on_tensor_cores(name: str, node: Contract, options: Options) -> str | None:
     if not tensor_cores.has_tensor_cores(options.target):
         return "the target has no tensor cores"
+    if node.in_bytes and not tensor_cores.is_legal(node, options.target):
+        return "the target has no matrices of int8"
     if not tensor_cores.is_legal(node, options.target):
         return "the operands are not fp16" + (", and the target has no bf16 matrices" if node.left.dtype is F32 else "")
     if name == "resident" and not Blocks.of(node, options.target):

@@ -50,7 +50,7 @@ def _structure(node: Primitive) -> object:
     match node:
         case Contract():
             stages = [stage.combiner.text for stage in node.normalisation.stages] if node.normalisation else []
-            return node.m, node.n, node.half, node.packed, *stages
+            return node.m, node.n, "bytes" if node.in_bytes else node.half, node.packed, *stages
         case Reduce():
             return [stage.combiner.text for stage in node.stages]
         case Prefix():

@@ -13,12 +13,14 @@ from vkplan.compiler.codegen.templates import text_of
 from vkplan.runtime.format.target import SUBGROUP_SHUFFLE, Target
 
 
-def _matrix_types(m: int, n: int, k: int) -> list[str]:
+def _matrix_types(m: int, n: int, k: int, in_bytes: bool) -> list[str]:
+    factor, total, depth = ("int8_t", "int", str(2 * k)) if in_bytes else ("float16_t", "float", "FRAGMENT_K")
     return [
         f"#define FRAGMENT_M {m}\n#define FRAGMENT_N {n}\n#define FRAGMENT_K {k}",
-        "#define LEFT coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_K, gl_MatrixUseA>",
-        "#define RIGHT coopmat<float16_t, gl_ScopeSubgroup, FRAGMENT_K, FRAGMENT_N, gl_MatrixUseB>",
-        "#define SUMS coopmat<float, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>",
+        *["#define IN_BYTES"] * in_bytes,
+        f"#define LEFT coopmat<{factor}, gl_ScopeSubgroup, FRAGMENT_M, {depth}, gl_MatrixUseA>",
+        f"#define RIGHT coopmat<{factor}, gl_ScopeSubgroup, {depth}, FRAGMENT_N, gl_MatrixUseB>",
+        f"#define SUMS coopmat<{total}, gl_ScopeSubgroup, FRAGMENT_M, FRAGMENT_N, gl_MatrixUseAccumulator>",
         "#define ROW_MAJOR gl_CooperativeMatrixLayoutRowMajor",
         "#define COLUMN_MAJOR gl_CooperativeMatrixLayoutColumnMajor",
     ]
@@ -30,6 +32,13 @@ def _helpers_of(template: str) -> frozenset[str]:
     return frozenset(re.findall(r"\bvk_\w+(?=\()", text_of(f"{template}.comp")))
 
 
+def _main_of(kernel: Kernel) -> list[str]:
+    template = text_of(f"{kernel.template}.comp")
+    if not kernel.ending:
+        return [template]
+    return ["#define main run_template", template, "#undef main", f"void main() {{ run_template(); {kernel.ending} }}"]
+
+
 def source_of(kernel: Kernel, declarations: str, declared: Set[Capability], target: Target) -> tuple[str, list[str]]:
     """The GLSL, and the features that it needs. `declared` is what the declarations use."""
     kernel = replace(kernel, helpers=kernel.helpers | _helpers_of(kernel.template))
@@ -37,8 +46,8 @@ def source_of(kernel: Kernel, declarations: str, declared: Set[Capability], targ
     if "vk_pack_halves" in kernel.helpers and packs_halves_exactly(target):
         used.add(Capability.FLOAT16)
     if kernel.fragment:
-        used |= {Capability.MATRICES, Capability.FLOAT16}
-        preamble = ["#pragma use_vulkan_memory_model", *_matrix_types(*kernel.fragment)]
+        used |= {Capability.MATRICES, Capability.INT8 if kernel.in_bytes else Capability.FLOAT16}
+        preamble = ["#pragma use_vulkan_memory_model", *_matrix_types(*kernel.fragment, kernel.in_bytes)]
     if kernel.subgroup_size:
         used.add(Capability.SUBGROUPS)
         if SUBGROUP_SHUFFLE in target.features:
@@ -56,6 +65,6 @@ def source_of(kernel: Kernel, declarations: str, declared: Set[Capability], targ
         *helpers_for(kernel),
         kernel.code,
         "",
-        text_of(f"{kernel.template}.comp"),
+        *_main_of(kernel),
     ]
     return "\n".join(parts), [*(each.feature for each in capabilities if each.feature), *promises]

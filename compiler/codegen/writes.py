@@ -8,6 +8,7 @@ from vkplan.compiler.codegen.images import channels_of, image_place, texel_of
 from vkplan.compiler.codegen.kernel import Access
 from vkplan.compiler.codegen.kernel_expressions import WordOf
 from vkplan.compiler.codegen.reads import Reads, Run, per_word, run_of
+from vkplan.compiler.ir.byte_codes import BYTES
 from vkplan.compiler.ir.dtypes import F16, U32
 from vkplan.compiler.ir.expr import FALSE, Expr, const
 from vkplan.compiler.ir.nodes import Store
@@ -81,6 +82,8 @@ def words_of(elements: Sequence[Expr], layout: Layout, reads: Reads) -> tuple[Ex
         group = elements[start : start + per_word(layout)]
         if layout.format is F16 and not any(map(_is_raw_bits, group)):
             words.append(reads.pack_halves(group[0], group[1] if len(group) > 1 else const(0, group[0].dtype)))
+        elif layout.format in BYTES and len(group) == 4 and group[0].dtype in BYTES:
+            words.append(reads.pack_bytes(group))
         else:
             word: Expr = const(0, U32)
             for number, element in enumerate(group):

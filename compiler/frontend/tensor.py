@@ -89,13 +89,15 @@ class Tensor:
         source = [list(order).index(axis) for axis in range(self.rank)]
         return compute([self.shape[axis] for axis in order], lambda i: self[[i[axis] for axis in source]])
 
-    def reduce(self, combiner: Combiner, axes: Sequence[int], keepdims: bool = True) -> Tensor:
+    def reduce(
+        self, combiner: Combiner, axes: Sequence[int], keepdims: bool = True, term: Callable[[Expr], Expr] = lambda x: x
+    ) -> Tensor:
         gone = sorted({self.axis(axis) for axis in axes})
         kept = [axis for axis in range(self.rank) if keepdims or axis not in gone]
 
         def element(i: Index, r: Index) -> Expr:
             places = dict(zip(kept, i, strict=True)) | dict(zip(gone, r, strict=True))
-            return self[[places[axis] for axis in range(self.rank)]]
+            return term(self[[places[axis] for axis in range(self.rank)]])
 
         shape = [1 if axis in gone else self.shape[axis] for axis in kept]
         return reduction(combiner, shape, [self.shape[axis] for axis in gone], element)

@@ -240,7 +240,7 @@ class _Space:
         return np.expand_dims(np.einsum(left, every, right, every, kept, optimize=True), summed)
 
     def write(self, store: Store, axes: Index, combiner: Combiner | None) -> None:
-        target = self.evaluator.arrays[store.target]
+        target, combiner = self.evaluator.arrays[store.target], Op.MAX if store.is_peak else combiner
         body, *index = np.broadcast_arrays(self.spread(store.body, axes), *map(self.evaluate, store.index))
         is_whole = store.guard is TRUE and tuple(at for at in store.index if at != 0) == axes
         if is_whole and body.size == target.size and combiner is None:

@@ -62,9 +62,11 @@ class Store:
     index: Index
     body: Expr
     guard: Expr = TRUE
+    is_peak: bool = False  # instead the target, an int32 scalar, becomes the greatest of zero and all the bodies
 
     def rewritten(self, rewrite: Rewrite) -> Store:
-        return Store(self.target, tuple(map(rewrite, self.index)), rewrite(self.body), rewrite(self.guard))
+        index = tuple(map(rewrite, self.index))
+        return Store(self.target, index, rewrite(self.body), rewrite(self.guard), self.is_peak)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -223,6 +225,7 @@ class Contract(Primitive):
     right: Expr
     is_convolution: bool = False  # so its axes are sorted for good, and its batch axes are groups of channels
     half: bool = False  # the factors may be rounded to fp16
+    in_bytes: bool = False  # the factors are int32, and lie in the range of int8
     packed: bool = False  # `right` reads weights laid out as the target's matrix fragments
     original: PlainSum | None = None  # that the products stand for. It is the result wherever they are not finite
     normalisation: Normalisation | None = None  # by which a kernel may work `left` out, instead of reading it

@@ -99,5 +99,6 @@ def _format_item(item: object, named: Names) -> str:
             return f"{', '.join(_format_item(stage, named) for stage in item.stages)}, then {item.left.format(named)}"
         case Store():
             guard = "" if item.guard is TRUE else f" if {item.guard.format(named)}"
-            return f"{item.target[item.index].format(named)} = {item.body.format(named)}{guard}"
+            sign = "max=" if item.is_peak else "="
+            return f"{item.target[item.index].format(named)} {sign} {item.body.format(named)}{guard}"
     return str(item)

@@ -66,6 +66,11 @@ def rewriting(rule: Callable[[Expr], Expr | None]) -> Callable[[Expr], Expr]:
     return visit
 
 
+def replacing(old: Expr, new: Expr) -> Callable[[Expr], Expr]:
+    """A function that replaces a part that need not be a variable."""
+    return rewriting(lambda part: new if part is old else None)
+
+
 def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
     """Each distinct part once, operands first."""
     seen: set[Expr] = set()

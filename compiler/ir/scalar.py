@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vkplan.compiler.ir.dtypes import BOOL, INDEX, Array, DType
+from vkplan.compiler.ir.dtypes import BOOL, I32, INDEX, Array, DType
 from vkplan.compiler.ir.opcodes import Op
 
 # A value cast to an index saturates here, which leaves room to add an extent within 32 bits.
@@ -20,7 +20,7 @@ class Glsl(NamedTuple):
 
 
 def _helper(name: str, operands: int = 2) -> Glsl:
-    return Glsl(f"{name}({', '.join(['{0}', '{1}'][:operands])})", name)
+    return Glsl(f"{name}({', '.join(['{0}', '{1}', '{2}'][:operands])})", name)
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,10 @@ def _multiply_high(a: Array, b: Array) -> Any:
     return a.astype(np.uint64) * b.astype(np.uint64) >> np.uint64(32)
 
 
+def _saturate(x: Array, low: Array, high: Array) -> Any:
+    return np.fmin(np.fmax(np.round(x), low), high)
+
+
 TRANSCENDENTAL = 8
 
 
@@ -67,6 +71,7 @@ OPERATIONS: dict[Op, Operation] = {
     Op.SUB: Operation(np.subtract, "{0} - {1}"),
     Op.MUL: Operation(np.multiply, "{0} * {1}"),
     Op.MUL_HIGH: Operation(_multiply_high, {"uint32": _helper("vk_mul_high")}),
+    Op.MULTIPLY_ADD: Operation(lambda a, b, c: a * b + c, {"float32": "fma({0}, {1}, {2})"}),  # rounded once or twice
     # Integers truncate, and a zero divisor gives a zero quotient and remainder.
     Op.DIV: Operation(_divide, {"float": "{0} / {1}", "": _helper("vk_div")}, cost=2),
     # For a quotient that is about to be rounded: a GPU's own can miss an exact one by 2.5 ULP.
@@ -83,6 +88,8 @@ OPERATIONS: dict[Op, Operation] = {
     Op.CEIL: Operation(np.ceil, {"float": "ceil({0})", "": "{0}"}),
     Op.TRUNC: Operation(np.trunc, {"float32": "trunc({0})", "float64": _helper("vk_trunc", 1), "": "{0}"}),
     Op.ROUND: Operation(np.round, {"float32": "roundEven({0})", "float64": _helper("vk_round", 1), "": "{0}"}),
+    # The nearest integer from the second operand to the third, which are whole and below 2²². NaN gives one of those.
+    Op.SATURATE: Operation(_saturate, {"float32": _helper("vk_saturate", 3)}, cost=3, result=I32),
     Op.SQRT: Operation(np.sqrt, {"float32": _helper("vk_sqrt", 1), "": "sqrt({0})"}, cost=2),
     Op.RSQRT: Operation(lambda x: 1 / np.sqrt(x), {"float32": _helper("vk_rsqrt", 1), "": "1.0 / sqrt({0})"}, cost=2),
     Op.EXP: _transcendental(np.exp, "exp"),

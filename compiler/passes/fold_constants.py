@@ -4,8 +4,9 @@ from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import RunNumber
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, extents
-from vkplan.compiler.ir.nodes import Composite, Map, Node, Primitive
+from vkplan.compiler.ir.nodes import Composite, Contract, Map, Node, Primitive
 from vkplan.compiler.ir.rewriting import find
+from vkplan.compiler.ir.values import Value
 from vkplan.compiler.passes.fusion import cost_of
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.errors import InputError
@@ -31,6 +32,16 @@ def fold_constants(graph: Graph, options: Options) -> None:
             graph.replace([node], [])
 
 
+def _is_a_factor(graph: Graph, value: Value) -> bool:
+    """Directly or through views."""
+    return any(
+        _is_a_factor(graph, reader.outputs[0])
+        if isinstance(reader, Map) and cost_of(reader.stores[0].body) == 0
+        else isinstance(reader, Composite | Contract)
+        for reader in graph.readers(value)
+    )
+
+
 def _is_worth_folding(graph: Graph, node: Node) -> bool:
     if any(value.data is None for value in node.inputs) or node.symbols or not isinstance(node, Primitive):
         return False
@@ -39,10 +50,11 @@ def _is_worth_folding(graph: Graph, node: Node) -> bool:
     if find(RunNumber, node.expressions()):
         return False
     (output,) = node.outputs
+    if any(value.dtype.kind != "bool" and value.dtype.bits <= 8 < output.dtype.bits for value in node.inputs):
+        # Quantised weights stay small, and however few they are, a product may multiply their codes.
+        return output.capacity <= SMALL and not _is_a_factor(graph, output)
     if output.capacity <= SMALL:
         return True
-    if any(value.dtype.kind != "bool" and value.dtype.bits <= 8 < output.dtype.bits for value in node.inputs):
-        return False  # quantised weights stay small
     if output.capacity <= MODEST:
         return True
     if isinstance(node, Map) and cost_of(node.stores[0].body) == 0:

@@ -51,7 +51,14 @@ def _gated(gate: Contract, up: Node) -> Contract | None:
     """Two layers over one input as one, if the second uses the first's results only at its own place."""
     if not isinstance(up, Contract) or not _is_plain_layer(up):
         return None
-    if (gate.left, gate.m, gate.n, gate.k, gate.half) != (up.left, up.m, up.n, up.k, up.half):
+    if (gate.left, gate.m, gate.n, gate.k, gate.half, gate.in_bytes) != (
+        up.left,
+        up.m,
+        up.n,
+        up.k,
+        up.half,
+        up.in_bytes,
+    ):
         return None
     given = {store.target[store.index]: store.body for store in gate.stores}
     if not given.keys() >= set(loads_of(up, gate.outputs)):

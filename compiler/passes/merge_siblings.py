@@ -21,7 +21,7 @@ def merge_siblings(graph: Graph, options: Options) -> None:
     siblings: defaultdict[tuple[object, ...], list[Contract]] = defaultdict(list)
     for node in graph:
         if isinstance(node, Contract) and _can_join(node):
-            siblings[node.left, node.m, node.k, node.half].append(node)
+            siblings[node.left, node.m, node.k, node.half, node.in_bytes].append(node)
     families = [family for nodes in siblings.values() if len(nodes) > 1 for family in _families(graph, nodes)]
     for family in families:
         if len(family) > 1 and fits_one_kernel(merged := _merged(family), graph, options.target):

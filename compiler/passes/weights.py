@@ -32,10 +32,11 @@ class Numbers:
     name: str
     numbers: Array
     fp32_reason: str
+    dtype: DType  # of the factor: int32 if they are bytes
 
     @property
     def format(self) -> object:
-        return self.numbers.dtype, bool(self.fp32_reason)
+        return self.numbers.dtype, self.dtype, bool(self.fp32_reason)
 
     def taken(self, columns: Array) -> Self:
         return replace(self, numbers=self.numbers.take(columns, axis=-1))
@@ -43,7 +44,7 @@ class Numbers:
     def at(self, column: Expr, k: Index) -> Expr:
         value = Value.constant(self.name, _dense(self.numbers))
         value.fp32_reason = self.fp32_reason
-        return value[*k, column]
+        return value[*k, column].cast(self.dtype)
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,11 @@ def is_layer(node: Contract) -> bool:
 def weights_of(node: Contract) -> Weights | None:
     if not is_layer(node):
         return None
-    if not isinstance(right := node.right, Load):
+    right = node.right.args[0] if node.in_bytes and node.right.op is Op.CAST else node.right
+    if not isinstance(right, Load):
         return codes_of(node)
-    return Numbers(right.tensor.name, Evaluator().stored(right, node.k + node.n), right.tensor.fp32_reason)
+    numbers = Evaluator().stored(right, node.k + node.n)
+    return Numbers(right.tensor.name, numbers, right.tensor.fp32_reason, node.right.dtype)
 
 
 def codes_of(node: Contract) -> Codes | None:

@@ -66,6 +66,7 @@ ACCESS_CODE = {
     Access.SEND: _put("uvec4", 16, use=Use.EXCHANGE),
     Access.RECEIVE: _get("uvec4", 16, Use.EXCHANGE),
     Access.COUNT: AccessCode("uint", 4, Use.EXCHANGE, "uint", ", uint amount", _COUNT, (Capability.WORKGROUP_FENCES,)),
+    Access.PEAK: AccessCode("int", 4, Use.ATOMIC, "void", ", int value", "atomicMax({name}[{at}], value);"),
     Access.FRAGMENT: _fragment(Use.READ),
     Access.SHARE: _get("uvec4", 16).needing(Capability.UNSHARED_FRAGMENTS),
     Access.UNSWIZZLED: _fragment(Use.EXCHANGE),

@@ -83,7 +83,7 @@ class _Assembler:
         self.status: Span | None = None
         self.probes: list[Probe] = []
         self._needing_quads: Primitive | None = None
-        self._sources: dict[tuple[str, str], int] = {}
+        self._sources: dict[tuple[str, str, bool], int] = {}
         self._swizzled: dict[Span, Primitive] = {}  # and a node that reads each
         self._unswizzled: set[Span] = set()
         self._dispatches = 0
@@ -223,7 +223,7 @@ class _Assembler:
     def setup(self) -> Iterator[Dispatch]:
         assert self._unswizzled.isdisjoint(self._swizzled), "weights are read both as packed and as swizzled"
         for span, reader in self._swizzled.items():
-            yield self.setup_dispatch(swizzle.kernel_for(span.nbytes, self.target), span, reader)
+            yield self.setup_dispatch(swizzle.kernel_for(span.nbytes, reader, self.target), span, reader)
         if self._needing_quads:
             self.probes.append(Probe(ROWS_IN_QUADS, self.memory.append("control", 16)))
             yield self.setup_dispatch(quads.probe(), self.probes[-1].verdict, self._needing_quads)
@@ -259,7 +259,7 @@ class _Assembler:
 
     def shader(self, node: Primitive, kernel: Kernel, binder: Binder) -> int:
         declarations = "\n".join(binder.lines)
-        if (key := (kernel.code, declarations)) not in self._sources:
+        if (key := (kernel.code, declarations, kernel.in_bytes)) not in self._sources:
             glsl, features = source_of(kernel, declarations, binder.capabilities, self.target)
             if missing := [feature for feature in features if feature not in self.target.features]:
                 raise ModelError(

@@ -16,12 +16,14 @@ from vkplan.compiler.ir.dtypes import I32
 from vkplan.compiler.ir.expr import TRUE, Expr, const, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, extents
-from vkplan.compiler.ir.nodes import Bind, Map, Node, Primitive, Require, Scatter
+from vkplan.compiler.ir.nodes import Bind, Map, Node, Primitive, Require, Scatter, Store
 from vkplan.compiler.ir.state import Carried
 from vkplan.compiler.ir.values import Layout, Value, format_name
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.plan.iterations import Iteration
 from vkplan.runtime.format.errors import ModelError
+
+MAX_CLEARED = 24  # peaks, in one dispatch
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +120,7 @@ class _Lineariser:
 
     def items_of(self, nodes: Mapping[Node, Node]) -> Iterator[Item]:
         """Each node is run with the schedule of its key."""
+        yield from self.clear_peaks([node for node in nodes.values() if isinstance(node, Primitive)])
         for scheduled, node in nodes.items():
             variants = self.schedules.get(scheduled, ()) if isinstance(scheduled, Primitive) else ()
             match node:
@@ -138,6 +141,13 @@ class _Lineariser:
                     yield Control("branch", node.condition, (list(self.items(node.body)), []))
                 case Loop():
                     yield from self.loop(node)
+
+    def clear_peaks(self, nodes: Sequence[Primitive]) -> Iterator[Launch]:
+        """All at the start, so that none needs a barrier of its own."""
+        peaks = [(store.target, node) for node in nodes for store in node.all_stores if store.is_peak]
+        for start in range(0, len(peaks), MAX_CLEARED):
+            stores = tuple(Store(peak, (), const(0, I32)) for peak, _ in peaks[start : start + MAX_CLEARED])
+            yield from self.launch(Map(axes=(), stores=stores, origin=peaks[start][1].origin[-1:]))
 
     def launch(self, node: Primitive, variants: tuple[Variant, ...] = ()) -> Iterator[Launch]:
         if capacity(*extents(node.axes)) == 0 or all(value.capacity == 0 for value in node.outputs):

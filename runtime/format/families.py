@@ -7,9 +7,11 @@ from vkplan.runtime.format.target import (
     BF16_MATRICES,
     CONVERTS_TINY_HALVES,
     COOPERATIVE_MATRIX,
+    DOT_PRODUCTS,
     FLOAT16,
     FLOAT64,
     IEEE_BUILT_INS,
+    INT8,
     INT64,
     INT64_ATOMICS,
     KEEPS_SPECIAL_DOUBLES,
@@ -53,6 +55,7 @@ _SPECIAL_VALUES = (KEEPS_SPECIAL_HALVES, KEEPS_SPECIAL_SINGLES)
 _EXACT_HALVES = (ROUNDS_HALVES_EVENLY, CONVERTS_TINY_HALVES)
 _FLOAT_CONTROLS = (*_SPECIAL_VALUES, *_EXACT_HALVES, KEEPS_TINY_HALVES)
 _IEEE = (*_FLOAT_CONTROLS, IEEE_BUILT_INS)
+_MATRICES = (COOPERATIVE_MATRIX, INT8, DOT_PRODUCTS)
 _KNOWN_FRAGMENTS = (UNSHARED_FRAGMENTS, ROWS_IN_QUADS)
 
 
@@ -84,9 +87,10 @@ _GEFORCE = replace(
     name="nvidia",
     kind="discrete",
     vendor_id=_NVIDIA,
-    features=_having(*_NARROW, *_WIDE, *_IEEE, COOPERATIVE_MATRIX, *_KNOWN_FRAGMENTS, WORKGROUP_FENCES),
+    features=_having(*_NARROW, *_WIDE, *_IEEE, *_MATRICES, *_KNOWN_FRAGMENTS, WORKGROUP_FENCES),
     subgroup_size=32,
     fragments=((16, 16, 16),),
+    byte_fragments=((16, 16, 32),),
     cores=128,
     registers=255,
     max_shared_bytes=48 * _KIB,
@@ -120,21 +124,23 @@ _PRESETS = (
         features=_having(*_GEFORCE.features, BF16_MATRICES),
         matrix_speed=_SERVER_MATRIX_SPEED,
     ),
-    replace(_RADEON, name="amd", features=_having(*_NARROW, *_WIDE, *_IEEE, WORKGROUP_FENCES)),
+    replace(_RADEON, name="amd", features=_having(*_NARROW, *_WIDE, *_IEEE, DOT_PRODUCTS, WORKGROUP_FENCES)),
     replace(
         _RADEON,
         name="amd-rdna3",
-        features=_having(*_NARROW, *_WIDE, *_IEEE, COOPERATIVE_MATRIX, WORKGROUP_FENCES),
+        features=_having(*_NARROW, *_WIDE, *_IEEE, *_MATRICES, WORKGROUP_FENCES),
         fragments=((16, 16, 16),),
+        byte_fragments=((16, 16, 16),),
         cores=60,
         factor_copies=2,
     ),
-    replace(_XE, name="intel", features=_having(*_NARROW, *_IEEE, WORKGROUP_FENCES), max_invocations=512),
+    replace(_XE, name="intel", features=_having(*_NARROW, *_IEEE, DOT_PRODUCTS, WORKGROUP_FENCES), max_invocations=512),
     replace(
         _XE,
         name="intel-xe2",
-        features=_having(*_NARROW, *_IEEE, INT64, COOPERATIVE_MATRIX, WORKGROUP_FENCES),
+        features=_having(*_NARROW, *_IEEE, INT64, *_MATRICES, WORKGROUP_FENCES),
         fragments=((8, 16, 16),),
+        byte_fragments=((8, 16, 32),),
         registers=128,
         core_registers=1 << 17,
         matrix_copies=2,

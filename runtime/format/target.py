@@ -5,12 +5,14 @@ from dataclasses import dataclass
 # Optional abilities, under Vulkan's own names so that an error can be looked up in the specification.
 FLOAT16 = "shaderFloat16"
 FLOAT64 = "shaderFloat64"
+INT8 = "shaderInt8"  # stated only with `byte_fragments`, since nothing else needs it
 INT64 = "shaderInt64"
 INT64_ATOMICS = "shaderBufferInt64Atomics"
 STORAGE_16BIT = "storageBuffer16BitAccess"
 STORAGE_8BIT = "storageBuffer8BitAccess"
 COOPERATIVE_MATRIX = "cooperativeMatrix"  # implies vulkanMemoryModel
 BF16_MATRICES = "shaderBFloat16CooperativeMatrix"  # in the shapes of those of fp16
+DOT_PRODUCTS = "shaderIntegerDotProduct"
 SUBGROUP_SHUFFLE = "subgroupShuffle"  # basic and shuffle operations in compute shaders
 ROUNDS_HALVES_EVENLY = "shaderRoundingModeRTEFloat16"
 KEEPS_TINY_HALVES = "shaderDenormPreserveFloat16"
@@ -62,6 +64,7 @@ class Target:
     half_copies: int = 1  # registers that a word of two halves takes in fp16 arithmetic
     prefers_images: bool = False  # to buffers, for tensors between kernels
     shared_is_cache: bool = False  # shared memory is no faster than any other that is cached
+    byte_fragments: tuple[tuple[int, int, int], ...] = ()  # as `fragments`, with int8 factors and int32 sums
 
     def registers_each(self, threads: int) -> int:
         """What an invocation can use in a workgroup of so many, which must fit on one core."""

@@ -10,6 +10,7 @@ from vkplan.runtime.format.families import PRESETS
 from vkplan.runtime.format.target import (
     BF16_MATRICES,
     COOPERATIVE_MATRIX,
+    INT8,
     ROWS_IN_QUADS,
     SUBGROUP_SHUFFLE,
     UNSHARED_FRAGMENTS,
@@ -17,10 +18,11 @@ from vkplan.runtime.format.target import (
 )
 from vkplan.runtime.requirements import loadable_presets
 
-_EMULATOR, _COLUMNS, _QUADS = (
-    Path(__file__).with_name(f"emulated_{name}.glsl").read_text("utf-8") for name in ("subgroups", "columns", "quads")
+_EMULATOR, _COLUMNS, _QUADS, _BYTES = (
+    Path(__file__).with_name(f"emulated_{name}.glsl").read_text("utf-8")
+    for name in ("subgroups", "columns", "quads", "bytes")
 )
-_EMULATED = (SUBGROUP_SHUFFLE, UNSHARED_FRAGMENTS, ROWS_IN_QUADS, BF16_MATRICES)
+_EMULATED = (SUBGROUP_SHUFFLE, UNSHARED_FRAGMENTS, ROWS_IN_QUADS, BF16_MATRICES, INT8)
 _LOCAL_SIZE = "layout(local_size_x = THREADS) in;"
 _PASSED_BYTES, _MOST_THREADS = {"uint": 4, "uvec4": 16}, 512
 _RENAMED = {
@@ -71,7 +73,8 @@ def _emulated(shader, target):
     # The emulator comes before the generated functions, which use it, and so before the constants that follow them.
     constants = {"THREADS": shader.invocations, "SUBGROUP": shader.subgroup_size, "FACTOR_COPIES": target.factor_copies}
     constants |= {"PASSED": _passed(target), "IN_BF16": int("#define PIECES 3" in glsl)}
-    emulator = _EMULATOR.replace("#include LAYOUT", _QUADS if in_quads else _COLUMNS)
+    layout = _BYTES if "#define IN_BYTES" in glsl else _QUADS if in_quads else _COLUMNS
+    emulator = _EMULATOR.replace("#include LAYOUT", layout)
     start = glsl.index("\nlayout(")
     definitions = "".join(f"\n#define {name} {value}" for name, value in constants.items())
     glsl = f"{glsl[:start]}{definitions}\n{emulator}{glsl[start:]}"

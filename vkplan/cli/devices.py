@@ -38,10 +38,12 @@ def command(check: bool, device: str | None, as_json: bool) -> int:
 
 
 def _say_device(label: str, device: Target, presets: Sequence[str]) -> None:
-    fragments = ", ".join("×".join(map(str, fragment)) for fragment in device.fragments)
+    fragments, in_bytes = (
+        ", ".join("×".join(map(str, shape)) for shape in shapes) for shapes in (device.fragments, device.byte_fragments)
+    )
     say(f"{label}{device.name} ({device.kind})")
     say(f"   driver        {device.driver}")
-    say(f"   tensor cores  {fragments or 'none'}")
+    say(f"   tensor cores  {fragments or 'none'}" + (f"; in int8 {in_bytes}" if in_bytes else ""))
     say(f"   subgroup      {device.subgroup_size or 'varies'}")
     say(f"   workgroup     {device.max_invocations} invocations, {bytes_text(device.max_shared_bytes)} shared")
     say(f"   registers     {device.registers} an invocation")

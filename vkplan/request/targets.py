@@ -103,7 +103,7 @@ def _is_valid(name: str, value: Any) -> bool:
         return False
     if name == "features":
         return all(isinstance(feature, str) for feature in value)
-    if name == "fragments":
+    if name in ("fragments", "byte_fragments"):
         return all(isinstance(shape, tuple) and len(shape) == 3 and all(map(_is_width, shape)) for shape in value)
     if name == "subgroup_size":
         return value == 0 or _is_width(value)

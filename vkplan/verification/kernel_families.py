@@ -7,7 +7,14 @@ from typing import Literal
 from numpy.random import Generator
 
 from vkplan.runtime.format.records import Dispatch
-from vkplan.runtime.format.target import BF16_MATRICES, COOPERATIVE_MATRIX, ROWS_IN_QUADS, SUMS_HALVES, WORKGROUP_FENCES
+from vkplan.runtime.format.target import (
+    BF16_MATRICES,
+    COOPERATIVE_MATRIX,
+    INT8,
+    ROWS_IN_QUADS,
+    SUMS_HALVES,
+    WORKGROUP_FENCES,
+)
 from vkplan.runtime.plan import Plan
 from vkplan.verification import specimens
 
@@ -67,6 +74,8 @@ FAMILIES = (
     Family("matrix fp32", specimens.products, "matrix", "matrix", needs=_PIECES, rate="arithmetic"),
     Family("halo", specimens.windows, "halo", "halo", "fp16", needs=_MATRICES, rate="arithmetic"),
     Family("halo fp32", specimens.windows, "halo", "halo", needs=_PIECES, rate="arithmetic"),
+    Family("matrix int8", specimens.integer_product, "matrix", "matrix", needs=(INT8,), rate="arithmetic"),
+    Family("halo int8", specimens.quantised_windows, "halo", "halo", needs=(INT8,), rate="arithmetic"),
     Family("resident", specimens.grouped_windows, "resident", "resident", "fp16", needs=(ROWS_IN_QUADS,)),
     Family("attention", specimens.attention, "attention", None, "fp16", needs=_MATRICES, rate="arithmetic"),
     Family("attention fp32", specimens.attention, "attention", "attention", rate="arithmetic"),

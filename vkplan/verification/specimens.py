@@ -92,6 +92,16 @@ def integer_product(random: Generator) -> Specimen:
     return Specimen(["y = MatMulInteger(x, w)"], {"x": x}, {"w": w})
 
 
+def quantised_windows(random: Generator, channels: int = 64) -> Specimen:
+    """With a zero point for the padding, and bytes between the two."""
+    weights: dict[str, Array] = {name: random.integers(-128, 128, (channels, channels, 3, 3), np.int8) for name in "uv"}
+    weights |= {"one": np.array(1, np.float32), "step": np.array(2**-11, np.float32)}
+    weights |= {"zero": np.array(-21, np.int8), "none": np.array(0, np.int8)}
+    nodes = ["t = QLinearConv<pads = [1, 1, 1, 1]>(x, one, zero, u, step, none, one, zero)"]
+    nodes += ["y = ConvInteger<pads = [1, 1, 1, 1]>(t, v, zero)"]
+    return Specimen(nodes, {"x": random.integers(-128, 128, (ITEMS, channels, 15, 31), np.int8)}, weights, batch=2)
+
+
 def long_sums(random: Generator) -> Specimen:
     terms = 4 * _WIDTH
     return Specimen(["y = MatMul(x, w)"], {"x": _items(random, terms)}, {"w": _weights(random, terms, 40, terms=terms)})

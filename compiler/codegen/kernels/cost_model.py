@@ -41,6 +41,7 @@ class Work(NamedTuple):
     repeated: int = 0  # of the weights, those that another subgroup has just read
     ahead: int = 1  # steps whose loads are in flight
     carries: bool = True  # loads from step to step. If not, the last step loads its operands again
+    converting: int = 0  # arithmetic, to make a step's staged elements from what is read
 
 
 def with_splits(schedule: Schedule, work: Work, tiles: int, most_tiles: int, target: Target) -> Iterator[Candidate]:
@@ -51,7 +52,7 @@ def with_splits(schedule: Schedule, work: Work, tiles: int, most_tiles: int, tar
     room = min(MAX_PARTIAL_BYTES, target.max_binding_bytes) // (4 * tile.m * tile.n * max(most_tiles, 1))
     can_split = WORKGROUP_FENCES in target.features and target.max_storage_buffers >= 16
     most = min(work.steps, 4 * target.cores // tiles, room) if can_split else 1
-    kernel = f"{schedule.kernel} {work.manner}".rstrip()
+    kernel = " ".join([schedule.kernel, *work.manner.split()])
     yield estimate(kernel, work, tiles, 1, target), schedule
     for splits in SPLITS:
         if splits <= most:
@@ -102,6 +103,10 @@ def features(work: Work, tiles: int, splits: int, target: Target) -> dict[str, f
         "steps of whole rounds": whole_rounds * steps,
         "products of whole rounds": whole_rounds * min(per_core, resident) * steps * work.products,
         "ragged staging": core_steps * tile.threads * work.is_ragged,
+        "weights": core_steps * work.weights,
+        "thread's weights": thread_steps * work.weights,
+        "converting": core_steps * work.converting,
+        "thread's converting": thread_steps * work.converting,
     }
 
 

@@ -13,6 +13,7 @@ from vkplan.compiler.codegen.kernels.thread_tile import (
     coordinates_of,
     may_round_sums,
     problem_of,
+    terms_per_element,
 )
 from vkplan.compiler.codegen.registers import Registers
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes
@@ -79,7 +80,8 @@ class Direct(Schedule):
         self.own.define(builder, self.threads_m, self.threads_n)
         define_values(builder, node, columns)
         tiles_m, tiles_n = indexing.ceil_div(m.traversal.count, tile.m), indexing.ceil_div(columns.elements, tile.n)
-        builder.define(TILES_M=tiles_m, TILES_N=tiles_n, TILE_K=tile.k, STEPS=indexing.ceil_div(depth.elements, tile.k))
+        steps = indexing.ceil_div(depth.elements, tile.k * terms_per_element(node))
+        builder.define(TILES_M=tiles_m, TILES_N=tiles_n, TILE_K=tile.k, STEPS=steps)
         builder.storer("store", [batch, m, n], stores_at(lanes_of([batch, m, n]), node.stores), "VALUE total0[WIDTH]")
         return builder.finish("direct", batch.traversal.count * tiles_m * tiles_n, tile.threads)
 

@@ -10,9 +10,10 @@ from vkplan.compiler.ir.nodes import Contract
 
 def define_pieces(builder: KernelBuilder, node: Contract, outputs: list[Coordinate], lanes: list[Lane]) -> None:
     """`outputs` are the coordinates of the kernel's store, and `lanes` its points."""
-    sums_again = not node.half or node.original is not None
+    in_pieces = pieces_of(node) > 1
+    sums_again = in_pieces or node.original is not None
     builder.define(PIECES=pieces_of(node), PACKED=int(node.packed), SUMS_AGAIN=int(sums_again))
-    if not node.half:
+    if in_pieces:
         builder.glsl.capabilities.add(Capability.BF16_MATRICES)
         rely_on_quads(builder)
     if sums_again:

@@ -35,10 +35,10 @@ class Shares(NamedTuple):
         return max(self.left, self.right) > VECTOR_REGISTERS
 
 
-def operand_words(body: Expr, along: Index) -> float:
+def operand_words(body: Expr, along: Index, lanes: int = HALVES) -> float:
     """What is read to make one vector of a factor. Lanes that lie apart in memory take a word each."""
-    words = words_read([body], along[-1] if along else None, HALVES)
-    return words if is_contiguous([body], along) else max(words, HALVES)
+    words = words_read([body], along[-1] if along else None, lanes)
+    return words if is_contiguous([body], along) else max(words, lanes)
 
 
 def with_epilogue(addresses: int, sums: int, held: float, target: Target, **loop: float) -> Registers:

@@ -3,7 +3,7 @@
 from vkplan.compiler.codegen.accessors import Function, KernelBuilder
 from vkplan.compiler.codegen.kernel import Access
 from vkplan.compiler.codegen.kernels.swizzle import can_swizzle
-from vkplan.compiler.codegen.kernels.tensor_cores import fragment_of
+from vkplan.compiler.codegen.kernels.tensor_cores import elements_per_half, fragment_of, pieces_of
 from vkplan.compiler.codegen.registers import VECTOR_BITS
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, largest_load
 from vkplan.compiler.ir.expr import Var
@@ -24,9 +24,9 @@ def add_weights(builder: KernelBuilder, node: Contract) -> None:
 
     body = Function(builder, [batch], [])
     body.emitter.lines.append(f"column = min(column, {columns - 1}); depth = min(depth, {depth - 1});")
-    vectors = fragment_n * fragment_k * load.tensor.stored.bits // VECTOR_BITS
+    vectors = fragment_n * fragment_k * elements_per_half(node) * load.tensor.stored.bits // VECTOR_BITS
     start = body(flatten(index, grid) * vectors)
-    if not node.half:
+    if pieces_of(node) > 1:
         builder.define(SWIZZLED=1, WEIGHTS="mat2x4")
         get, mine = builder.access(load.tensor, Access.GET4), f"{start} + int(gl_SubgroupInvocationID)"
         read = f"mat2x4(uintBitsToFloat({get}({mine})), uintBitsToFloat({get}({mine} + {vectors // 2})))"

@@ -1,6 +1,7 @@
 """What a target's tensor cores offer, and which contractions go to them."""
 
 import math
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from vkplan.compiler.ir.dtypes import F32
 from vkplan.compiler.ir.indexing import capacity, extents
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.passes.options import Options
-from vkplan.runtime.format.target import BF16_MATRICES, COOPERATIVE_MATRIX, ROWS_IN_QUADS, Target
+from vkplan.runtime.format.target import BF16_MATRICES, COOPERATIVE_MATRIX, INT8, ROWS_IN_QUADS, Target
 
 HALVES = 8  # in the 16-byte vector that is the unit of every load and of shared memory
 FP32_PIECES = 3  # of bf16
@@ -45,9 +46,27 @@ def _is_whole_vectors(shape: tuple[int, int, int]) -> bool:
     return all(side % HALVES == 0 for side in shape)
 
 
+def as_seen_by(node: Contract, target: Target) -> Target:
+    """To a product of bytes, fragments are the target's own for bytes, with K counted in pairs.
+
+    Two bytes then take the place of a half in every tile, register and price.
+    """
+    return _in_pairs(target) if node.in_bytes else target
+
+
+@cache
+def _in_pairs(target: Target) -> Target:
+    shapes = target.byte_fragments[:1] if INT8 in target.features else ()
+    return replace(target, fragments=tuple((m, n, k // 2) for m, n, k in shapes))
+
+
+def elements_per_half(node: Contract) -> int:
+    return 2 if node.in_bytes else 1
+
+
 def pieces_of(node: Contract) -> int:
     """The 16-bit numbers that stand for each element of a factor."""
-    return 1 if node.half else FP32_PIECES
+    return 1 if node.half or node.in_bytes else FP32_PIECES
 
 
 def products_of(pieces: int) -> int:
@@ -66,8 +85,8 @@ def _can_split(node: Contract, target: Target) -> bool:
 
 def is_legal(node: Contract, target: Target) -> bool:
     return (
-        (node.half or _can_split(node, target))
-        and has_tensor_cores(target)
+        (pieces_of(node) == 1 or _can_split(node, target))
+        and has_tensor_cores(as_seen_by(node, target))
         and texel_axis(node) in (None, *node.n[-1:])
     )
 
@@ -76,7 +95,7 @@ def is_preferred(node: Contract, options: Options) -> bool:
     if not is_legal(node, options.target):
         return False
     is_forced = bool(options.algorithms & {"matrix", "halo"})
-    if not node.half:
+    if pieces_of(node) > 1:
         is_thick = all(capacity(*extents(axes)) >= MIN_SPLIT_SIDE for axes in (node.m, node.n, node.k))
         is_large = is_thick and capacity(*extents(node.axes + node.k)) >= MIN_SPLIT_PRODUCTS
         return is_forced or (is_large and has_quick_pieces(options.target))
@@ -86,7 +105,8 @@ def is_preferred(node: Contract, options: Options) -> bool:
 
 
 def depth_of(node: Contract, target: Target) -> Traversal:
-    return vectors_along(node.k, HALVES, fragment_of(target).k)
+    each = elements_per_half(node)
+    return vectors_along(node.k, each * HALVES, each * fragment_of(as_seen_by(node, target)).k)
 
 
 def pitch_of(halves: int) -> int:

@@ -22,7 +22,8 @@ from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.values import Load
 from vkplan.compiler.passes.options import Options
-from vkplan.runtime.format.target import SUMS_HALVES, Target
+from vkplan.runtime.format.target import DOT_PRODUCTS, SUMS_HALVES, Target
+from vkplan.runtime.rounding import ceil_div
 
 QUAD = 4  # words in a vector
 RUN = 16  # products that a word sums in fp16, eight in each half, before they are folded into fp32
@@ -107,23 +108,38 @@ def add_factor(builder: KernelBuilder, name: str, factor: Expr, place: list[Coor
     return True
 
 
+def terms_per_element(node: Contract) -> int:
+    """To a tile, a word of four bytes is one element, and their dot product one multiplication."""
+    return QUAD if node.in_bytes else 1
+
+
+def _depth_of(node: Contract, lanes: int) -> Traversal:
+    return vectors_along(node.k, lanes * terms_per_element(node), lanes * terms_per_element(node))
+
+
 def problem_of(node: Contract, lanes: int, sizes: Sizes) -> Problem:
-    return Problem.of(node, columns_of(node, QUAD), vectors_along(node.k, lanes, lanes), sizes)
+    problem = Problem.of(node, columns_of(node, QUAD), _depth_of(node, lanes), sizes)
+    return replace(problem, k=ceil_div(problem.k, terms_per_element(node)))
 
 
 def coordinates_of(node: Contract, tile: Tile, lanes: int) -> tuple[Coordinate, Coordinate, Coordinate, Coordinate]:
     """Batch, M, N and K."""
     batch, m = Coordinate("batch", Traversal(node.batch)), Coordinate("m", Traversal(node.m), tile.m)
     n = Coordinate("n", columns_of(node, QUAD), tile.n // QUAD)
-    return batch, m, n, Coordinate("k", vectors_along(node.k, lanes, lanes), tile.k // lanes)
+    return batch, m, n, Coordinate("k", _depth_of(node, lanes), tile.k // lanes)
 
 
 def add_factors(
     builder: KernelBuilder, node: Contract, batch: Coordinate, m: Coordinate, n: Coordinate, k: Coordinate
 ) -> None:
-    """The loaders of a product in 32 bits, or in halves if K's vectors are of eight."""
+    """The loaders of a product in 32 bits, in halves if K's vectors are of eight, or in bytes."""
+    if node.in_bytes:
+        builder.define(BYTES=1)
+    if node.in_bytes and DOT_PRODUCTS in builder.target.features:
+        builder.define(DOT_PRODUCTS=1)
+        builder.glsl.capabilities.add(Capability.DOT_PRODUCTS)
     word = Coordinate(k.name, replace(k.traversal, width=k.traversal.width // QUAD), k.tile * QUAD)
-    if k.traversal.width == QUAD:
+    if k.traversal.width == QUAD or node.in_bytes:
         builder.define(NARROW_LEFT=add_factor(builder, "load_left", node.left, [batch, m, k], k))
         builder.define(NARROW_RIGHT=add_factor(builder, "load_right", node.right, [batch, word, n], word))
         return

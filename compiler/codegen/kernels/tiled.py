@@ -16,7 +16,15 @@ from vkplan.compiler.codegen.kernels.contraction import (
     reads_rows_first,
 )
 from vkplan.compiler.codegen.kernels.cost_model import Work, with_splits
-from vkplan.compiler.codegen.kernels.thread_tile import QUAD, RUN, ThreadTile, add_factors, coordinates_of, problem_of
+from vkplan.compiler.codegen.kernels.thread_tile import (
+    QUAD,
+    RUN,
+    ThreadTile,
+    add_factors,
+    coordinates_of,
+    problem_of,
+    terms_per_element,
+)
 from vkplan.compiler.codegen.registers import Registers, words_read
 from vkplan.compiler.codegen.schedule import Candidate, Schedule, Sizes, powers_of_two, unroll_hint
 from vkplan.compiler.codegen.search import search
@@ -52,8 +60,9 @@ class Reads(NamedTuple):
     @staticmethod
     def of(node: Contract, lanes: int, target: Target) -> "Reads":
         def with_addresses(factor: Expr, along: Index) -> float:
+            elements = lanes * terms_per_element(node)
             loads = len(find(Load, [factor])) * (1 if is_contiguous([factor], along) else lanes)
-            return loads + max(words_read([factor], along[-1] if along else None, lanes), loads)
+            return loads + max(words_read([factor], along[-1] if along else None, elements), loads)
 
         left, right = with_addresses(node.left, node.k), with_addresses(node.right, node.n)
         return Reads(left, right, held_words(node, QUAD, target))
@@ -112,7 +121,10 @@ class Tiled(Schedule):
         builder.define(UNROLL="[[dont_unroll]]" if is_lean(target) else unroll_hint(self.depth // lanes, 8, target))
         builder.define(PREFETCH=not is_lean(target))
         builder.define_afresh(is_lean(target))
-        tiles_m, steps = indexing.ceil_div(m.traversal.count, tile.m), indexing.ceil_div(depth.elements, tile.k)
+        tiles_m, steps = (
+            indexing.ceil_div(m.traversal.count, tile.m),
+            indexing.ceil_div(depth.elements, tile.k * terms_per_element(node)),
+        )
         workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, steps)
         stores = stores_at(lanes_of([batch, m, n]), node.stores)
         builder.storer("store", [batch, m, n], stores, "VALUE total0[WIDTH]", hold=True)

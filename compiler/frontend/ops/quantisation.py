@@ -8,8 +8,9 @@ from functools import partial
 from vkplan.compiler.frontend.ops.casts import convert, element_type
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, elementwise, require
-from vkplan.compiler.ir.conditionals import clamp, maximum, minimum, where
-from vkplan.compiler.ir.dtypes import F32, U8, DType
+from vkplan.compiler.ir.byte_codes import Quantiser
+from vkplan.compiler.ir.conditionals import maximum, where
+from vkplan.compiler.ir.dtypes import F32, I32, U8, DType
 from vkplan.compiler.ir.expr import Expr, apply, const, equal
 from vkplan.compiler.ir.indexing import Index, ceil_div
 from vkplan.compiler.ir.opcodes import Op
@@ -23,10 +24,9 @@ def saturated(steps: Expr, zero_point: Expr, dtype: DType, saturate: int = 1) ->
     """A float32 count of steps from the zero point, as the nearest value of a quantised type."""
     if dtype.is_float:
         return convert(steps + zero_point.cast(F32), dtype, saturate)
-    low, high = dtype.limits
     if dtype.bits > 16:
         raise NotImplementedError(f"quantising to {dtype} is not supported")
-    return clamp(apply(Op.ROUND, steps) + zero_point.cast(F32), low, high).cast(dtype)
+    return Quantiser(steps, zero_point.cast(I32), dtype).code
 
 
 def _parameter(values: Tensor | None, x: Tensor, index: Index, axis: int, block_size: int) -> Expr:
@@ -99,16 +99,21 @@ def dequantise(
 def covering(x: Tensor, axes: range) -> tuple[Tensor, Tensor]:
     """The scales and zero points with which a byte spans both zero and the values along these axes."""
 
-    def step(low: Expr, high: Expr) -> Expr:
-        span = maximum(high, 0) - minimum(low, 0)
+    def peak(sign: int) -> Tensor:
+        """Of the magnitudes with this sign bit. As integers, their bits are in order, and above those of the rest."""
+        bits = x.reduce(Op.MAX, axes, keepdims=False, term=lambda value: value.cast(F32).bitcast(I32) ^ sign)
+        return bits.map(lambda greatest: maximum(greatest, 0))
+
+    def step(below: Expr, above: Expr) -> Expr:
+        span = above.bitcast(F32) + below.bitcast(F32)
         return where(equal(span, 0), 1, exact_div(span, 255))
 
-    def zero(low: Expr, step: Expr) -> Expr:
-        return saturated(exact_div(-minimum(low, 0), step), const(0, U8), U8)
+    def zero(below: Expr, step: Expr) -> Expr:
+        return saturated(exact_div(below.bitcast(F32), step), const(0, U8), U8)
 
-    low, high = x.reduce(Op.MIN, axes, keepdims=False), x.reduce(Op.MAX, axes, keepdims=False)
-    scale = elementwise(step, low, high)
-    return scale, elementwise(zero, low, scale)
+    below, above = peak(-1 << 31), peak(0)
+    scale = elementwise(step, below, above)
+    return scale, elementwise(zero, below, scale)
 
 
 @lowers("DynamicQuantizeLinear")

@@ -88,8 +88,9 @@ def _channel_axis(node: Contract) -> Expr | None:
 def _vector_axis(node: Primitive, load: Expr | None = None) -> Expr | None:
     """The axis along which a kernel would rather find neighbours in memory."""
     if isinstance(node, Contract):
-        in_left = load is not None and node.n and node.k and load in walk([node.left])
-        return node.k[-1] if in_left else _channel_axis(node)
+        along_k = node.operands() if node.in_bytes else [node.left]  # a word of bytes is four terms of one sum
+        is_summed = load is not None and node.n and node.k and load in walk(along_k)
+        return node.k[-1] if is_summed else _channel_axis(node)
     if isinstance(node, Attention):
         return node.column
     placed = [each for each in node.loads if each.tensor.layout and each.tensor.data is None and each.args]

@@ -6,8 +6,9 @@ from enum import IntEnum
 
 import numpy as np
 
+from vkplan.compiler.ir.byte_codes import BYTES
 from vkplan.compiler.ir.control import If, Loop
-from vkplan.compiler.ir.dtypes import BOOL, F16, F32, HALF_MAX, INDEX
+from vkplan.compiler.ir.dtypes import BOOL, F16, F32, HALF_MAX, I32, INDEX
 from vkplan.compiler.ir.expr import Checked, Const, Expr, Result
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import capacity, extents
@@ -127,7 +128,7 @@ class _Analysis:
     def _trace_sensitivity(self, node: Primitive, kept: bool) -> None:
         """Backwards: which tensors become coordinates or exponents, where a rounding error is magnified."""
         parts = list(walk(node.expressions()))
-        roots = [part for part in parts if part.op is Op.CAST and part.dtype.bits >= 32 and not part.dtype.is_float]
+        roots = list(filter(_becomes_an_integer, parts))
         roots += [store.body for store in node.all_stores if self.reasons.get(store.target) == _COORDINATES]
         is_layer = isinstance(node, Contract) and capacity(*extents(node.k)) > FEW_TERMS
         if isinstance(node, Sieve) or (not is_layer and find(Result, roots)):
@@ -137,6 +138,7 @@ class _Analysis:
         if isinstance(node, Reduce):
             stages = (stage.body for stage in node.stages if stage.body.op is Op.EXP)
             self._keep(list(stages), "feeds a softmax")
+        self._keep([part.args[1] for part in parts if _applies_a_scale(part)], "is the scale of a quantised tensor")
         if kept:
             self._keep(parts, "kept by request")
 
@@ -146,6 +148,17 @@ class _Analysis:
                 isinstance(part, Load) and self.reasons.get(part.tensor) != _COORDINATES
             ):  # that reason is traced further
                 self.reasons[part.tensor] = reason
+
+
+def _becomes_an_integer(x: Expr) -> bool:
+    """A byte that is widened is a quantised number, which has been rounded far more coarsely than fp16 would."""
+    return x.op is Op.CAST and x.dtype.bits >= 32 and not x.dtype.is_float and x.args[0].dtype not in BYTES
+
+
+def _applies_a_scale(x: Expr) -> bool:
+    """To quantise, or to an integer sum. Scales, and the more their products, are often subnormal as halves."""
+    scaled = x.args[0] if x.op is Op.MUL else x
+    return x.op is Op.EXACT_DIV or (x.op is Op.MUL and scaled.op is Op.CAST and Result(0, I32) in scaled.variables)
 
 
 def _risk_of_result(node: Primitive, part: Result, risks: dict[Expr, Risk]) -> Risk:

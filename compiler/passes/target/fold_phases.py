@@ -79,7 +79,7 @@ class Fold(NamedTuple):
 
 def fold_phases(graph: Graph, options: Options) -> None:
     for node in graph:
-        if isinstance(node, Contract) and node.is_convolution:
+        if isinstance(node, Contract) and node.is_convolution and not node.in_bytes:  # no byte holds summed weights
             folds = _over_repeats(node, options) or _for_few_columns(node, options)
             if folds and should_pack(node, options) and (folded := _folded(node, folds)):
                 graph.replace([node], [folded])

@@ -8,11 +8,11 @@ from vkplan.compiler.codegen.kernels import tensor_cores
 from vkplan.compiler.codegen.kernels.contraction import columns_of
 from vkplan.compiler.codegen.kernels.shares import field_of
 from vkplan.compiler.codegen.registers import VECTOR_BITS
-from vkplan.compiler.codegen.selector import prefers_tensor_cores
+from vkplan.compiler.codegen.selector import has_few_rows, prefers_tensor_cores
 from vkplan.compiler.codegen.traversal import Traversal
-from vkplan.compiler.ir.dtypes import F16, F32, Array
+from vkplan.compiler.ir.dtypes import F16, F32, I8, Array
 from vkplan.compiler.ir.evaluate import Evaluator
-from vkplan.compiler.ir.expr import Expr
+from vkplan.compiler.ir.expr import FALSE, Expr
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import extents
 from vkplan.compiler.ir.nodes import Contract
@@ -36,10 +36,12 @@ def pack_weights(graph: Graph, options: Options) -> None:
 def should_pack(node: Contract, options: Options) -> bool:
     if node.packed or field_of(node) or not prefers_tensor_cores(node, options) or not is_constant(node.right):
         return False
+    if node.in_bytes and has_few_rows(node, options) is not FALSE:  # only the driver knows a packed byte's place
+        return False
     sources = [load.tensor for load in find(Load, [node.right])]
     return (
         bool(sources)
-        and all(value.dtype.bits >= 16 for value in sources)  # quantised weights stay small
+        and (node.in_bytes or all(value.dtype.bits >= 16 for value in sources))  # quantised weights stay small
         and all(isinstance(size, int) for size in extents(node.batch + node.n + node.k))
         and 4 * max(value.capacity for value in sources) <= options.target.max_binding_bytes
         and (options.storage != "image" or "halo" in options.algorithms)  # fragments cannot come from an image
@@ -47,9 +49,12 @@ def should_pack(node: Contract, options: Options) -> bool:
 
 
 def _packed(node: Contract, options: Options) -> Expr | None:
-    _, fragment_n, fragment_k = tensor_cores.fragment_of(options.target)
+    _, fragment_n, fragment_k = tensor_cores.fragment_of(tensor_cores.as_seen_by(node, options.target))
+    fragment_k, in_pieces = fragment_k * tensor_cores.elements_per_half(node), tensor_cores.pieces_of(node) > 1
     columns, depth = columns_of(node), tensor_cores.depth_of(node, options.target)
-    data = Evaluator().tabulate_as(node.right, node.batch + node.n + node.k, F16 if node.half else F32)
+    data = Evaluator().tabulate_as(
+        node.right, node.batch + node.n + node.k, I8 if node.in_bytes else F16 if node.half else F32
+    )
     if not np.isfinite(data).all():  # kernels multiply spare fragments by zero
         return None
     # Each step takes the place of the last, so that at most two copies of large weights exist.
@@ -62,13 +67,13 @@ def _packed(node: Contract, options: Options) -> Expr | None:
         data = _flattened(data, start, traversal, fragment)
     n, k = columns.element_position(), depth.element_position()
     data, within = data.swapaxes(-2, -3), (n % fragment_n, k % fragment_k)
-    if not node.half:
+    if in_pieces:
         data, within = _in_shares(data, *within)
     data = np.ascontiguousarray(data)
     weights = Value.constant(f"{find(Load, [node.right])[0].tensor.name}.fragments", data)
     bits, reason = weights.dtype.bits, "prepacked as matrix fragments"
     elempack = VECTOR_BITS // bits
-    weights.layout = Layout(weights.dtype, bits, data.ndim - 1, elempack, reason=reason, in_fragments=node.half)
+    weights.layout = Layout(weights.dtype, bits, data.ndim - 1, elempack, reason=reason, in_fragments=not in_pieces)
     return weights[*node.batch, n // fragment_n, k // fragment_k, *within].cast(node.right.dtype)
 
 

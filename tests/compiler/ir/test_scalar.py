@@ -22,6 +22,7 @@ MATHS = text_of("maths.glsl") + "\n" + text_of("doubles.glsl")
 GLSL = {F32: "float", F64: "double", I32: "int", U32: "uint", I64: "int64_t", U64: "uint64_t"}
 FEATURES = {F64: (FLOAT64,), I64: (INT64,), U64: (INT64,)}
 OPERATIONS = {op.text: operation for op, operation in scalar.OPERATIONS.items()}
+TERNARY = ["multiply_add", "saturate"]  # which the tests of quantised layers cover
 BITWISE = ["bit_and", "bit_or", "bit_xor", "shift_left", "shift_right"]
 FLOAT_ONLY = [name for name, each in OPERATIONS.items() if each.cost >= scalar.TRANSCENDENTAL]
 FLOAT_ONLY = [*(name for name in FLOAT_ONLY if name not in ("fmod", "floor_mod", "pow")), "sqrt", "rsqrt", "exact_div"]
@@ -58,7 +59,7 @@ BUILT_INS = {"as they are": "", "careless": CARELESS, "trusted": f"#define {IEEE
 
 def operations(dtype):
     left_out = (BITWISE if dtype.is_float else FLOAT_ONLY) + ["mul_high"] * (dtype is not U32)
-    return [name for name in OPERATIONS if name not in left_out]
+    return [name for name in OPERATIONS if name not in left_out + TERNARY]
 
 
 @cache
@@ -91,11 +92,12 @@ def arguments(name, dtype, a, b):
 def on_device(dtype, built_ins):
     x, names, kind = operands(dtype), operations(dtype), GLSL[dtype]
     count, builder = x.shape[1], Builder()
-    unused = "|".join({"double", "int64_t", "uint64_t"} - {kind})
+    unused = "|".join({"double", "float16_t", "int64_t", "uint64_t"} - {kind})
     # A software driver divides exactly, which would leave exact_div nothing to correct.
     source, spoilt = re.subn("reciprocal = 1.0 /", "reciprocal = 1.0000003 /", MATHS)
     assert spoilt == 1
     declarations = [
+        "#extension GL_EXT_control_flow_attributes : enable",
         "#extension GL_EXT_shader_explicit_arithmetic_types_int64 : enable",
         f"layout(binding = 0) readonly buffer X {{ {kind} x[]; }};",
         f"layout(binding = 1) buffer Y {{ {kind} y[]; }};",

@@ -12,7 +12,7 @@ from vkplan.compiler.codegen.kernels.halo.patches import Patch
 from vkplan.compiler.codegen.kernels.halo.schedule import Halo, window_of
 from vkplan.compiler.codegen.kernels.halo.work import work_of
 from vkplan.compiler.codegen.kernels.matrix.work import Operands
-from vkplan.compiler.codegen.kernels.tensor_cores import depth_of, fragment_of
+from vkplan.compiler.codegen.kernels.tensor_cores import as_seen_by, depth_of, fragment_of
 from vkplan.compiler.codegen.kernels.windows import every_tap_moves
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.search import search
@@ -26,7 +26,7 @@ from vkplan.compiler.passes.options import Options
 
 MAX_UNROLLED = 576  # multiplications of fragments
 MANY_TAPS = 25  # more are too long to unroll in a large tile
-NEEDS = f"it needs a window over at least {MIN_PADDED} channels, and constant float weights"
+NEEDS = f"it needs a window over at least {MIN_PADDED} channels, and constant weights that are floats or bytes"
 
 
 def is_legal(node: Contract) -> bool:
@@ -65,9 +65,10 @@ class _Tiling(NamedTuple):
 
 
 def _candidates(node: Contract, sliding: int, options: Options, sizes: Sizes) -> Iterator[Candidate]:
-    target, window, fragment = options.target, window_of(node, sliding), fragment_of(options.target)
+    target, window = as_seen_by(node, options.target), window_of(node, sliding)
     assert window
-    columns, depth = int(columns_of(node).elements), int(depth_of(node, target).shape[-1]) // fragment.k
+    fragment, summed = fragment_of(target), depth_of(node, target)
+    columns, depth = int(columns_of(node).elements), int(summed.shape[-1]) // summed.multiple
     height, operands = ceil_div(max(sizes(window.y.length), 1), window.y.dilation), Operands.of(node, target)
     tiling_for = cache(lambda lines: _Tiling.of(node, Patch(window, lines, fragment.m), sizes))
 

@@ -12,7 +12,14 @@ from vkplan.compiler.codegen.kernels.fragments import Fragments
 from vkplan.compiler.codegen.kernels.halo.patches import Patch
 from vkplan.compiler.codegen.kernels.packed_weights import add_weights
 from vkplan.compiler.codegen.kernels.swizzle import can_swizzle
-from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, fragment_of, pieces_of, pitch_of
+from vkplan.compiler.codegen.kernels.tensor_cores import (
+    HALVES,
+    as_seen_by,
+    elements_per_half,
+    fragment_of,
+    pieces_of,
+    pitch_of,
+)
 from vkplan.compiler.codegen.kernels.windows import Window, find_window
 from vkplan.compiler.codegen.schedule import even_part
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, counter, lanes_of
@@ -65,21 +72,25 @@ class Halo(Fragments):
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
+        target = as_seen_by(node, target)
         builder, window, fragment = KernelBuilder(node, target), window_of(node, self.sliding), fragment_of(target)
         assert window
         patch, pieces = Patch(window, self.height, fragment.m), pieces_of(node)
         tile, columns = self.tile(patch, pieces, target), columns_of(node)
-        channels = Traversal(node.k[-1:], HALVES, fragment.k)
+        each = elements_per_half(node)
+        channels = Traversal(node.k[-1:], each * HALVES, each * fragment.k)
         self.define(builder)
         _add_patch(builder, node, patch, Coordinate("channel", channels, tile.k // HALVES))
         _add_taps(builder, node, window)
         add_weights(builder, node)
         _add_store(builder, node, patch, Coordinate("n", columns, tile.n // HALVES))
         builder.define(AHEAD=fetches_ahead(target), CARRIES=fetches_ahead(target) and can_swizzle(target))
-        builder.define(PREFETCH=self.prefetch, CHANNEL_FRAGMENTS=channels.elements // fragment.k)
-        steps = Traversal(window.planes).count * ceil_div(channels.elements, tile.k)
+        builder.define(PREFETCH=self.prefetch, CHANNEL_FRAGMENTS=channels.elements // channels.multiple)
+        steps = Traversal(window.planes).count * ceil_div(channels.elements, each * tile.k)
         workgroups = add_tile(builder, node, tile, self.splits, columns, patch.tiles, steps)
-        return builder.finish("halo", workgroups, tile.threads, tile.shared_bytes, target.subgroup_size, fragment)
+        return builder.finish(
+            "halo", workgroups, tile.threads, tile.shared_bytes, target.subgroup_size, fragment, node.in_bytes
+        )
 
 
 def _add_patch(builder: KernelBuilder, node: Contract, patch: Patch, channel: Coordinate) -> None:
@@ -88,7 +99,7 @@ def _add_patch(builder: KernelBuilder, node: Contract, patch: Patch, channel: Co
     (outer,) = lanes_of([batch, plane])
     outer &= patch.source(strip.raw, pixel.raw)
     lanes = [where(lane.valid, at_lane(lane & outer, [patch.window.pixel])[0], 0) for lane in channel.lanes()]
-    add_branching_loader(builder, "load_pixel", [batch, strip, plane, pixel, channel], lanes, in_fp32=not node.half)
+    add_branching_loader(builder, "load_pixel", [batch, strip, plane, pixel, channel], lanes, pieces_of(node) > 1)
     builder.define(PIXELS=patch.pixels, PATCH_WIDTH=patch.columns.size, PLANES=plane.traversal.count)
     builder.define(PHASE_ROWS=patch.rows.phase_size, PHASE_COLUMNS=patch.columns.phase_size)
     builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
@@ -115,5 +126,7 @@ def _add_store(builder: KernelBuilder, node: Contract, patch: Patch, n: Coordina
     row = counter("row", patch.height * patch.width)
     output = patch.output(strip.raw, *unflatten(row.raw, (patch.height, patch.width)))
     place, lanes = [batch, strip, row, n], [output & lane for lane in lanes_of([batch, n])]
-    builder.storer("store", place, stores_at(lanes, node.stores), "float total0[8]", hold=True)
+    builder.storer(
+        "store", place, stores_at(lanes, node.stores), f"{builder.glsl.type_of(node.left.dtype)} total0[8]", hold=True
+    )
     define_pieces(builder, node, place, lanes)

@@ -33,7 +33,7 @@ def work_of(schedule: Halo, patch: Patch, tile: Tile, steps: int, operands: Oper
         shared_reads=pieces * lines * schedule.groups_m * schedule.groups_n * patch.width * tile.k,
         weights=schedule.groups_m * weights,
         code=_instructions(schedule, patch, tile, pieces),
-        manner="in pieces" if pieces > 1 else "",
+        manner=operands.manner,
         shared_per_core=SHARED_PER_CORE,
         finishing=operands.finishing,
         held=operands.held_words,

@@ -9,7 +9,7 @@ from vkplan.compiler.codegen.kernels.fragments import Arrangement, arrangements
 from vkplan.compiler.codegen.kernels.matrix.schedule import Matrix
 from vkplan.compiler.codegen.kernels.matrix.work import SHARED_PER_CORE, MainLoop, Operands
 from vkplan.compiler.codegen.kernels.swizzle import can_swizzle
-from vkplan.compiler.codegen.kernels.tensor_cores import depth_of, fragment_of
+from vkplan.compiler.codegen.kernels.tensor_cores import as_seen_by, depth_of, elements_per_half, fragment_of
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.search import search
 from vkplan.compiler.ir.nodes import Contract
@@ -25,10 +25,11 @@ ROOMY_THREADS, ROOMY_SUM_REGISTERS, ROOMY_LOAD_REGISTERS = 256, 64, 48
 
 
 def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
-    target, fragment = options.target, fragment_of(options.target)
+    target = as_seen_by(node, options.target)
     problem = Problem.of(node, columns_of(node), depth_of(node, target), sizes)
     operands = Operands.of(node, target)
-    height, width, depth = map(ceil_div, (problem.m, problem.n, problem.k), fragment)
+    halves = ceil_div(problem.k, elements_per_half(node))
+    height, width, depth = map(ceil_div, (problem.m, problem.n, halves), fragment_of(target))
 
     def price(arrangement: Arrangement) -> Iterator[Candidate]:
         steps = arrangement.steps(depth)

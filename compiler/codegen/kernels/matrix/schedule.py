@@ -18,7 +18,15 @@ from vkplan.compiler.codegen.kernels.factors import define_pieces
 from vkplan.compiler.codegen.kernels.fragments import Fragments
 from vkplan.compiler.codegen.kernels.packed_weights import add_weights
 from vkplan.compiler.codegen.kernels.shares import add_shares, lie_in_shares
-from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, depth_of, fragment_of, pieces_of, pitch_of
+from vkplan.compiler.codegen.kernels.tensor_cores import (
+    HALVES,
+    as_seen_by,
+    depth_of,
+    elements_per_half,
+    fragment_of,
+    pieces_of,
+    pitch_of,
+)
 from vkplan.compiler.codegen.traversal import Coordinate, Traversal, is_contiguous, lanes_of
 from vkplan.compiler.ir.indexing import ceil_div
 from vkplan.compiler.ir.nodes import Contract, Primitive
@@ -36,6 +44,8 @@ class RightFactor(Enum):
     def of(node: Contract) -> "RightFactor":
         if node.packed:
             return RightFactor.PACKED
+        if node.in_bytes:  # a vector of them along N would be two of the epilogue's
+            return RightFactor.ALONG_K
         return RightFactor.ALONG_N if is_contiguous([node.right], node.n) else RightFactor.ALONG_K
 
     def staged_vectors(self, n: int, k: int, pieces: int) -> int:
@@ -59,7 +69,8 @@ class Matrix(Fragments):
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         assert isinstance(node, Contract)
-        builder, right, in_fp32 = KernelBuilder(node, target), RightFactor.of(node), not node.half
+        target = as_seen_by(node, target)
+        builder, right, in_fp32 = KernelBuilder(node, target), RightFactor.of(node), pieces_of(node) > 1
         tile, columns, depth = self.tile(right, pieces_of(node), target), columns_of(node), depth_of(node, target)
         batch = Coordinate("batch", Traversal(node.batch))
         m = Coordinate("m", Traversal(node.m), tile.m)
@@ -79,14 +90,20 @@ class Matrix(Fragments):
             case RightFactor.ALONG_K:
                 add_operand(builder, "load_right", node.right, [batch, n.by_element(), k], summed=k, in_fp32=in_fp32)
         stores = stores_at(lanes_of([batch, m, n]), node.stores)
-        builder.storer("store", [batch, m, n], stores, "float total0[8]", hold=True)
+        builder.storer("store", [batch, m, n], stores, f"{builder.glsl.type_of(node.left.dtype)} total0[8]", hold=True)
 
         define_pieces(builder, node, [batch, m, n], lanes_of([batch, m, n]))
         builder.define(RIGHT_ALONG_N=right is RightFactor.ALONG_N)
         builder.define(BUFFERS=self.buffers, AHEAD=self.ahead, CARRIES=int(self.carries))
         builder.define(LEFT_ROWS_FIRST=reads_rows_first(node.left, node.m, node.k))
-        tiles_m, steps = ceil_div(m.traversal.count, tile.m), ceil_div(depth.elements, tile.k)
+        tiles_m, steps = ceil_div(m.traversal.count, tile.m), ceil_div(depth.elements, tile.k * elements_per_half(node))
         workgroups = add_tile(builder, node, tile, self.splits, columns, tiles_m, steps)
         return builder.finish(
-            "matrix", workgroups, tile.threads, tile.shared_bytes, target.subgroup_size, fragment_of(target)
+            "matrix",
+            workgroups,
+            tile.threads,
+            tile.shared_bytes,
+            target.subgroup_size,
+            fragment_of(target),
+            node.in_bytes,
         )

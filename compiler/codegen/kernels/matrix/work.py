@@ -13,11 +13,12 @@ from vkplan.compiler.codegen.kernels.fragment_registers import (
     with_epilogue,
 )
 from vkplan.compiler.codegen.kernels.matrix.schedule import Matrix, RightFactor
-from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, pieces_of, products_of
+from vkplan.compiler.codegen.kernels.tensor_cores import HALVES, elements_per_half, pieces_of, products_of
 from vkplan.compiler.codegen.registers import VECTOR_REGISTERS, Registers
 from vkplan.compiler.codegen.traversal import is_contiguous
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.ir.opcodes import Op
+from vkplan.compiler.ir.rewriting import walk
 from vkplan.compiler.passes.fusion import cost_of
 from vkplan.runtime.format.target import Target
 from vkplan.runtime.rounding import ceil_div
@@ -25,6 +26,7 @@ from vkplan.runtime.rounding import ceil_div
 ADDRESS_REGISTERS = 36  # for coordinates, addresses and the loop
 MOST_PRODUCT_REGISTERS = 24  # for the products of pieces that are under way
 CUTTING_INSTRUCTIONS = 8  # to make an element's pieces
+QUANTISING_INSTRUCTIONS = 7
 SHARED_PER_CORE = 1  # times a workgroup's limit, as measured on an H200
 
 
@@ -40,10 +42,13 @@ class Operands(NamedTuple):
     right_words: float
     held_words: float  # that the epilogue reads ahead
     finishing: int  # the epilogue's arithmetic for an element
+    in_bytes: bool
+    converting: int  # the arithmetic for each pair of bytes of the left factor, where it is quantised on its way
 
     @staticmethod
     def of(node: Contract, target: Target) -> "Operands":
-        right, left_words = RightFactor.of(node), operand_words(node.left, node.k)
+        right, lanes = RightFactor.of(node), HALVES * elements_per_half(node)
+        left_words = operand_words(node.left, node.k, lanes)
         return Operands(
             right=right,
             pieces=pieces_of(node),
@@ -51,10 +56,17 @@ class Operands(NamedTuple):
             pads_left=node.left.op is Op.WHERE,
             left_words=left_words,
             waiting_words=waiting_words(node.left, left_words),
-            right_words=operand_words(node.right, node.n if right is RightFactor.ALONG_N else node.k),
+            right_words=operand_words(node.right, node.n if right is RightFactor.ALONG_N else node.k, lanes),
             held_words=held_words(node, HALVES, target),
             finishing=cost_of(*(store.body for store in node.stores)),
+            in_bytes=node.in_bytes,
+            converting=2 * QUANTISING_INSTRUCTIONS * any(part.op is Op.SATURATE for part in walk([node.left])),
         )
+
+    @property
+    def manner(self) -> str:
+        """Each form of factor has prices of its own."""
+        return "in pieces" if self.pieces > 1 else "in bytes" if self.in_bytes else ""
 
 
 class MainLoop(NamedTuple):
@@ -165,7 +177,7 @@ class MainLoop(NamedTuple):
             shared_reads=pieces * self.shared_reads,
             weights=pieces * self.weights,
             code=self.instructions,
-            manner="in pieces" if pieces > 1 else "" if self.schedule.carries else "within steps",
+            manner=self.operands.manner + ("" if self.schedule.carries else " within steps"),
             shared_per_core=SHARED_PER_CORE,
             finishing=self.operands.finishing,
             held=self.operands.held_words,
@@ -173,4 +185,5 @@ class MainLoop(NamedTuple):
             repeated=pieces * (self.weights - self.weights // self.schedule.groups_m),
             ahead=self.schedule.ahead,
             carries=self.schedule.carries,
+            converting=self.staged_left * self.operands.converting,
         )
