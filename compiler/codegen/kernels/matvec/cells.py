@@ -50,6 +50,11 @@ class Cell(NamedTuple):
             return Cell(max(min(lanes, MOST_COLUMNS) // 2, 1), 1, QUAD, 1, bits)  # half a vector, for few registers
         return Cell(1, 1, max(lanes, QUAD), LINE, bits)
 
+    @property
+    def whole(self) -> int:
+        """The fewest columns whose reads are whole vectors."""
+        return 2 * self.columns if self.gap == self.run == 1 else self.columns
+
     def along(self, node: Contract, width: int) -> Traversal:
         """The sum's axis in whole cells, as vectors of this width."""
         return InShares(node.k, width, shares.SIDE) if self.is_shuffled else Traversal(node.k, width, self.depth)

@@ -10,7 +10,7 @@ from vkplan.compiler.codegen.kernels.matvec.cells import QUAD, Cell
 from vkplan.compiler.codegen.kernels.matvec.schedule import Matvec
 from vkplan.compiler.codegen.kernels.swizzle import can_swizzle
 from vkplan.compiler.codegen.kernels.tensor_cores import has_tensor_cores
-from vkplan.compiler.codegen.registers import Registers, words_read
+from vkplan.compiler.codegen.registers import VECTOR_BITS, Registers, words_read
 from vkplan.compiler.codegen.schedule import Candidate, Sizes, powers_of_two
 from vkplan.compiler.codegen.traversal import texel_axis
 from vkplan.compiler.ir.expr import FALSE, Expr, lift
@@ -28,7 +28,10 @@ NEEDS = "it needs constant weights, with one axis of columns and one to sum, in 
 MIN_COLUMNS, MIN_DEPTH = 16, 32
 MOST_FOR_REDUCE = 1 << 18  # weights of a layer that always has one row; for so few, `reduce` has the shorter code
 ADDRESS_REGISTERS = 20
-MOST_WEIGHTS = 256  # that a thread multiplies in a round, which bounds the code
+MOST_WEIGHTS = 128  # that a thread multiplies in a round, which bounds the code
+WORKGROUPS_PER_CORE, THREADS_PER_CORE, FEWEST_THREADS = 5, 1024, 256
+NARROWEST, WIDEST = 16, 64  # columns of a workgroup. Each workgroup stages the row again
+VECTORS_IN_FLIGHT = 4  # of a thread
 
 
 def is_legal(node: Contract, target: Target) -> bool:
@@ -56,7 +59,7 @@ def _most_rows(node: Contract, target: Target) -> int:
 def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candidate]:
     target, cell = options.target, Cell.of(node, options.target)
     cells, rows = int(cell.along(node, cell.depth).count), max(sizes(size_of(extents(node.m))), 1)
-    shapes = itertools.product((1, 2, 4), powers_of_two(cell.gap, 32), powers_of_two(64, 1024), (1, 2, 3, 4, 6, 8))
+    shapes = itertools.product((1, 2, 4), powers_of_two(cell.gap, 16), powers_of_two(64, 1024), (1, 2, 4, 8))
     is_forced = Matvec.kernel in options.algorithms
     one_row = capacity(*extents(node.m)) == 1 or (_most_rows(node, target) == 1 and not is_forced)
     for spread, slots, threads, steps in shapes:
@@ -65,10 +68,9 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
         is_snug = (steps - 1) * schedule.parts < cells and steps * schedule.columns * cell.depth <= MOST_WEIGHTS
         if not fills_vectors or not is_snug or threads > target.max_invocations:
             continue
-        registers = registers_of(schedule, node, cell, target)
         fits = schedule.shared_bytes(node, cell, target) <= target.max_shared_bytes
-        if fits and registers <= target.registers_each(threads):
-            yield _microseconds(schedule, node, cell, rows, registers, target), schedule
+        if fits and registers_of(schedule, node, cell, target) <= target.registers_each(threads):
+            yield _misfit(schedule, node, cell, rows, target), schedule
 
 
 def registers_of(schedule: Matvec, node: Contract, cell: Cell, target: Target) -> Registers:
@@ -84,16 +86,15 @@ def registers_of(schedule: Matvec, node: Contract, cell: Cell, target: Target) -
     )
 
 
-def _microseconds(schedule: Matvec, node: Contract, cell: Cell, rows: int, registers: float, target: Target) -> float:
-    depth, rounds = int(extent(node.k[0])), schedule.rounds(node, cell)
-    workgroups = rows * ceil_div(int(extent(node.n[0])), schedule.tile)
-    per_core = ceil_div(workgroups, target.cores)
-    resident = max(min(2048 // schedule.threads, target.core_registers // (schedule.threads * registers)), 1)
-    each = 3.2 if cell.bits < 16 else 2
-    own = schedule.steps * cell.depth * (schedule.columns * each + 0.5)
-    if target.kind == "software":
-        return own * 1e3 + workgroups * schedule.threads * (rounds * own + 100)
-    issued = schedule.threads * (rounds * (own + 30) + 120) + depth * (10 if node.normalisation else 3)
-    waves = math.ceil(per_core / resident)
-    streaming = per_core * schedule.tile * depth * cell.bits / 8 / 50e3
-    return 0.5 * waves * (rounds + 1) + per_core * issued / 128 / 1980 + streaming + 0.001 * own
+def _misfit(schedule: Matvec, node: Contract, cell: Cell, rows: int, target: Target) -> float:
+    """How many doublings the schedule is from what is quickest on an H200: many small threads with little code."""
+    columns, vectors = int(extent(node.n[0])), schedule.steps * schedule.columns * cell.depth * cell.bits / VECTOR_BITS
+    if target.kind == "software":  # its driver takes longer to compile the code than to run it
+        return math.log2(2 * vectors * schedule.threads) + 1 / schedule.tile
+    tile = min(max(columns / (WORKGROUPS_PER_CORE * target.cores), NARROWEST, 2 * cell.whole), WIDEST)
+    filling = THREADS_PER_CORE * target.cores / (rows * ceil_div(columns, schedule.tile))
+    threads = min(max(filling, FEWEST_THREADS), schedule.slots * int(cell.along(node, cell.depth).count) * 1.5)
+    own_columns = max(min(schedule.tile // 8, 4), cell.whole)
+    in_flight = 1 if cell.bits < 16 else VECTORS_IN_FLIGHT  # decoding keeps a core busy while the next vector comes
+    ratios = tile / schedule.tile, threads / schedule.threads, own_columns / schedule.columns, in_flight / vectors
+    return 1 + sum(weight * abs(math.log2(ratio)) for weight, ratio in zip((4, 2, 1.5, 1), ratios, strict=True))
