@@ -163,7 +163,9 @@ def _applies_a_scale(x: Expr) -> bool:
 
 def _risk_of_result(node: Primitive, part: Result, risks: dict[Expr, Risk]) -> Risk:
     if isinstance(node, Contract):
-        return Risk.HUGE if Risk.HUGE in (risks[node.left], risks[node.right]) else Risk.NONE
+        worst = max(risks[node.left], risks[node.right])
+        scales_positions = worst is Risk.COUNT and capacity(*extents(node.k)) <= FEW_TERMS  # as for a rotation's angles
+        return worst if worst is Risk.HUGE or scales_positions else Risk.NONE
     if isinstance(node, Sieve):
         return Risk.NONE
     assert isinstance(node, Reduce | Prefix)

@@ -122,6 +122,17 @@ def test_one_row_takes_one_dispatch_and_many_take_two(norm, use, preset):
     assert "matvec" not in kernels_at(plan, 20)
 
 
+def test_the_guards_of_a_deep_model_are_those_of_one_layer():
+    def guards(layers):
+        net = Net()
+        x = net.input("rows", 32)
+        for _ in range(layers):
+            x = net.add("Add", x, plain(net, rms_norm(net, x, 32), 32, 32))
+        return {each.when for each in compiled(net.model(), dims=ROWS).plan.dispatches}
+
+    assert guards(6) == guards(2)
+
+
 def test_a_normalised_row_that_is_needed_elsewhere_is_still_stored():
     net = Net()
     x = rms_norm(net, net.input("rows", 64), 64)

@@ -48,6 +48,9 @@ AT_RISK = {
     "a long sum": lambda net: long_sum(net, "ReduceSum"),
     "a long product": lambda net: long_sum(net, "ReduceProd"),
     "a scaled position": lambda net: net.add("Mul", positions(net), number(0.37)),
+    "positions times frequencies": lambda net: net.add(
+        "MatMul", net.add("Reshape", positions(net), ints(-1, 1)), net.normal(1, 4)
+    ),
     "a layer after an exponential": lambda net: layer(net, net.add("Exp", layer(net))),
 }
 SAFE = {
