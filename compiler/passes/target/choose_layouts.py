@@ -94,9 +94,9 @@ def _vector_axis(node: Primitive, load: Expr | None = None) -> Expr | None:
     if isinstance(node, Attention):
         return node.column
     placed = [each for each in node.loads if each.tensor.layout and each.tensor.data is None and each.args]
-    if isinstance(node, Map):  # a table's rows stay whole, however the coordinates that pick them lie
+    if isinstance(node, Map):  # a table's rows stay whole where a run may pick just one, as a decoder's does
         coordinates = find(Load, [at for each in node.loads for at in each.args])
-        placed = [each for each in placed if each not in coordinates]
+        placed = [each for each in placed if each not in coordinates or isinstance(each.tensor.size, int)]
     if isinstance(node, Reduce) and load in (terms := set(walk(node.operands()))):
         placed = [each for each in placed if each in terms] or placed  # not what only its epilogue reads
     if placed:
