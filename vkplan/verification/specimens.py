@@ -6,8 +6,9 @@ answers for a few items give those for a batch of any size.
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import ml_dtypes
 import numpy as np
 import onnx
 from numpy.random import Generator
@@ -85,6 +86,20 @@ def products(random: Generator) -> Specimen:
     """Two, so that a tensor is stored as the compiler likes, and not only as an input or an output is."""
     weights = {name: _weights(random, _SIDE, _SIDE, terms=_SIDE) for name in ("u", "v")}
     return Specimen(["t = MatMul(x, u)", "y = MatMul(t, v)"], {"x": _items(random, _SIDE)}, weights)
+
+
+def quantised_layer(random: Generator, depth: int = 1184, block: int = 32) -> Specimen:
+    """A norm, and 4-bit weights in blocks with zero points."""
+    codes = random.integers(0, 16, (depth, _SIDE)).astype(ml_dtypes.uint4)
+    zeros = random.integers(6, 10, (depth // block, _SIDE)).astype(ml_dtypes.uint4)
+    weights = {"codes": codes, "zeros": zeros, "scales": _weights(random, *zeros.shape, terms=16 * depth)}
+    nodes = [f"w = DequantizeLinear<axis = 0, block_size = {block}>(codes, scales, zeros)"]
+    nodes += ["t = LayerNormalization(x, gain)", "y = MatMul(t, w)"]
+    return Specimen(nodes, {"x": _items(random, depth)}, weights | {"gain": _weights(random, depth, terms=1)})
+
+
+def one_quantised_row(random: Generator) -> Specimen:
+    return replace(quantised_layer(random), batch=1)
 
 
 def integer_product(random: Generator) -> Specimen:
