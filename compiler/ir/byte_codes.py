@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from vkplan.compiler.ir.conditionals import where
-from vkplan.compiler.ir.dtypes import F32, I8, I32, U8, DType
+from vkplan.compiler.ir.dtypes import BF16, F16, F32, I8, I32, U8, DType
 from vkplan.compiler.ir.expr import Const, Expr, apply, const
 from vkplan.compiler.ir.opcodes import Op
 
@@ -67,10 +67,9 @@ class Dequantised(NamedTuple):
             return Dequantised.of(x.args[0])
         centred, scale = x.args if x.op is Op.MUL and x.dtype.is_float else (x, ONE)
         codes, zero = centred.args if centred.op is Op.SUB else (centred, ZERO)
-        stored = _widened(codes)
-        if stored is None or (whole := _whole(zero)) is None or not (x.dtype is I32 or x.dtype.is_float):
+        if (stored := _widened(codes)) is None or (whole := _zero_point(zero, stored.dtype)) is None:
             return None
-        return Dequantised(_as_int32(stored), whole, scale.cast(F32), stored.dtype) if x.dtype.bits <= 32 else None
+        return Dequantised(_as_int32(stored), whole, scale.cast(F32), stored.dtype)
 
 
 def _chosen(x: Expr) -> Dequantised | None:
@@ -82,35 +81,28 @@ def _chosen(x: Expr) -> Dequantised | None:
     for side, each in zip(sides, found, strict=True):
         if each and each[1:] == known[1:]:
             codes.append(each.codes)
-        elif side is const(0, side.dtype) and _is_a_code(known.zero, known.dtype):
+        elif side is const(0, side.dtype):
             codes.append(known.zero)
         else:
             return None
     return known._replace(codes=where(test, *codes))
 
 
-def _is_a_code(zero: Expr, dtype: DType) -> bool:
-    if isinstance(zero, Const):
-        return dtype.limits[0] <= zero.value <= dtype.limits[1]
-    stored = _widened(zero.args[0] if zero.op is Op.SUB and zero.args[1] == 128 else zero)
-    return stored is not None and (stored.dtype is U8 and dtype is I8 if zero.op is Op.SUB else stored.dtype is dtype)
-
-
 def _widened(x: Expr) -> Expr | None:
     """The byte that this is a copy of, in a type that holds it exactly."""
-    if x.op is not Op.CAST or not (x.dtype is I32 or (x.dtype.is_float and x.dtype.bits >= 16)):
+    if x.op is not Op.CAST or x.dtype not in (I32, F32, F16, BF16):
         return None
     return x.args[0] if x.args[0].dtype in BYTES else _widened(x.args[0])
 
 
-def _whole(zero: Expr) -> Expr | None:
-    """A zero point as an int32, if it is plainly a small whole number."""
-    if isinstance(zero, Const):
-        return const(zero.value, I32) if zero.value % 1 == 0 and abs(zero.value) < 256 else None
-    if zero.op is Op.CAST and zero.args[0].op is Op.SUB and zero.args[0].dtype is I32 and zero.dtype is F32:
-        zero = zero.args[0]
-    stored = _widened(zero.args[0] if zero.op is Op.SUB and zero.dtype is I32 and zero.args[1] == 128 else zero)
-    return None if stored is None else zero if zero.op is Op.SUB else stored.cast(I32)
+def _zero_point(x: Expr, dtype: DType) -> Expr | None:
+    """As an int32, if it is plainly a code of this type."""
+    if isinstance(x, Const):
+        return const(x.value, I32) if dtype.limits[0] <= x.value <= dtype.limits[1] and x.value % 1 == 0 else None
+    shifted = x.args[0] if x.op is Op.CAST and x.dtype is F32 else x
+    if shifted.op is Op.SUB and shifted.dtype is I32 and shifted.args[1] == 128:  # as `signed` leaves it
+        return shifted if dtype is I8 and _zero_point(shifted.args[0], U8) is not None else None
+    return stored.cast(I32) if (stored := _widened(x)) is not None and stored.dtype is dtype else None
 
 
 def _as_int32(stored: Expr) -> Expr:
@@ -131,7 +123,7 @@ def without_round_trip(x: Expr) -> Expr | None:
     codes, zero = x.args if x.op is Op.SUB else (x, ZERO)
     if (stored := _widened(codes)) is None or (quantiser := Quantiser.of(stored)) is None:
         return None
-    return quantiser.centred.cast(x.dtype) if _whole(zero) is quantiser.zero else None
+    return quantiser.centred.cast(x.dtype) if _zero_point(zero, stored.dtype) is quantiser.zero else None
 
 
 def is_unchanged(quantiser: Quantiser, source: Dequantised) -> bool:

@@ -144,7 +144,7 @@ class _Lineariser:
 
     def clear_peaks(self, nodes: Sequence[Primitive]) -> Iterator[Launch]:
         """All at the start, so that none needs a barrier of its own."""
-        peaks = [(store.target, node) for node in nodes for store in node.all_stores if store.is_peak]
+        peaks = [*{store.target: node for node in nodes for store in node.all_stores if store.is_peak}.items()]
         for start in range(0, len(peaks), MAX_CLEARED):
             stores = tuple(Store(peak, (), const(0, I32)) for peak, _ in peaks[start : start + MAX_CLEARED])
             yield from self.launch(Map(axes=(), stores=stores, origin=peaks[start][1].origin[-1:]))

@@ -5,6 +5,7 @@ DynamicQuantizeLinear then costs no dispatch. It asks for its range as maxima of
 
 from dataclasses import replace
 from functools import partial
+from typing import TypeGuard
 
 from vkplan.compiler.codegen.selector import prefers_tensor_cores, usual_sizes
 from vkplan.compiler.ir.byte_codes import Quantiser
@@ -12,17 +13,18 @@ from vkplan.compiler.ir.conditionals import maximum
 from vkplan.compiler.ir.dtypes import F16, F32, I32
 from vkplan.compiler.ir.expr import Expr, Result
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extents, size_of
+from vkplan.compiler.ir.indexing import axes_for, capacity, ceil_div, extents, size_of
 from vkplan.compiler.ir.inversion import invert
-from vkplan.compiler.ir.nodes import Attention, Contract, Map, Primitive, Reduce, Store
+from vkplan.compiler.ir.nodes import Attention, Contract, Map, Node, Primitive, Reduce, Store
 from vkplan.compiler.ir.opcodes import Op
-from vkplan.compiler.ir.rewriting import find, replacing, rewriting, substitution
+from vkplan.compiler.ir.rewriting import find, replacing, rewriting
 from vkplan.compiler.ir.values import Layout, Load, Value
 from vkplan.compiler.passes.fusion import fits_one_kernel, inline, joint_origin
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.passes.target.requantising import by_reciprocal
 from vkplan.compiler.passes.target.split_reductions import spread_over_device
 
+TOTAL = Result(0, I32)
 TILE_COLUMNS = 128
 STAGED_PER_CORE = 1 << 15  # elements that a core quantises in the time that a further dispatch takes
 
@@ -45,40 +47,47 @@ def track_peaks(graph: Graph, options: Options) -> None:
 
 
 def _track(graph: Graph, node: Reduce, options: Options) -> tuple[Value, Value] | None:
-    """Give the reduction to its one tensor's writer, and leave the node its stores. Returns the peak and the tensor."""
-    (stage, *others), total, element = node.stages, Result(0, I32), Result(-1, F32)
-    loads = find(Load, [stage.body])
-    if node.axes or others or stage.combiner is not Op.MAX or stage.body.dtype is not I32 or len(loads) != 1:
+    """Give the reduction to its tensor's writer, and leave the node its stores. Returns the peak and the tensor."""
+    if (load := _whole_tensor_of(node)) is None or not _can_track(host := graph.producer(load.tensor), options):
         return None
-    (load,), peak = loads, Value(f"{node.outputs[0].name}.peak", (), I32, layout=Layout(I32, 32, 0, reason="a peak"))
-    host = graph.producer(load.tensor)
-    if not isinstance(host, Map | Reduce | Contract | Attention) or load.dtype is not F32:
+    peak = Value(f"{node.outputs[0].name}.peak", (), I32, layout=Layout(I32, 32, 0, reason="a peak"))
+    done = node.rewritten(replacing(maximum(TOTAL, 0), peak[()]))
+    parts = ((), done.stores), (done.row, done.row_stores)
+    rest = [Map(axes=axes, stores=stores, origin=node.origin) for axes, stores in parts if stores]
+    if any(TOTAL in x.variables for each in rest for x in each.expressions()):
         return None
-    if isinstance(host, Reduce) and len(spread_over_device(host, options.target)) > 1:
-        return None
-    written = next(store for store in host.all_stores if store.target is load.tensor)
-    term, done = replacing(load, element)(stage.body), node.rewritten(replacing(maximum(total, 0), peak[()]))
-    rest = [Map(axes=axes, stores=stores, origin=node.origin) for axes, stores in _stores_by_axes(done) if stores]
-    reads_all = invert(load.args, load.tensor.shape, written.index) is not None
-    if (
-        not reads_all
-        or term.variables != {element}
-        or any(total in x.variables for each in rest for x in each.expressions())
-    ):
-        return None
-    store = Store(peak, (), substitution({element: written.body})(term), written.guard, is_peak=True)
-    tracking = replace(host, stores=(*host.stores, store))
-    if isinstance(host, Reduce) and written in host.row_stores:
-        tracking = replace(host, row_stores=(*host.row_stores, store))
+
+    def tracked(stores: tuple[Store, ...]) -> tuple[Store, ...]:
+        own = (each for each in stores if each.target is load.tensor)
+        terms = ((replacing(load, each.body)(node.stages[0].body), each.guard) for each in own)
+        return stores + tuple(Store(peak, (), term, guard, is_peak=True) for term, guard in terms)
+
+    tracking = replace(host, stores=tracked(host.stores), origin=joint_origin(host, node))
+    if isinstance(tracking, Reduce):
+        tracking = replace(tracking, row_stores=tracked(tracking.row_stores))
     if not fits_one_kernel(tracking, graph, options.target):
         return None
-    graph.replace([host], [replace(tracking, origin=joint_origin(host, node))])
+    graph.replace([host], [tracking])
     graph.replace([node], rest)
     return peak, load.tensor
 
 
-def _stores_by_axes(node: Reduce) -> list[tuple[Index, tuple[Store, ...]]]:
-    return [((), node.stores), (node.row, node.row_stores)]
+def _whole_tensor_of(node: Reduce) -> Load | None:
+    """The node's one load, if it takes the greatest of an int32 function of every element of a float32 tensor."""
+    (stage, *others), loads = node.stages, find(Load, node.operands())
+    if node.axes or others or stage.combiner is not Op.MAX or stage.body.dtype is not I32 or len(loads) != 1:
+        return None
+    (load,), element = loads, Result(0, F32)
+    if load.dtype is not F32 or load.tensor.extends is not None:  # of such a tensor, a run writes only the new rows
+        return None
+    reads_all = invert(load.args, load.tensor.shape, axes_for(load.tensor.shape)) is not None
+    return load if reads_all and replacing(load, element)(stage.body).variables == {element} else None
+
+
+def _can_track(host: Node | None, options: Options) -> TypeGuard[Primitive]:
+    if isinstance(host, Reduce):
+        return len(spread_over_device(host, options.target)) == 1
+    return isinstance(host, Map | Contract | Attention)
 
 
 def _scalars_from(graph: Graph, value: Value) -> list[Value]:

@@ -145,7 +145,7 @@ def assert_exact(net, outputs):
 
 @on_device
 @pytest.mark.parametrize("seed", seeds(1, 3))
-@pytest.mark.parametrize("preset", ["nvidia", "amd-rdna3", "intel-xe2"])
+@pytest.mark.parametrize("preset", [pytest.param("nvidia", marks=pytest.mark.slow), "amd-rdna3", "intel-xe2"])
 def test_drawn_schedules_on_matrices_of_bytes(monkeypatch, preset, seed):
     draw_schedules(monkeypatch, seed, "halo")
     net = exact_products(*TYPES[(seed + len(preset)) % 4][:2], seed)
@@ -212,3 +212,24 @@ def test_what_onnxruntime_quantises(tmp_path, form):
     (actual,), (expected,) = oracle.run(model, net.feeds).values(), oracle.reference(model, net.feeds).values()
     step = np.diff(np.unique(expected)).min()
     assert np.abs(actual - expected).max() < 1.01 * step and (actual != expected).mean() < 0.01
+
+
+def test_a_model_typed_fp16():
+    net, scale = QuantisedNet(), np.array(1 / 32, np.float16)
+    x = net.add("DequantizeLinear", net.given(net.codes(np.uint8, 9, 48)), scale, np.array(120, np.uint8))
+    y = net.add("MatMul", x, net.add("DequantizeLinear", net.codes(np.int8, 48, 16), np.array(scale / 16)))
+    net.add("QuantizeLinear", y, np.array(scale * 4), np.array(-3, np.int8))
+    assert products_of(compiled(net.model(), NVIDIA))[0].in_bytes
+    (actual,), (expected,) = net.run(), ReferenceEvaluator(net.model()).run(None, net.feeds)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=1)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_resize_reads_and_writes_bytes(mode):
+    net = QuantisedNet()
+    x = net.rounded(net.conv(net.rounded(net.input(1, 16, 5, 6)), 16, 16))
+    x = net.rounded(net.add("Resize", x, None, np.float32([1, 1, 2, 2]), mode=mode), like=x)
+    net.rounded(net.conv(x, 16, 16, 3))
+    result = checked(net, target=NVIDIA)
+    assert len(result.kernels) == 3 + (mode == "linear")
+    assert {node.outputs[0].dtype.name for node in list(result.graph)[:-1]} == {"int8"}

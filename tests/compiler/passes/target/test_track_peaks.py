@@ -1,6 +1,7 @@
 """DynamicQuantizeLinear takes its range from its input's writer, and is done by its reader."""
 
 import numpy as np
+import onnx
 import pytest
 
 import vkplan
@@ -10,6 +11,8 @@ from support.emulation import emulated, is_native, nearest_target
 from support.layers import heads_of, ints, number
 from support.net import Net
 from support.quantised import QuantisedNet
+from vkplan.compiler.ir.nodes import Contract
+from vkplan.compiler.plan import program
 from vkplan.runtime.format.families import PRESETS
 
 WIDTH = 64
@@ -75,3 +78,55 @@ def test_tiny_scales_keep_their_digits_under_fp16():
     sums = net.add("Cast", net.add("MatMulInteger", codes, net.codes(np.int8, 32, 16) // 2, zero), to=1)
     net.add("Mul", sums, net.add("Mul", scale, number(1e-4)))
     net.check(rtol=1e-5, atol=0, precision="fp16")
+
+
+def test_both_columns_of_a_pair_count():
+    """A rotation that has joined its product stores each half of the tensor on its own."""
+    net = Net()
+    y = net.add("MatMul", net.input(5, 16), np.eye(16, dtype=np.float32))
+    low, high = (net.add("Slice", y, ints(start), ints(start + 8), ints(1)) for start in (0, 8))
+    turned = net.add("Concat", net.add("Neg", high), low, axis=1)
+    gains = np.float32([1] * 8 + [64] * 8)
+    y = net.add("Mod", net.add("Mul", net.add("Add", y, turned), gains), number(1000), fmod=1)
+    net.add("DynamicQuantizeLinear", y, outputs=3)
+    assert sum(store.is_peak for node in compiled(net.model()).graph for store in node.all_stores) == 4
+    net.check(rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("options", [{"target": "portable"}, {"storage": "image"}], ids=str)
+def test_more_peaks_than_one_dispatch_clears(monkeypatch, options):
+    monkeypatch.setattr(program, "MAX_CLEARED", 3)
+    net = QuantisedNet()
+    x = net.input(6, 16)
+    for _ in range(3):
+        x = net.add("Tanh", net.dynamic_linear(x, 16, 16))
+    assert_close(*oracle.run(net.model(), net.feeds, **options).values(), *net.expected(), 3e-3)
+
+
+def test_each_iteration_of_a_loop_has_its_own_range():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21]> shrinking (float[7, 9] x, int64 count) => (float[7, 9] y) {
+            y = Loop (count, "", x) <body = step (int64 i, bool go, float[7, 9] a) => (bool on, float[7, 9] b) {
+                on = Identity(go)
+                most = Constant<value_float = 1000.0>()
+                share = Constant<value_float = 0.25>()
+                kept = Mod<fmod = 1>(a, most)
+                codes, scale, zero = DynamicQuantizeLinear(kept)
+                back = DequantizeLinear(codes, scale, zero)
+                b = Mul(back, share)
+            }>
+        }""")
+    assert any(store.is_peak for node in compiled(model).graph.primitives() for store in node.all_stores)
+    oracle.check(model, {"x": Net().normal(7, 9), "count": np.array(5)}, rtol=1e-5, atol=0)
+
+
+def test_one_row_and_many_share_their_weights():
+    net = QuantisedNet()
+    x = net.add("Tanh", net.input("tokens", 256))
+    codes, _, zero = net.add("DynamicQuantizeLinear", x, outputs=3)
+    for _ in range(3):
+        net.add("MatMulInteger", codes, net.codes(np.int8, 256, 128) // 2, zero)
+    result = compiled(net.model(), PRESETS["nvidia"], dims={"tokens": (1, 64)}, precision="fp16")
+    assert {"matvec", "matrix"} <= set(result.kernels)
+    assert sum(len(constant.data) for constant in result.plan.constants) < 1.05 * 3 * 256 * 128
+    assert sum(isinstance(node, Contract) for node in result.graph) == 1
