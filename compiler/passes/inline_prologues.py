@@ -8,6 +8,7 @@ from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.quantised import Quantised
 from vkplan.compiler.passes.fusion import cost_of, inline, loads_of
 from vkplan.compiler.passes.options import Options
+from vkplan.compiler.passes.weights import is_layer
 
 CHEAP = 4
 SMALL = 1 << 19  # elements; below this a dispatch takes longer to start than to run
@@ -37,8 +38,16 @@ def _pays(graph: Graph, source: Map, reader: Primitive) -> bool:
     reads = sum(_times_read(reader, load) for load in loads_of(reader, [store.target]))
     if len(readers) == 1 and reads <= store.target.capacity and not isinstance(reader, Contract):
         return True
+    if isinstance(reader, Contract) and _pairs_results(graph, source):
+        return False
     is_light = cost_of(store.body) <= CHEAP and len(source.loads) <= CHEAP
     return is_light and (store.target.capacity <= SMALL or isinstance(reader, Map))
+
+
+def _pairs_results(graph: Graph, source: Map) -> bool:
+    """Whether it reads a layer's results at several places, as a rotation does. The layer can then do its work."""
+    producers = [graph.producer(load.tensor) for load in source.loads]
+    return any(isinstance(each, Contract) and is_layer(each) and producers.count(each) > 1 for each in producers)
 
 
 def _times_read(reader: Primitive, load: Expr) -> int:

@@ -13,7 +13,6 @@ from vkplan.compiler.ir.expr import FALSE, Expr, any_of
 from vkplan.compiler.ir.values import Value
 from vkplan.compiler.plan.program import Control, Item, Launch, Program, flattened
 
-
 Occasion: TypeAlias = tuple[Launch, Expr]  # a launch, under the guard of one of its variants
 
 
@@ -40,8 +39,8 @@ def _needed(program: Program) -> dict[Launch, set[Occasion]]:
     readers: defaultdict[Value, list[tuple[Launch, set[Occasion]]]] = defaultdict(list)
     for launch in program.launches():
         for number, value in enumerate(launch.reads):
-            reading = (each for each, kernel in launch.kernels if any(at == number for at, _ in kernel.accesses))
-            readers[value].append((launch, {(launch, each.when) for each in reading}))
+            variants = (each for each, kernel in launch.kernels if any(at == number for at, _ in kernel.accesses))
+            readers[value].append((launch, {(launch, each.when) for each in variants}))
     # These get their values in the course of a run, and so perhaps between the writer and the reader.
     late = {item.bind.symbol for item in flattened(program.items) if isinstance(item, Control) and item.bind}
     results = set(program.outputs)

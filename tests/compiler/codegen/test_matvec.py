@@ -122,6 +122,15 @@ def test_one_row_takes_one_dispatch_and_many_take_two(norm, use, preset):
     assert "matvec" not in kernels_at(plan, 20)
 
 
+@pytest.mark.parametrize("use", [turned, gated_in_halves])
+def test_the_product_before_takes_a_pair_and_not_the_one_after(use):
+    net = Net()
+    y = use(net, plain, net.input("rows", 64), 64, 32)
+    net.add("MatMul", y, net.input(64 if use is turned else 32, 8))
+    first, _ = compiled(net.model(), dims=ROWS).graph
+    assert first.bundled
+
+
 def test_the_guards_of_a_deep_model_are_those_of_one_layer():
     def guards(layers):
         net = Net()
