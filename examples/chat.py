@@ -7,22 +7,27 @@ MODEL is a repository on the Hugging Face hub, or a folder, with an ONNX export 
 at the prompt, it ends the chat, as does the end of the input.
 """
 
+import json
 import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
 
 import vkplan
 
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # or it says that PyTorch is missing, which is not needed
 try:
     from huggingface_hub import snapshot_download
-    from transformers import AutoConfig, AutoTokenizer, GenerationConfig, TextStreamer
+    from transformers import AutoTokenizer, TextStreamer
 except ImportError as error:
     sys.exit(f'error: {error}; install the extra with `pip install ".[chat]"`')
 
@@ -36,6 +41,42 @@ Message = dict[str, str]
 
 class TooLong(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class Export:
+    """An ONNX file, and the folder with its tokenizer and its settings."""
+
+    path: Path
+    home: Path
+
+    @staticmethod
+    def find(model: str, names: list[str]) -> "Export":
+        for name in names:
+            # The first pattern takes in the external data, whose name starts with the file's own.
+            patterns = [f"{name}*", "*.json", "*.jinja", "*.model"]
+            top = Path(model if os.path.isdir(model) else snapshot_download(model, allow_patterns=patterns))
+            if (path := top / name).is_file():
+                return Export(path, path.parent if path.with_name("tokenizer_config.json").exists() else top)
+        raise click.ClickException(f"{model} has none of {', '.join(names)}; name its ONNX file with --file")
+
+    def settings(self) -> dict[str, Any]:
+        """By the names that transformers gives them. onnxruntime-genai has a file of its own."""
+        genai, config, generation = (
+            json.loads(file.read_bytes()) if (file := self.home / f"{stem}config.json").exists() else {}
+            for stem in ("genai_", "", "generation_")
+        )
+        model = genai.get("model", {})
+        renamed = {"max_position_embeddings": model.get("context_length"), "eos_token_id": model.get("eos_token_id")}
+        return renamed | {"head_dim": model.get("decoder", {}).get("head_size")} | config | generation
+
+    def compile(self, context: int, precision: str, target: str) -> vkplan.Plan:
+        dims = {"batch_size": 1, "sequence_length": (1, min(CHUNK, context)), "past_sequence_length": (0, context - 1)}
+        if size := self.settings()["head_dim"]:  # some exports leave it open
+            ports = onnx.load(self.path, load_external_data=False).graph.input
+            last_axes = (port.type.tensor_type.shape.dim[-1] for port in ports if port.name.startswith("past"))
+            dims |= {axis.dim_param: size for axis in last_axes if axis.dim_param}
+        return vkplan.compile(self.path, dims=dims, state="auto", precision=precision, target=target)
 
 
 class Decoder:
@@ -67,11 +108,9 @@ class Decoder:
 
 
 class Chat:
-    def __init__(self, model: str, decoder: Decoder, context: int, temperature: float, seed: int | None) -> None:
-        self.tokenizer = AutoTokenizer.from_pretrained(model)
-        self.ends = {self.tokenizer.eos_token_id}
-        with suppress(OSError):  # not every model has this file
-            self.ends.update(np.ravel(GenerationConfig.from_pretrained(model).eos_token_id).tolist())
+    def __init__(self, export: Export, decoder: Decoder, context: int, temperature: float, seed: int | None) -> None:
+        self.tokenizer = AutoTokenizer.from_pretrained(export.home)
+        self.ends = {self.tokenizer.eos_token_id, *np.ravel(export.settings()["eos_token_id"]).tolist()}
         self.decoder, self.context = decoder, context
         self.temperature, self.rng = temperature, np.random.default_rng(seed)
         self.system: list[Message] = []
@@ -147,21 +186,6 @@ def note(text: str) -> None:
     click.secho(f"[{text}]", dim=True, err=True)
 
 
-def find_export(model: str, names: list[str]) -> Path:
-    for name in names:
-        # The pattern takes in the export's external data, whose name starts with its own.
-        folder = model if os.path.isdir(model) else snapshot_download(model, allow_patterns=f"{name}*")
-        if Path(folder, name).is_file():
-            return Path(folder, name)
-    raise click.ClickException(f"{model} has none of {', '.join(names)}; name its ONNX file with --file")
-
-
-def compiled(path: Path, context: int, precision: str, target: str) -> vkplan.Plan:
-    note(f"compiling {path.name}")
-    dims = {"batch_size": 1, "sequence_length": (1, min(CHUNK, context)), "past_sequence_length": (0, context - 1)}
-    return vkplan.compile(path, dims=dims, state="auto", precision=precision, target=target)
-
-
 def converse(chat: Chat, most_tokens: int) -> None:
     with suppress(EOFError, KeyboardInterrupt):
         while True:
@@ -195,15 +219,16 @@ def main(
     target: str,
 ) -> None:
     try:
-        if not AutoTokenizer.from_pretrained(model).chat_template:
+        export = Export.find(model, [file] if file else USUAL_FILES)
+        if not AutoTokenizer.from_pretrained(export.home).chat_template:
             raise click.ClickException(f"{model} has no chat template; choose a model that was tuned for chat")
-        context = min(context, getattr(AutoConfig.from_pretrained(model), "max_position_embeddings", context))
-        path = find_export(model, [file] if file else USUAL_FILES)
-        with vkplan.load(compiled(path, context, precision, target)) as session:
-            chat = Chat(model, Decoder(session), context, temperature, seed)
+        context = min(context, export.settings()["max_position_embeddings"] or context)
+        note(f"compiling {export.path.name}")
+        with vkplan.load(export.compile(context, precision, target)) as session:
+            chat = Chat(export, Decoder(session), context, temperature, seed)
             chat.system = [{"role": "system", "content": system}] if system else []
             converse(chat, max_tokens)
-    except (vkplan.Error, OSError, ValueError) as error:
+    except (vkplan.Error, OSError, ValueError, DecodeError) as error:
         raise click.ClickException(str(error)) from error
 
 

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import vkplan
-from support.decoders import VOCABULARY, FedBack, decoder
+from support.decoders import HEAD, VOCABULARY, FedBack, decoder
 from support.environment import unavailable
 
 ROLES = ["<system>", "<user>", "<assistant>"]
@@ -37,19 +37,22 @@ def folder(example, tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("chat"), decoder("concat", layers=1)
     for port in (*model.graph.input, *model.graph.output):
         port.type.tensor_type.shape.dim[0].dim_param = "batch_size"
+        if port.name.startswith(("past", "present")):  # as onnxruntime-genai leaves it
+            port.type.tensor_type.shape.dim[3].dim_param = "kv_cache_dim"
     (folder / "onnx").mkdir()
     onnx.save(model, folder / "onnx/model.onnx")
     letters = Tokenizer(models.WordLevel({word: number for number, word in enumerate(WORDS)}, "a"))
     letters.pre_tokenizer, letters.decoder = pre_tokenizers.Split(Regex("."), "isolated"), decoders.Fuse()
     letters.add_tokens(ROLES)
     PreTrainedTokenizerFast(tokenizer_object=letters, eos_token=END, chat_template=TEMPLATE).save_pretrained(folder)
-    (folder / "config.json").write_text(json.dumps({"model_type": "llama", "max_position_embeddings": CONTEXT}))
+    settings = {"context_length": CONTEXT, "decoder": {"head_size": HEAD}}
+    (folder / "genai_config.json").write_text(json.dumps({"model": settings}))
     return folder
 
 
 @pytest.fixture(scope="module")
 def session(example, folder):
-    with vkplan.load(example.compiled(folder / "onnx/model.onnx", CONTEXT, "fp32", "auto")) as session:
+    with vkplan.load(example.Export(folder / "onnx/model.onnx", folder).compile(CONTEXT, "fp32", "auto")) as session:
         yield session
 
 
@@ -62,7 +65,9 @@ def chat(example, folder, session):
         return session.run(inputs, **options)
 
     counting = SimpleNamespace(run=run, reset=session.reset, inputs=session.inputs)
-    chat = example.Chat(str(folder), example.Decoder(counting), CONTEXT, temperature=0, seed=0)
+    chat = example.Chat(
+        example.Export(folder / "onnx/model.onnx", folder), example.Decoder(counting), CONTEXT, temperature=0, seed=0
+    )
     chat.fed = []
     return chat
 

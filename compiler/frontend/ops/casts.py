@@ -4,6 +4,8 @@ import ml_dtypes
 import numpy as np
 import onnx
 
+from vkplan.compiler.frontend.analysis.folding import Dependence, dependence
+from vkplan.compiler.frontend.analysis.static_values import static_value
 from vkplan.compiler.frontend.ops.pointwise import for_rounding
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor
@@ -75,6 +77,8 @@ def _power_of_two(x: Expr, saturate: int, round_mode: str) -> Expr:
 def _cast_to(x: Tensor, dtype: DType, saturate: int, round_mode: str) -> Tensor:
     if dtype is x.dtype:
         return x
+    if dtype.is_float and dependence(x.value) is Dependence.SIZES:
+        static_value(x)  # a fixed size from a shape that varies elsewhere, as in an attention's scale, is a constant
     source = x if dtype.is_float else for_rounding(x)
     return source.map(lambda value: convert(value, dtype, saturate, round_mode))
 

@@ -9,6 +9,9 @@ from support.oracle import check, graph_of, run, session
 from support.text_models import constants, count, parse, ramp
 from vkplan import InputError, ModelError
 from vkplan.compiler.ir.nodes import Bind, Require
+from vkplan.compiler.passes.fold_constants import fold_constants
+from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import Target
 
 
 def test_shape_arithmetic_leaves_nothing_behind():
@@ -168,3 +171,13 @@ def test_a_slice_of_at_most_one_element_broadcasts(operands):
     check(model, [{"x": ramp(n) + 7, "other": ramp(k)} for n, k in ((3, 4), (1, 1), (5, 0), (0, 0))], dims=dims)
     with pytest.raises(InputError, match="cannot broadcast"):
         run(model, {"x": ramp(0), "other": ramp(4)}, dims=dims)
+
+
+@pytest.mark.parametrize(("axis", "is_constant"), [(0, False), (1, True)])
+def test_a_scale_from_a_fixed_axis_is_constant_though_another_axis_varies(axis, is_constant):
+    body = constants(axis=[axis]) + "s = Shape (x) d = Gather (s, axis) f = Cast <to = 1> (d) r = Sqrt (f)"
+    body += "y = Div (x, r)"
+    model, dims = parse("(float[n, 9] x) => (float[n, 9] y)", body), {"n": (1, 5)}
+    check(model, [{"x": ramp(n, 9)} for n in (1, 4)], dims=dims)
+    fold_constants(graph := graph_of(model, dims=dims), Options(Target()))
+    assert any(value.name == "r" for node in graph for value in node.outputs) != is_constant
