@@ -1,8 +1,10 @@
 """Timing a plan on the device and on the host."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from numbers import Integral, Real
 from time import perf_counter
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from vkplan.runtime import vk
 from vkplan.runtime.commands import Batch, Commands
 from vkplan.runtime.device import Scope
-from vkplan.runtime.format.errors import DeviceError
+from vkplan.runtime.format.errors import DeviceError, InputError
 from vkplan.runtime.format.formulas import Sizes
 from vkplan.runtime.frame import Frame
 from vkplan.runtime.memory import Array
@@ -35,6 +37,13 @@ class Profile:
     def total(self) -> float:
         """A run as the caller sees it."""
         return self.copy_in + self.submit + self.wait + self.copy_out
+
+
+def check_settings(runs: object, warm_up: object) -> None:
+    if not isinstance(runs, Integral) or runs < 1:
+        raise InputError(f"runs must be a whole number: a profile needs at least one run, not {runs!r:.60}")
+    if not isinstance(warm_up, Real) or not math.isfinite(warm_up):
+        raise InputError(f"warm_up must be a number of seconds, not {warm_up!r:.60}")
 
 
 def measure(

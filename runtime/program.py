@@ -11,20 +11,8 @@ import numpy as np
 from vkplan.runtime.commands import Batch
 from vkplan.runtime.durations import fits_a_submit, seconds_at
 from vkplan.runtime.format.errors import DataFault, InputError, SizeOutOfRange
-from vkplan.runtime.format.formulas import Formula, Sizes, evaluate, symbols_in
-from vkplan.runtime.format.records import (
-    Barrier,
-    Bind,
-    Branch,
-    Check,
-    Completion,
-    Dispatch,
-    Repeat,
-    Span,
-    Step,
-    While,
-    walk,
-)
+from vkplan.runtime.format.formulas import Completion, Formula, Sizes, evaluate, symbols_in
+from vkplan.runtime.format.records import Barrier, Bind, Branch, Check, Dispatch, Repeat, Span, Step, While, walk
 from vkplan.runtime.growth import growth_of_state
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.recorder import Straight
@@ -101,7 +89,7 @@ class Program:
         self._words = resources.parameters.mapped[: 4 * len(plan.symbols)].view(np.int32)
         self._run_number = resources.parameters.mapped[4 * len(plan.symbols) :][:4].view(np.uint32)
         self._derived_words = resources.parameters.mapped[4 * len(plan.symbols) + 4 :].view(np.uint32)
-        self._completed = Completion(plan.derived)
+        self._completed = Completion({size.name: size.formula for size in plan.derived})
         self._counts_runs = plan.counts_runs
         self._status = resources.word(plan.status) if plan.status else None
         self._sizes: Sizes = {}

@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -15,19 +14,19 @@ from numpy.typing import DTypeLike
 
 from vkplan.runtime.destinations import Destinations
 from vkplan.runtime.device import Device, Scope, open_device
-from vkplan.runtime.format.errors import DeviceError, Error, InputError, PlanError
+from vkplan.runtime.format.errors import DeviceError, Error, PlanError
 from vkplan.runtime.format.validation import validate
 from vkplan.runtime.frame import Frame
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
-from vkplan.runtime.profile import Profile, measure
+from vkplan.runtime.profile import Profile, check_settings, measure
 from vkplan.runtime.program import hoist_checks
 from vkplan.runtime.requirements import check_requirements
 from vkplan.runtime.resources import Shared
 from vkplan.runtime.signature import Signature, as_array
 from vkplan.runtime.state import Contents, KeptState, check_state_names
 from vkplan.runtime.state_memory import StateMemory
-from vkplan.runtime.tensors import DeviceTensor, Pool
+from vkplan.runtime.tensors import DeviceTensor, Pool, checked_form
 from vkplan.runtime.upload import uploading
 
 MAX_IN_FLIGHT = 3  # one being filled, one running and one being read
@@ -125,13 +124,7 @@ class Session:
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
         """Make an array that the device reads in place as an input, and writes in place when it is given in `out`."""
-        try:
-            dtype = np.dtype(dtype)
-            shape = np.broadcast_to(np.empty((), dtype.base), shape).shape  # NumPy's checks, without the memory
-        except (TypeError, ValueError, OverflowError, SyntaxError) as error:
-            raise InputError(f"cannot make an array of shape {shape!r} and type {dtype!r}: {error}") from error
-        if dtype.hasobject or dtype.kind in "SUmM" or dtype.shape or not dtype.itemsize:
-            raise InputError(f"an array that the device uses must hold numbers, not {dtype}")
+        shape, dtype = checked_form(shape, dtype)
         with self._turn():
             self._check_open()
             pool = Pool(self._device, "host")  # its own, so that it takes nothing from the allowance for outputs
@@ -151,10 +144,7 @@ class Session:
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 10, warm_up: float = 0.3) -> Profile:
         """Time the plan: medians of `runs` runs, after running it for `warm_up` seconds to raise the device's clock."""
-        if not isinstance(runs, Integral) or runs < 1:
-            raise InputError(f"runs must be a whole number: a profile needs at least one run, not {runs!r:.60}")
-        if not isinstance(warm_up, Real) or not math.isfinite(warm_up):
-            raise InputError(f"warm_up must be a number of seconds, not {warm_up!r:.60}")
+        check_settings(runs, warm_up)
         with self._turn(), self._idle_frame() as frame:
             held = self._state.contents.held if self._state else ()
             accept = partial(self._signature.accept, inputs, held)

@@ -1,10 +1,12 @@
 """Tensors that callers hold in memory that the device can reach."""
 
 from collections import defaultdict, deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from vkplan.runtime.commands import Batch, Commands, Transfer
 from vkplan.runtime.device import Device, Scope
@@ -92,6 +94,18 @@ class Pool:
         """Free the idle buffers now, and each of the others when its lease ends."""
         self.closed = True
         self.idle.clear()
+
+
+def checked_form(shape: int | Sequence[int], dtype: DTypeLike) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """The shape and type of an array that the device can use."""
+    try:
+        dtype = np.dtype(dtype)
+        shape = np.broadcast_to(np.empty((), dtype.base), shape).shape  # NumPy's checks, without the memory
+    except (TypeError, ValueError, OverflowError, SyntaxError) as error:
+        raise InputError(f"cannot make an array of shape {shape!r} and type {dtype!r}: {error}") from error
+    if dtype.hasobject or dtype.kind in "SUmM" or dtype.shape or not dtype.itemsize:
+        raise InputError(f"an array that the device uses must hold numbers, not {dtype}")
+    return shape, dtype
 
 
 def locate(array: Array, device: Device) -> tuple[Lease, int] | None:

@@ -136,3 +136,14 @@ class Formulas:
         if changed not in self._affected and len(self._affected) <= _REMEMBERED_CHANGES:
             self._affected[changed] = [each for each in self._operations if self._sources[each[0]] & changed]
         return self._affected.get(changed, self._operations)
+
+
+class Completion:
+    """Adds the values of some named formulas to those of the symbols."""
+
+    def __init__(self, defined: Mapping[str, Formula]) -> None:
+        self._names = list(defined)
+        self._values = Formulas(self._names, defined.items())
+
+    def __call__(self, sizes: Sizes) -> Sizes:
+        return {**sizes, **dict(zip(self._names, self._values(sizes), strict=True))} if self._names else sizes

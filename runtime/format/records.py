@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from vkplan.runtime.format.formulas import Bounds, Formula, Formulas, Sizes, bounds, evaluate
+from vkplan.runtime.format.formulas import Bounds, Formula, Sizes, bounds, evaluate
 from vkplan.runtime.format.target import Target
 
 ALIGNMENT = 256
@@ -40,17 +40,6 @@ class Derived:
 
     name: str
     formula: Formula
-
-
-class Completion:
-    """Adds the derived sizes to the symbols' values, as `PlanRecord.completed` does, but quickly from run to run."""
-
-    def __init__(self, derived: Sequence[Derived]) -> None:
-        self._names = [size.name for size in derived]
-        self._values = Formulas(self._names, ((size.name, size.formula) for size in derived))
-
-    def __call__(self, sizes: Sizes) -> Sizes:
-        return {**sizes, **dict(zip(self._names, self._values(sizes), strict=True))} if self._names else sizes
 
 
 @dataclass(frozen=True)

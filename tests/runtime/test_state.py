@@ -1,17 +1,20 @@
 """State in the session, against onnxruntime with the same state fed back by hand."""
 
+import pickle
 from copy import copy
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
+from onnx import helper
 
 import vkplan
 from support.decoders import HEAD, KEY_HEADS, NEW, PAST, TOTAL, VOCABULARY, FedBack, decoder, tokens
-from support.oracle import assert_same, single
+from support.oracle import assert_same, model_of, single
 from support.small_models import normal
 from support.text_models import constants, parse
+from support.validation import validate_python
 from vkplan.runtime.format.records import Rows
 
 ROOM = 12
@@ -236,7 +239,7 @@ def test_state_that_is_rewritten_whole_changes_only_with_a_run_that_succeeds(tar
         assert_same(session.get_state(), oracle.state)
 
 
-@pytest.mark.parametrize("form", ["grouped", "concat"])
+@pytest.mark.parametrize("form", ["grouped", pytest.param("concat", marks=pytest.mark.slow)])
 def test_feeding_the_cache_back_by_hand(form):
     model = decoder(form, layers=1)
     oracle = FedBack.of_decoder(model)
@@ -270,3 +273,66 @@ def test_a_damaged_state_is_refused(damage):
     plan = plan_of("grouped")
     with pytest.raises(vkplan.PlanError, match="damaged"):
         vkplan.load(replace(plan, states=tuple(map(damage, plan.states))))
+
+
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 48))])
+def test_any_tensor_is_appended_along_any_axis(seed):
+    rng = np.random.default_rng(seed)
+    dtype = np.dtype(["float32", "int8", "float16", "int64", "bool", "uint16"][seed % 6])
+    shape = [int(size) for size in rng.choice([1, 3, 8, 12], rng.integers(1, 4))]
+    axis, other = (int(each) for each in rng.integers(len(shape), size=2))
+    declared = {name: [*shape] for name in ("x", "past")}
+    for name, sizes in declared.items():
+        sizes[other], sizes[axis] = "width", f"{name}_rows"
+    nodes = [
+        helper.make_node("Concat", ["past", "x"], ["present"], axis=axis),
+        helper.make_node("Transpose", ["present"], ["y"]),
+    ]
+    model = model_of(nodes, {name: (dtype, sizes) for name, sizes in declared.items()}, outputs=["y", "present"])
+    dims = {"x_rows": (1, 5), "past_rows": (0, 14)} | ({"width": (1, 12)} if other != axis else {})
+    options = {"target": ["auto", "portable"], "precision": ["fp32", "fp16"], "storage": ["auto", "image"]}
+    plan = vkplan.compile(
+        model, state="auto", dims=dims, **{key: str(rng.choice(each)) for key, each in options.items()}
+    )
+    assert plan.states[0].room
+    with vkplan.load(plan) as session:
+        pieces = []
+        for count in rng.integers(1, 5, 4):
+            shape[axis] = count
+            pieces.append(rng.integers(0, 2 if dtype.kind == "b" else 100, shape).astype(dtype))
+            whole = np.concatenate(pieces, axis)
+            assert_identical(session.run({"x": pieces[-1]}), {"y": whole.T})
+            assert_identical(session.get_state(), {"past": whole})
+            if count % 2:
+                session.set_state({"past": whole})
+
+
+_UNDER_VALIDATION = """
+import pickle, sys, vkplan
+for plan, steps in pickle.load(open(sys.argv[1], "rb")):
+    with vkplan.load(plan) as session:
+        for _ in range(2):
+            for inputs in steps:
+                session.submit(inputs)
+            session.set_state(session.get_state())
+            session.reset()
+"""
+
+
+@pytest.mark.slow
+def test_state_is_clean_under_synchronisation_validation(tmp_path):
+    model = parse("(float[2] x, float[2] past) => (y, present)", "present = Add(x, past) y = Neg(past)")
+    steps = [tokens(3, 3), tokens(1, 4), tokens(1, 5)]
+    cases = [(plan_of("grouped", ROOM), steps), (plan_of("grouped"), steps)]
+    cases.append((vkplan.compile(model, state="auto"), [{"x": normal(2)}] * 3))
+    (tmp_path / "cases").write_bytes(pickle.dumps(cases))
+    assert validate_python("-c", _UNDER_VALIDATION, tmp_path / "cases") == []
+
+
+@pytest.mark.slow
+def test_a_plan_with_state_can_be_tuned():
+    oracle = FedBack.of_decoder(decoder("grouped", layers=1))
+    with vkplan.load(plan := plan_of("grouped", tune=True, tune_seconds=8)) as session:
+        assert any(dispatch.reason.startswith("fastest") for dispatch in plan.dispatches)
+        for inputs in (tokens(3, 3), tokens(1, 4)):
+            assert_same(session.run(inputs), oracle.run(inputs), atol=1e-4)

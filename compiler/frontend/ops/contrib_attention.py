@@ -11,12 +11,10 @@ from vkplan.compiler.frontend.ops.attention import (
     join_heads,
     mask_reader,
     require_shape,
-    rotate,
     split_heads,
     weighted_sum,
     with_past,
 )
-from vkplan.compiler.frontend.ops.gather import checked_index
 from vkplan.compiler.frontend.ops.linear import matmul
 from vkplan.compiler.frontend.ops.movement import concat
 from vkplan.compiler.frontend.ops.quantised_products import matmul_integer_to_float
@@ -243,30 +241,3 @@ def multi_head_attention(
         shared=shared,
     )
     return join_heads(weighted_sum(softmax(logits, 3), v)), *presents, logits
-
-
-@lowers("RotaryEmbedding", domain=MICROSOFT)
-def rotary_embedding(
-    x: Tensor,
-    positions: Tensor,
-    cos: Tensor,
-    sin: Tensor,
-    *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    scale: float = 1.0,
-    is_packed_batching: int = 0,
-) -> Tensor:
-    refuse(is_packed_batching=is_packed_batching, scale=scale != 1)
-    heads = x if x.rank == 4 else split_heads(x, num_heads or int(x.shape[2] // (2 * cos.shape[1])))
-    batch, _, length, width = heads.shape
-    if positions.rank == 2:
-        require_shape("position_ids", positions, (batch, length))
-
-    def row(b: Expr, s: Expr) -> Index:
-        position = positions[b, s].cast(INDEX) if positions.rank == 2 else positions.item().cast(INDEX) + s
-        return (checked_index(position, cos.shape[0], "a position"),)
-
-    y = rotate(heads, cos, sin, row, rotary_embedding_dim or width, interleaved)
-    return y if x.rank == 4 else join_heads(y)

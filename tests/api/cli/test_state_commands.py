@@ -30,7 +30,7 @@ def test_compile_inspect_run_and_bench(cli):
     assert cli("bench", "m.vkplan", "--runs", 1, "--json").json["shapes"]["attention_mask"] == [1, 10]
 
 
-@pytest.mark.parametrize("past", ["0:8", "8"])
+@pytest.mark.parametrize("past", ["0:8", pytest.param("8", marks=pytest.mark.slow)])
 def test_verify_compares_the_state_too(cli, past):
     onnx.save(decoder("grouped", 1), "m.onnx")
     pairs = [f"--state=past_key_values.0.{kind}=present.0.{kind}" for kind in ("key", "value")]
