@@ -55,8 +55,9 @@ def _gathered(keyword: str, gather: Callable[..., Any], names: list[str], option
     return decorate
 
 
-def _compile_keywords(*, constants: dict[str, Any], elempack: str, **others: Any) -> dict[str, Any]:
+def _compile_keywords(*, constants: dict[str, Any], elempack: str, state: Any, **others: Any) -> dict[str, Any]:
     pinned = {name: read_array(value, name) if isinstance(value, Path) else value for name, value in constants.items()}
+    others |= {"state": state} if state else {}
     return {**others, "constants": pinned, "elempack": elempack if elempack == "auto" else int(elempack)}
 
 

@@ -17,7 +17,7 @@ def describe_source(path: Path, options: Mapping[str, Any]) -> dict[str, Any]:
     operators = model.outline.operators()
     fixed = all(each.shape is not None and all(isinstance(n, int) for n in each.shape) for each in description.inputs)
     has_sizes = fixed or options["shapes"] or options["dims"]
-    imported = request.imported(model) if has_sizes or options["state"] else None
+    imported = request.imported(model) if has_sizes or "state" in options else None
     return {
         "producer": description.producer,
         "opsets": description.opsets,
