@@ -26,6 +26,7 @@ from vkplan.compiler.passes.order_by_depth import order_by_depth
 from vkplan.compiler.passes.orient_contractions import orient_contractions
 from vkplan.compiler.passes.refine_rows import refine_rows
 from vkplan.compiler.passes.specialise_constants import specialise_constants
+from vkplan.compiler.passes.split_layers import split_layers
 from vkplan.compiler.passes.target.absorb_norms import absorb_norms
 from vkplan.compiler.passes.target.bound_hidden_keys import bound_hidden_keys
 from vkplan.compiler.passes.target.choose_layouts import choose_layouts, dense_layout
@@ -66,6 +67,7 @@ PASSES: tuple[Pass, ...] = (
     attach_epilogues,
     inline_prologues,
     orient_contractions,
+    split_layers,
     choose_precision,
     fuse_attention,
     bound_hidden_keys,
