@@ -52,7 +52,7 @@ ivec4 products(int a, ivec4 b) {
 #elif defined(BYTES)
 ivec4 products(int a, ivec4 b) {
     ivec4 total = ivec4(0);
-    EACH(i, 4) total += bitfieldExtract(a, 8 * i, 8) * bitfieldExtract(b, 8 * i, 8);
+    EACH(i, 4) total += (a << 8 * i >> 24) * (b << 8 * i >> 24);
     return total;
 }
 #else

@@ -6,7 +6,7 @@ A layer that reads a model's input gathers dense fp32, and one that follows anot
 import numpy as np
 
 from support.layers import conv, encoder_layer, heads_of, ints, linear, number, weights
-from support.net import Net
+from support.quantised import QuantisedNet
 
 
 def _input(net, *shape, dtype=np.float32):
@@ -157,6 +157,14 @@ def detections(net):
     net.add("NonMaxSuppression", _input(net, 1, 1000, 4), _input(net, 1, 1, 1000), ints(100), np.float32([0.5]))
 
 
+def layers_in_bytes(net):
+    """A first layer, a window, a depthwise layer and a product with a residual; and a dynamic transformer's product."""
+    x = net.rounded(net.conv(net.rounded(_input(net, 8, 3, 112, 112)), 3, 128, 3, 2))
+    y = net.rounded(net.conv(net.rounded(net.conv(x, 128, 128, 3)), 128, 128, 3, group=128))
+    net.rounded(net.add("Add", net.rounded(net.conv(y, 128, 128)), x))
+    net.dynamic_linear(net.add("Gelu", net.dynamic_linear(_input(net, 197, 768), 768, 1024)), 1024, 768)
+
+
 def recurrent_layers(net):
     for batch in (1, 64):
         net.add("LSTM", _input(net, 2, batch, 64), net.normal(1, 1024, 64), net.normal(1, 1024, 256), hidden_size=256)
@@ -188,11 +196,12 @@ LAYERS = {
         group_norms,
         pointwise,
         detections,
+        layers_in_bytes,
         recurrent_layers,
     )
 }
 
 
 def large_model(name):
-    LAYERS[name](net := Net())
+    LAYERS[name](net := QuantisedNet())
     return net.model()

@@ -11,7 +11,7 @@ class QuantisedNet(Net):
     """Activations are of one type, and weights of another. Symmetric weights have their zero point in the middle."""
 
     def __init__(self, activations=np.int8, weights=np.int8, symmetric=True, seed=0):
-        super().__init__(opset=21, seed=seed)
+        super().__init__(seed=seed)
         self.activations, self.weights, self.symmetric = activations, weights, symmetric
         self.forms = {}  # the scale and zero point of each dequantised tensor
 

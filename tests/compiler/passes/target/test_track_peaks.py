@@ -49,13 +49,14 @@ def test_a_block_on_matrices_of_bytes():
         assert_close(*session.run(net.feeds).values(), *net.expected(), 1e-2)
 
 
-def test_a_block_at_ranged_sizes():
+@pytest.mark.parametrize(("precision", "most"), [("fp32", 3e-3), pytest.param("fp16", 2e-2, marks=pytest.mark.slow)])
+def test_a_block_at_ranged_sizes(precision, most):
     net = QuantisedNet()
     block(net, net.input(1, "tokens", WIDTH))
-    with oracle.session(net.model(), dims={"tokens": (1, 50)}) as session:
+    with oracle.session(net.model(), dims={"tokens": (1, 50)}, precision=precision) as session:
         for tokens in (37, 1, 50):
             feeds = {"x0": net.normal(1, tokens, WIDTH)}
-            assert_close(*session.run(feeds).values(), *oracle.reference(net.model(), feeds).values(), 3e-3)
+            assert_close(*session.run(feeds).values(), *oracle.reference(net.model(), feeds).values(), most)
 
 
 @pytest.mark.parametrize("writer", ["Mod", "MaxPool", "MatMul"])
