@@ -56,7 +56,7 @@ class QuantisedNet(Net):
         codes, scale, zero = self.add("DynamicQuantizeLinear", x, outputs=3)
         weights = self.codes(np.int8, fan_in, fan_out) // 2  # onnxruntime may saturate sums of pairs of full ones
         sums = self.add("Cast", self.add("MatMulInteger", codes, weights, zero), to=1)
-        joint = self.add("Mul", scale, np.array(1 / (37 * fan_in**0.5), np.float32))
+        joint = self.add("Mul", scale, np.array(self.rng.uniform(0.9, 1.1) / (37 * fan_in**0.5), np.float32))
         return self.add("Add", self.add("Mul", sums, joint), self.normal(fan_out) / 4)
 
 

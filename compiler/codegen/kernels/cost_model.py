@@ -17,6 +17,7 @@ LANES_PER_CORE = 128  # threads that issue together, on all its schedulers
 EASY_VECTORS = 8  # that a thread can stage in a step before its registers run short
 # A run's first use of a kernel waits 0.007 µs for each instruction, and about half are first uses. Trials hide this.
 COLD_CODE_MICROSECONDS = 0.003
+INSTRUCTION_MICROSECONDS = 6e-6  # of a core, for one instruction of one thread
 MAX_PARTIAL_BYTES = 1 << 26
 SPLITS = (2, 3, 4, 6, 8, 12, 16)
 
@@ -41,7 +42,7 @@ class Work(NamedTuple):
     repeated: int = 0  # of the weights, those that another subgroup has just read
     ahead: int = 1  # steps whose loads are in flight
     carries: bool = True  # loads from step to step. If not, the last step loads its operands again
-    converting: int = 0  # arithmetic, to make a step's staged elements from what is read
+    converting: float = 0  # instructions of all its threads in a step, to make factors of bytes from what they read
 
 
 def with_splits(schedule: Schedule, work: Work, tiles: int, most_tiles: int, target: Target) -> Iterator[Candidate]:
@@ -52,7 +53,7 @@ def with_splits(schedule: Schedule, work: Work, tiles: int, most_tiles: int, tar
     room = min(MAX_PARTIAL_BYTES, target.max_binding_bytes) // (4 * tile.m * tile.n * max(most_tiles, 1))
     can_split = WORKGROUP_FENCES in target.features and target.max_storage_buffers >= 16
     most = min(work.steps, 4 * target.cores // tiles, room) if can_split else 1
-    kernel = " ".join([schedule.kernel, *work.manner.split()])
+    kernel = f"{schedule.kernel} {work.manner}".rstrip()
     yield estimate(kernel, work, tiles, 1, target), schedule
     for splits in SPLITS:
         if splits <= most:
@@ -103,10 +104,6 @@ def features(work: Work, tiles: int, splits: int, target: Target) -> dict[str, f
         "steps of whole rounds": whole_rounds * steps,
         "products of whole rounds": whole_rounds * min(per_core, resident) * steps * work.products,
         "ragged staging": core_steps * tile.threads * work.is_ragged,
-        "weights": core_steps * work.weights,
-        "thread's weights": thread_steps * work.weights,
-        "converting": core_steps * work.converting,
-        "thread's converting": thread_steps * work.converting,
     }
 
 
@@ -115,7 +112,8 @@ def estimate(kernel: str, work: Work, tiles: int, splits: int, target: Target) -
         return _software_estimate(work, tiles, splits)
     amounts, weights = features(work, tiles, splits, target), WEIGHTS[kernel]
     total: float = sum(map(operator.mul, weights.values(), map(amounts.__getitem__, weights)))
-    return total + COLD_CODE_MICROSECONDS * work.code
+    converting = work.converting * ceil_div(work.steps, splits) * ceil_div(tiles * splits, target.cores)
+    return total + COLD_CODE_MICROSECONDS * work.code + INSTRUCTION_MICROSECONDS * converting
 
 
 def _software_estimate(work: Work, tiles: int, splits: int) -> float:

@@ -11,7 +11,7 @@ from vkplan.compiler.codegen.selector import prefers_tensor_cores, usual_sizes
 from vkplan.compiler.ir.byte_codes import Quantiser
 from vkplan.compiler.ir.conditionals import maximum
 from vkplan.compiler.ir.dtypes import F16, F32, I32
-from vkplan.compiler.ir.expr import Expr, Result
+from vkplan.compiler.ir.expr import Apply, Const, Expr, Result
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import axes_for, capacity, ceil_div, extents, size_of
 from vkplan.compiler.ir.inversion import invert
@@ -39,8 +39,10 @@ def track_peaks(graph: Graph, options: Options) -> None:
         scalars += _inline_scalar(graph, scalar, options)
     graph.prune()
     for node in graph:
-        if isinstance(node, Primitive) and not rough.isdisjoint(node.inputs):
-            graph.replace([node], [node.rewritten(rewriting(partial(_roughly, rough)))])
+        if isinstance(node, Primitive) and not peaks.keys().isdisjoint(node.inputs):
+            general = node.rewritten(rewriting(_with_scale_loaded))
+            fits = isinstance(node, Contract) and fits_one_kernel(general, graph, options.target)
+            graph.replace([node], [(general if fits else node).rewritten(rewriting(partial(_roughly, rough)))])
     for node in graph:
         if isinstance(node, Contract) and node.in_bytes:
             _stage_quantiser(graph, node, options)
@@ -102,6 +104,16 @@ def _inline_scalar(graph: Graph, scalar: Value, options: Options) -> list[Value]
         if isinstance(source, Map) and isinstance(reader, Primitive):
             inline(source.retargeted({scalar: scalar}), reader, graph, options.target)
     return made
+
+
+def _with_scale_loaded(x: Expr) -> Expr | None:
+    """Like layers differ only in their weights' scale. As a literal, it would give each a shader to build and fetch."""
+    match x:
+        case Apply(op=Op.MUL, args=(own, Const() as scale)) if x.dtype is F32 and own.reads and not own.variables:
+            stored = Value.constant("a scale of weights", scale.array())
+            stored.layout = Layout(F32, 32, 0, reason="a scalar")
+            return own * stored[()]
+    return None
 
 
 def _roughly(peaks: set[Value], x: Expr) -> Expr | None:

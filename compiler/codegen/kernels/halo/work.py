@@ -33,11 +33,12 @@ def work_of(schedule: Halo, patch: Patch, tile: Tile, steps: int, operands: Oper
         shared_reads=pieces * lines * schedule.groups_m * schedule.groups_n * patch.width * tile.k,
         weights=schedule.groups_m * weights,
         code=_instructions(schedule, patch, tile, pieces),
-        manner=operands.manner,
+        manner="in pieces" if pieces > 1 else "",
         shared_per_core=SHARED_PER_CORE,
         finishing=operands.finishing,
         held=operands.held_words,
         repeated=(schedule.groups_m - 1) * weights,
+        converting=schedule.groups_m * weights * operands.unpacking,
     )
 
 

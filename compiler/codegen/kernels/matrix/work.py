@@ -26,7 +26,7 @@ from vkplan.runtime.rounding import ceil_div
 ADDRESS_REGISTERS = 36  # for coordinates, addresses and the loop
 MOST_PRODUCT_REGISTERS = 24  # for the products of pieces that are under way
 CUTTING_INSTRUCTIONS = 8  # to make an element's pieces
-QUANTISING_INSTRUCTIONS = 7
+UNPACKING_INSTRUCTIONS, QUANTISING_INSTRUCTIONS = 2.5, 14  # for a pair of bytes
 SHARED_PER_CORE = 1  # times a workgroup's limit, as measured on an H200
 
 
@@ -42,13 +42,14 @@ class Operands(NamedTuple):
     right_words: float
     held_words: float  # that the epilogue reads ahead
     finishing: int  # the epilogue's arithmetic for an element
-    in_bytes: bool
-    converting: int  # the arithmetic for each pair of bytes of the left factor, where it is quantised on its way
+    unpacking: float  # instructions for two bytes of weights, on their way into a fragment
+    quantising: int  # and for two of the left factor, if that is read as floats
 
     @staticmethod
     def of(node: Contract, target: Target) -> "Operands":
         right, lanes = RightFactor.of(node), HALVES * elements_per_half(node)
         left_words = operand_words(node.left, node.k, lanes)
+        is_quantised = node.in_bytes and any(part.op is Op.SATURATE for part in walk([node.left]))
         return Operands(
             right=right,
             pieces=pieces_of(node),
@@ -59,14 +60,9 @@ class Operands(NamedTuple):
             right_words=operand_words(node.right, node.n if right is RightFactor.ALONG_N else node.k, lanes),
             held_words=held_words(node, HALVES, target),
             finishing=cost_of(*(store.body for store in node.stores)),
-            in_bytes=node.in_bytes,
-            converting=2 * QUANTISING_INSTRUCTIONS * any(part.op is Op.SATURATE for part in walk([node.left])),
+            unpacking=UNPACKING_INSTRUCTIONS * node.in_bytes,
+            quantising=QUANTISING_INSTRUCTIONS * is_quantised,
         )
-
-    @property
-    def manner(self) -> str:
-        """Each form of factor has prices of its own."""
-        return "in pieces" if self.pieces > 1 else "in bytes" if self.in_bytes else ""
 
 
 class MainLoop(NamedTuple):
@@ -177,7 +173,7 @@ class MainLoop(NamedTuple):
             shared_reads=pieces * self.shared_reads,
             weights=pieces * self.weights,
             code=self.instructions,
-            manner=self.operands.manner + ("" if self.schedule.carries else " within steps"),
+            manner="in pieces" if pieces > 1 else "" if self.schedule.carries else "within steps",
             shared_per_core=SHARED_PER_CORE,
             finishing=self.operands.finishing,
             held=self.operands.held_words,
@@ -185,5 +181,5 @@ class MainLoop(NamedTuple):
             repeated=pieces * (self.weights - self.weights // self.schedule.groups_m),
             ahead=self.schedule.ahead,
             carries=self.schedule.carries,
-            converting=self.staged_left * self.operands.converting,
+            converting=self.staged_left * self.operands.quantising + self.weights * self.operands.unpacking,
         )

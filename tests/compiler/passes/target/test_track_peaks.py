@@ -131,3 +131,28 @@ def test_one_row_and_many_share_their_weights():
     assert {"matvec", "matrix"} <= set(result.kernels)
     assert sum(len(constant.data) for constant in result.plan.constants) < 1.05 * 3 * 256 * 128
     assert sum(isinstance(node, Contract) for node in result.graph) == 1
+
+
+def test_like_layers_share_their_shaders():
+    def shaders(layers):
+        net = QuantisedNet()
+        x = net.input(1, 40, WIDTH)
+        for _ in range(layers):
+            x = block(net, x)
+        return len(compiled(net.model(), PRESETS["nvidia"], precision="fp16").plan.shaders)
+
+    assert shaders(3) == shaders(2)
+
+
+@pytest.mark.skipif(oracle.ON_EVALUATOR, reason="the evaluator has no schedules")
+@pytest.mark.parametrize("preset", ["portable", pytest.param("nvidia", marks=pytest.mark.slow)])
+def test_a_window_is_padded_with_the_zero_point_of_the_run(preset):
+    net = QuantisedNet()
+    x = net.add(
+        "MaxPool", net.given(net.normal(1, 32, 8, 19).astype(np.float16).astype(np.float32)), kernel_shape=[2, 2]
+    )
+    codes, _, zero = net.add("DynamicQuantizeLinear", x, outputs=3)
+    net.add("ConvInteger", codes, net.codes(np.uint8, 16, 32, 3, 3), zero, np.array(128, np.uint8), pads=[1] * 4)
+    plan = vkplan.compile(net.model(), target=nearest_target(preset), precision="fp16")
+    with vkplan.load(plan if is_native(preset) else emulated(plan)) as session:
+        assert_close(*session.run(net.feeds).values(), *net.expected(), 1e-3)
