@@ -9,6 +9,7 @@ import vkplan
 from support.agreement import TOLERANCES, Reference, assert_agree
 from support.optimum_exports import exported
 from support.third_party import fetch, sample_inputs
+from vkplan.runtime.format.formulas import evaluate
 
 pytestmark = pytest.mark.slow
 
@@ -89,6 +90,15 @@ def smollm2_session(path, **options):
     return vkplan.load(plan)
 
 
+@pytest.mark.parametrize(("file", "in_a_layer"), [("model.onnx", 5), ("model_q4.onnx", 5), ("model_int8.onnx", 7)])
+def test_a_token_of_smollm2_takes_few_dispatches_and_its_layers_share_their_shaders(file, in_a_layer):
+    path = exported("smollm2-135m") / file
+    plan = vkplan.compile(path, dims=SMOLLM2_DIMS, state="auto", precision="fp16", target="nvidia")
+    sizes = plan.completed({"sequence_length": 1, "past_sequence_length": 100})
+    assert sum(evaluate(dispatch.when, sizes) for dispatch in plan.dispatches) // 30 <= in_a_layer
+    assert len(plan.shaders) < 45
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("file", "count"), [("model.onnx", TOKENS), ("model_q4.onnx", 16)])
 def test_smollm2_gives_onnxruntimes_tokens(smollm2, file, count, target):
@@ -162,6 +172,7 @@ def test_whispers_merged_decoder_gives_onnxruntimes_tokens(transformers, heard, 
     theirs = fed_back(path, whisper_cache("decoder", 0) | whisper_cache("encoder", 1500))
     plan = vkplan.compile(path, dims=WHISPER_DIMS | {"decoder_sequence_length": (1, 4)}, state="auto", target=target)
     assert len(plan.states) == 16
+    assert_appended_in_place(plan, 8)
     with vkplan.load(plan) as session:
         assert_same_transcript(transformers, (session.run, theirs), inputs_for, WHISPER_PROMPT)
 
