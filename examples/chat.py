@@ -27,6 +27,7 @@ import vkplan
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")  # or it says that PyTorch is missing, which is not needed
 try:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.errors import HFValidationError
     from transformers import AutoTokenizer, TextStreamer
 except ImportError as error:
     sys.exit(f'error: {error}; install the extra with `pip install ".[chat]"`')
@@ -83,7 +84,7 @@ class Decoder:
     """A model whose session keeps the keys and values of every token that it has been fed."""
 
     def __init__(self, session: vkplan.Session) -> None:
-        self.session, self.length = session, 0
+        self.session, self.length, self.later_chunk = session, 0, CHUNK
 
     def reset(self) -> None:
         self.session.reset()
@@ -91,20 +92,29 @@ class Decoder:
 
     def feed(self, tokens: list[int]) -> np.ndarray:
         """The logits of the token that follows."""
-        for start in range(0, len(tokens), CHUNK):
-            chunk = tokens[start : start + CHUNK]
-            end = self.length + len(chunk)
-            offered = {
-                "input_ids": np.array([chunk]),
-                "position_ids": np.arange(self.length, end)[None],
-                "attention_mask": np.ones((1, end), np.int64),
-                "num_logits_to_keep": np.array(1),
-            }
-            inputs = {port.name: offered[port.name] for port in self.session.inputs if port.name in offered}
-            is_last = start + CHUNK >= len(tokens)
-            logits = self.session.run(inputs, on_device=() if is_last else ["logits"])["logits"]
-            self.length = end
+        while tokens:
+            count = min(len(tokens), self.later_chunk if self.length else CHUNK)
+            try:
+                logits = self.run(tokens[:count], on_device=["logits"] * (count < len(tokens)))
+                tokens = tokens[count:]
+            except vkplan.InputError:
+                if count == 1 or not self.length:
+                    raise
+                self.later_chunk = 1  # some exports take several tokens only into an empty cache
         return logits[0, -1].astype(np.float32)
+
+    def run(self, tokens: list[int], on_device: list[str]) -> Any:
+        end = self.length + len(tokens)
+        offered = {
+            "input_ids": np.array([tokens]),
+            "position_ids": np.arange(self.length, end)[None],
+            "attention_mask": np.ones((1, end), np.int64),
+            "num_logits_to_keep": np.array(1),
+        }
+        inputs = {port.name: offered[port.name] for port in self.session.inputs if port.name in offered}
+        logits = self.session.run(inputs, on_device=on_device)["logits"]
+        self.length = end
+        return logits
 
 
 class Chat:
@@ -228,6 +238,8 @@ def main(
             chat = Chat(export, Decoder(session), context, temperature, seed)
             chat.system = [{"role": "system", "content": system}] if system else []
             converse(chat, max_tokens)
+    except HFValidationError as error:
+        raise click.ClickException(f"{model} is neither a folder nor the name of a repository") from error
     except (vkplan.Error, OSError, ValueError, DecodeError) as error:
         raise click.ClickException(str(error)) from error
 

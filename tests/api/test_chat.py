@@ -129,6 +129,18 @@ def test_the_chat_goes_on_after_an_interrupt(chat, monkeypatch, capsys):
     assert check_answer(chat, "head")
 
 
+def test_an_export_that_takes_only_single_tokens_after_its_prompt_is_fed_so(chat):
+    def refusing(inputs, run=chat.decoder.session.run, **options):
+        if 1 < inputs["input_ids"].size < inputs["attention_mask"].size:
+            raise vkplan.InputError("cannot broadcast")
+        return run(inputs, **options)
+
+    chat.decoder.session.run = refusing
+    check_answer(chat, "abc")
+    assert chat.fed[0] == 6
+    assert check_answer(chat, "head")
+
+
 def test_sampling_follows_the_temperature(chat):
     chat.temperature = 2
     drawn = [chat.sample(2 * np.log(np.float32([0.7, 0.2, 0.1]))) for _ in range(2000)]
