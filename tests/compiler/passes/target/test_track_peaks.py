@@ -152,7 +152,7 @@ def test_a_window_is_padded_with_the_zero_point_of_the_run(preset):
         "MaxPool", net.given(net.normal(1, 32, 8, 19).astype(np.float16).astype(np.float32)), kernel_shape=[2, 2]
     )
     codes, _, zero = net.add("DynamicQuantizeLinear", x, outputs=3)
-    net.add("ConvInteger", codes, net.codes(np.uint8, 16, 32, 3, 3), zero, np.array(128, np.uint8), pads=[1] * 4)
-    plan = vkplan.compile(net.model(), target=nearest_target(preset), precision="fp16")
+    y = net.add("ConvInteger", codes, net.codes(np.uint8, 16, 32, 3, 3), zero, np.array(128, np.uint8), pads=[1] * 4)
+    plan = vkplan.compile(net.model([y]), target=nearest_target(preset), precision="fp16")
     with vkplan.load(plan if is_native(preset) else emulated(plan)) as session:
-        assert_close(*session.run(net.feeds).values(), *net.expected(), 1e-3)
+        assert_close(*session.run(net.feeds).values(), *net.expected([y]), 1e-3)
