@@ -20,19 +20,23 @@ MAX_STAGES = 4
 
 def attach_epilogues(graph: Graph, options: Options) -> None:
     for node in graph:
-        if not isinstance(node, Map | Reduce):
+        if isinstance(node, Map | Reduce):
+            attach(graph, node, options)
+
+
+def attach(graph: Graph, node: Map | Reduce, options: Options) -> None:
+    """Move the node into the last of its producers that can take it, if any can."""
+    for host in reversed(graph.predecessors(node)):
+        if not isinstance(host, Primitive) or isinstance(host, Scatter):
             continue
-        for host in reversed(graph.predecessors(node)):
-            if not isinstance(host, Primitive) or isinstance(host, Scatter):
-                continue
-            if not (place := graph.meeting_place(host, node)) or not (fused := _attached(host, node)):
-                continue
-            dropped = [value for value in host.outputs if graph.sole_reader(value) is node]
-            if not dropped and not isinstance(host, Reduce) and _feeds_one_reduction(graph, node):
-                continue
-            if fits_one_kernel(fused, graph, options.target, dropped):
-                graph.replace(place, [fused.without_stores_to(dropped)])
-                break
+        if not (place := graph.meeting_place(host, node)) or not (fused := _attached(host, node)):
+            continue
+        dropped = [value for value in host.outputs if graph.sole_reader(value) is node]
+        if not dropped and not isinstance(host, Reduce) and _feeds_one_reduction(graph, node):
+            continue
+        if fits_one_kernel(fused, graph, options.target, dropped):
+            graph.replace(place, [fused.without_stores_to(dropped)])
+            return
 
 
 def _feeds_one_reduction(graph: Graph, node: Map | Reduce) -> bool:

@@ -27,7 +27,7 @@ def join_pairs(graph: Graph, options: Options) -> None:
         readers = {graph.sole_reader(value) for value in node.outputs}
         if len(readers) > 1 or (reader := readers.pop()) is None or not (place := graph.meeting_place(node, reader)):
             continue
-        paired = _turned(node, reader) if isinstance(reader, Map) else _gated(node, reader)
+        paired = turned(node, reader) if isinstance(reader, Map) else _gated(node, reader)
         if paired and fits_one_kernel(paired, graph, options.target):
             graph.replace(place, [replace(paired, origin=joint_origin(node, reader))])
 
@@ -75,7 +75,7 @@ def _gated(gate: Contract, up: Node) -> Contract | None:
     return _paired(up, column, joined([first, second], in_turn=True).at(column, up.k), stores)
 
 
-def _turned(node: Contract, cell: Map) -> Contract | None:
+def turned(node: Contract, cell: Map) -> Contract | None:
     """The product with the Map's work, if that reads each column together with one that is a fixed gap away."""
     if any(store.guard is not TRUE for store in cell.stores) or not (found := _in_axes_of(node, cell)):
         return None

@@ -1,88 +1,81 @@
-"""Cut a layer that makes Q, K and V at once into its parts, so that each can take its own epilogue.
+"""Cut a layer whose columns go to different readers, as those of a packed Q, K and V do, into a layer for each.
 
-A part's epilogue is its rotation, or its append to a cache. `merge_siblings` then makes one product of them again.
+Each part can then take a Map as an epilogue, and `merge_siblings` makes one product of them again.
 """
 
-from collections.abc import Iterable
 from dataclasses import replace
+from itertools import starmap
 
-from vkplan.compiler.ir.evaluate import Evaluator
+import numpy as np
+
 from vkplan.compiler.ir.expr import TRUE, Expr, Var
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.indexing import capacity, extent, extents
-from vkplan.compiler.ir.nodes import Contract, Primitive
-from vkplan.compiler.ir.rewriting import find, rewriting, substitution
+from vkplan.compiler.ir.indexing import extent, extents, size_of
+from vkplan.compiler.ir.nodes import Contract, Map, Primitive, Store
+from vkplan.compiler.ir.rewriting import rewriting, substitution
 from vkplan.compiler.ir.values import Load
-from vkplan.compiler.passes.attach_epilogues import attach_epilogues
+from vkplan.compiler.passes.attach_epilogues import attach
 from vkplan.compiler.passes.fusion import loads_of
+from vkplan.compiler.passes.join_pairs import turned
 from vkplan.compiler.passes.options import Options
-from vkplan.compiler.passes.weights import is_layer
-
-MAX_TRIED = 1 << 16  # points at which an index is worked out
+from vkplan.compiler.passes.weights import Weights, is_layer, weights_of
 
 
 def split_layers(graph: Graph, options: Options) -> None:
-    if sum(_split(graph, node) for node in graph if isinstance(node, Contract) and _fills_a_cache(graph, node)):
-        attach_epilogues(graph, options)
+    for node in graph:
+        if not isinstance(node, Contract) or not (shares := _shares(graph, node)) or not (weights := weights_of(node)):
+            continue
+        parts = [_part(node, weights, reader, columns) for reader, columns in shares.items()]
+        if all(starmap(_reads_only, parts)):
+            graph.replace([node], [part for part, _ in parts])
+            for old, (_, reader) in zip(shares, parts, strict=True):
+                graph.replace([old], [reader])
+                if isinstance(reader, Map):
+                    attach(graph, reader, options)
 
 
-def _fills_a_cache(graph: Graph, node: Contract) -> bool:
-    """Other layers, whose readers can index their parts in place, gain nothing."""
-    if not is_layer(node) or len(node.stores) > 1 or graph.is_output((store := node.stores[0]).target):
-        return False
-    is_plain = store.guard is TRUE and store.index[-1:] == node.n and store.target.shape[-1] == extent(node.n[0])
-    return is_plain and any(value.extends for reader in graph.readers(store.target) for value in reader.outputs)
-
-
-def _split(graph: Graph, node: Contract) -> bool:
-    (whole,), (column,) = node.outputs, node.n
-    readers = [reader for reader in graph.readers(whole) if isinstance(reader, Primitive)]
-    reach = {load.args[-1]: _reach(load.args[-1]) for reader in readers for load in loads_of(reader, [whole])}
-    runs = _joined(reach.values())
-    if len(readers) < len(graph.readers(whole)) or len(runs) < 2:
-        return False
-    if runs[0].start < 0 or runs[-1].stop > int(extent(column)):  # a masked load may reach outside
-        return False
-    parts = {run: _part(node, run) for run in runs}
-
-    def from_its_part(load: Expr) -> Expr | None:
-        if not isinstance(load, Load) or load.tensor is not whole:
-            return None
-        *row, at = load.args
-        run = next(run for run in runs if reach[at].start in run)
-        return parts[run].outputs[0][*row, at - run.start]
-
-    graph.replace([node], [node, *parts.values()])
+def _shares(graph: Graph, node: Contract) -> dict[Primitive, range] | None:
+    """The columns that each reader takes, in their order, if the readers share them out and one is a Map."""
+    store, *others = node.stores
+    if others or graph.is_output(store.target) or store.guard is not TRUE or not is_layer(node):
+        return None
+    readers = graph.readers(store.target)
+    if len(readers) < 2 or store.index[-1] is not node.n[0] or not any(isinstance(each, Map) for each in readers):
+        return None
+    shares = {}
     for reader in readers:
-        graph.replace([reader], [reader.rewritten(rewriting(from_its_part))])
-    graph.replace([node], [])
-    return True
+        if not isinstance(reader, Primitive):
+            return None
+        # A rotation's share is that of the load that takes each column once: the bounds of its others are loose.
+        spans = [range(load.args[-1].low, load.args[-1].high + 1) for load in loads_of(reader, node.outputs)]
+        once = (span for span in spans if size_of(extents(node.m)) * len(span) == size_of(extents(reader.axes)))
+        shares[reader] = next(once, spans[0])
+    shares = dict(sorted(shares.items(), key=lambda each: each[1].start))
+    return shares if [column for span in shares.values() for column in span] == [*range(extent(node.n[0]))] else None
 
 
-def _reach(at: Expr) -> range:
-    """Found by trial where it can be, since the range that is known for a rotation's partner is too wide."""
-    axes = tuple(find(Var, [at]))
-    is_known = not at.reads and at.variables <= set(axes) and all(type(size) is int for size in extents(axes))
-    if not is_known or not 0 < capacity(*extents(axes)) <= MAX_TRIED:
-        return range(at.low, at.high + 1)
-    columns = Evaluator().tabulate(at, axes)
-    return range(int(columns.min()), int(columns.max()) + 1)
+def _reads_only(part: Contract, reader: Primitive) -> bool:
+    """Whether the reader needs no column of another part."""
+    places = [load.args[-1] for load in loads_of(reader, part.outputs)]
+    is_within = all(at.low >= 0 and at.high < int(extent(part.n[0])) for at in places)
+    return is_within or (isinstance(reader, Map) and turned(part, reader) is not None)
 
 
-def _joined(ranges: Iterable[range]) -> list[range]:
-    runs: list[range] = []
-    for each in sorted(ranges, key=lambda each: each.start):
-        if runs and each.start in runs[-1]:
-            runs[-1] = range(runs[-1].start, max(runs[-1].stop, each.stop))
-        else:
-            runs.append(each)
-    return runs
-
-
-def _part(node: Contract, run: range) -> Contract:
-    (store,), (column,), own = node.stores, node.n, Var("own", len(run))
+def _part(node: Contract, weights: Weights, reader: Primitive, columns: range) -> tuple[Contract, Primitive]:
+    """The layer for these columns, and the reader as it reads from that."""
+    (store,), column = node.stores, Var("column", len(columns))
     whole = store.target
-    target = replace(whole, name=f"{whole.name}[{run.start}:{run.stop}]", shape=(*whole.shape[:-1], len(run)))
-    moved = node.rewritten(substitution({column: own + run.start}))
-    stores = (replace(moved.stores[0], target=target, index=(*store.index[:-1], own)),)
-    return replace(moved, axes=tuple(own if axis is column else axis for axis in node.axes), n=(own,), stores=stores)
+    target = replace(whole, name=f"{whole.name}.from{columns.start}", shape=(*whole.shape[:-1], len(columns)))
+    body = substitution({node.n[0]: column + columns.start})(store.body)
+    part = replace(
+        node,
+        axes=(*node.m, column),
+        n=(column,),
+        right=weights.taken(np.array(columns)).at(column, node.k),
+        stores=(Store(target, (*store.index[:-1], column), body),),
+    )
+
+    def moved(x: Expr) -> Expr | None:
+        return target[*x.args[:-1], x.args[-1] - columns.start] if isinstance(x, Load) and x.tensor is whole else None
+
+    return part, reader.rewritten(rewriting(moved))

@@ -53,8 +53,12 @@ def gated_in_halves(net, layer, x, depth, columns):
 
 
 def turned(net, layer, x, depth, columns):
+    return rotated(net, layer(net, x, depth, 4 * columns), columns)
+
+
+def rotated(net, x, columns):
     """A rotary embedding as PyTorch spells it, over two heads."""
-    heads = net.add("Reshape", layer(net, x, depth, 4 * columns), ints(0, 2, -1))
+    heads = net.add("Reshape", x, ints(0, 2, -1))
     low, high = net.add("Split", heads, axis=-1, num_outputs=2, outputs=2)
     swapped = net.add("Concat", net.add("Neg", high), low, axis=-1)
     return net.add("Add", *(net.add("Mul", each, net.normal(2 * columns)) for each in (heads, swapped)))
@@ -65,11 +69,18 @@ def siblings(net, layer, x, depth, columns):
     return [turned(net, layer, x, depth, columns), layer(net, x, depth, columns)]
 
 
+def packed(net, layer, x, depth, columns):
+    columns += -columns % 8
+    sizes = ints(4 * columns, 4 * columns, columns)
+    q, k, v = net.add("Split", biased(net, layer, x, depth, 9 * columns), sizes, axis=-1, outputs=3)
+    return [rotated(net, q, columns), rotated(net, k, columns), net.add("Tanh", v)]
+
+
 def biased(net, layer, x, depth, columns):
     return net.add("Add", layer(net, x, depth, columns), net.normal(columns))
 
 
-USES = [biased, gated, gated_in_halves, turned, siblings]
+USES = [biased, gated, gated_in_halves, turned, siblings, packed]
 NORMS = [rms_norm, spelled_layer_norm]
 
 
