@@ -51,7 +51,8 @@ def _shares(graph: Graph, node: Contract) -> dict[Primitive, range] | None:
         once = (span for span in spans if size_of(extents(node.m)) * len(span) == size_of(extents(reader.axes)))
         shares[reader] = next(once, spans[0])
     shares = dict(sorted(shares.items(), key=lambda each: each[1].start))
-    return shares if [column for span in shares.values() for column in span] == [*range(extent(node.n[0]))] else None
+    starts, stops = ([getattr(span, end) for span in shares.values()] for end in ("start", "stop"))
+    return shares if [0, *stops] == [*starts, extent(node.n[0])] else None
 
 
 def _reads_only(part: Contract, reader: Primitive) -> bool:

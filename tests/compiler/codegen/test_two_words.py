@@ -21,9 +21,8 @@ from vkplan.runtime.format.target import FLOAT64, INT64, PORTABLE
 
 UNARY = [Op.NEG, Op.ABS, Op.SIGN, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.ROUND, Op.IS_NAN, Op.IS_INF]
 SHIFTS = [Op.SHIFT_LEFT, Op.SHIFT_RIGHT]
-BINARY = [
-    op for op, each in OPERATIONS.items() if op not in (*SHIFTS, Op.MUL_HIGH, Op.EXACT_DIV) and "{1}" in str(each.glsl)
-]
+OTHERS = (*SHIFTS, Op.MUL_HIGH, Op.EXACT_DIV, Op.MULTIPLY_ADD, Op.SATURATE)
+BINARY = [op for op, each in OPERATIONS.items() if op not in OTHERS and "{1}" in str(each.glsl)]
 wide = pytest.mark.parametrize("dtype", [I64, U64], ids=str)
 
 

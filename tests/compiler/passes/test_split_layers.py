@@ -7,6 +7,8 @@ import vkplan
 from support.agreement import assert_agree
 from support.compiling import compiled
 from support.decoders import HEAD, HEADS, KEY_HEADS, NEW, PAST, WIDTH, FedBack, Writer, decoder, tokens
+from support.layers import ints
+from support.net import Net
 from vkplan.compiler.ir.nodes import Contract, Map
 
 DIMS = {"batch": 1, NEW: (1, 8), PAST: (0, 31)}
@@ -49,3 +51,12 @@ def test_the_parts_give_what_the_whole_does(form, batch):
             inputs = tokens(count, total, batch)
             assert_agree(session.run(inputs), reference.run(inputs), 1e-4)
         assert_agree(session.get_state(), reference.state, 1e-4)
+
+
+def test_a_reader_whose_columns_the_data_chooses_keeps_the_layer_whole():
+    net = Net()
+    product = net.add("MatMul", net.input(3, 8), net.normal(8, 16))
+    net.add("Tanh", net.add("Slice", product, ints(0), ints(8), ints(1)))
+    start = net.given(ints(5))
+    net.add("Exp", net.add("Slice", product, start, net.add("Add", start, ints(8)), ints(1)))
+    net.check()
