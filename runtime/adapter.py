@@ -160,7 +160,8 @@ class Adapter:
         limits = self.properties.limits
         wanted = (families.usual_subgroup_size(self.properties.vendorID), self._subgroups.subgroupSize)
         subgroup_size = next((size for size in wanted if size in self.subgroup_sizes), 0)
-        fragments = self._fragments(instance, vk.VK_COMPONENT_TYPE_FLOAT16_KHR) if subgroup_size else ()
+        singles = vk.VK_COMPONENT_TYPE_FLOAT32_KHR
+        fragments = self._fragments(instance, vk.VK_COMPONENT_TYPE_FLOAT16_KHR, singles) if subgroup_size else ()
         features = self.enabled & {
             target.FLOAT16,
             target.FLOAT64,
@@ -173,7 +174,7 @@ class Adapter:
         }
         if fragments:
             features.add(target.COOPERATIVE_MATRIX)
-            if target.BF16_MATRICES in self.enabled and fragments[0] in self._fragments(instance, _BF16):
+            if target.BF16_MATRICES in self.enabled and fragments[0] in self._fragments(instance, _BF16, singles):
                 features.add(target.BF16_MATRICES)
         if byte_fragments := self._byte_fragments(instance) if fragments else ():
             features.add(target.INT8)
@@ -220,9 +221,7 @@ class Adapter:
             return int(arrays * core.computeUnitsPerShaderArray) or Target.cores  # a device that only compiles has none
         return Target.cores
 
-    def _fragments(
-        self, instance: vk.Handle, factors: int, sums: int = vk.VK_COMPONENT_TYPE_FLOAT32_KHR
-    ) -> tuple[tuple[int, int, int], ...]:
+    def _fragments(self, instance: vk.Handle, factors: int, sums: int) -> tuple[tuple[int, int, int], ...]:
         needed = {target.COOPERATIVE_MATRIX, target.FLOAT16, "vulkanMemoryModel"}
         if not needed <= self.enabled or not families.has_sound_matrices(self.properties.vendorID, self._generation()):
             return ()

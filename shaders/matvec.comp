@@ -1,7 +1,7 @@
 // One row times a layer's weights. A workgroup has SLOTS threads across its columns, each with COLUMNS of them GAP
 // apart, and the rest of its threads along the sum. A thread takes a cell, DEPTH deep, at a time.
-//   Kept keep(int slot, int cell) starts the reads that void accumulate(slot, cell, kept, row[DEPTH], sums[COLUMNS]) uses
-//   Left hold_left(int row, int quad) starts those that uvec4 load_left(row, quad, Left held) uses, after the STAGES
+//   Kept keep(int slot, int cell) starts the reads for void accumulate(slot, cell, kept, row[DEPTH], sums[COLUMNS])
+//   Left hold_left(int row, int quad) starts those for uvec4 load_left(row, quad, Left held), which follows the STAGES
 //   void store(int row, int n_quad, VALUE total0[WIDTH], Held held), and Held hold(row, n_quad)
 #include "grid.glsl"
 
@@ -24,7 +24,9 @@ VALUE sums[COLUMNS];
     UNROLL for (int first = 0; first < ALL_QUADS; first += THREADS) { \
         if (first + THREADS <= ALL_QUADS || first + thread < ALL_QUADS) survey(row, first + thread); \
     } \
-    [[unroll]] for (uint apart = 1u; apart < SUBGROUP; apart *= 2u) total = combine(total, subgroupShuffleXor(total, apart)); \
+    [[unroll]] for (uint apart = 1u; apart < SUBGROUP; apart *= 2u) { \
+        total = combine(total, subgroupShuffleXor(total, apart)); \
+    } \
     if (gl_SubgroupInvocationID == 0u) board[gl_SubgroupID] = total; \
     barrier(); \
     total = board[0]; \
@@ -44,7 +46,10 @@ VALUE sums[COLUMNS];
 bool has_quad(int own) { return (own + 1) * THREADS <= CELLS * QUADS || own * THREADS + thread < CELLS * QUADS; }
 int quad_of(int round, int own) { return min(round * CELLS * QUADS + own * THREADS + thread, ALL_QUADS - 1); }
 int cell_of(int round, int step) { return round * CELLS + step * PARTS + part; }
-bool has_cell(int round, int step) { return (ROUNDS - 1) * CELLS + (step + 1) * PARTS <= ALL_CELLS || cell_of(round, step) < ALL_CELLS; }
+
+bool has_last_cell(int step) {
+    return (ROUNDS - 1) * CELLS + (step + 1) * PARTS <= ALL_CELLS || cell_of(ROUNDS - 1, step) < ALL_CELLS;
+}
 
 void fetch_left(int round) {
     EACH(own, OWN_QUADS) if (has_quad(own)) next_left[own] = hold_left(row, quad_of(round, own));
@@ -64,7 +69,7 @@ void take_round(int round, bool is_last) {
     }
     barrier();
     EACH(step, STEPS) {
-        if (is_last && !has_cell(round, step)) continue;
+        if (is_last && !has_last_cell(step)) continue;
         VALUE elements[DEPTH];
         EACH(quad, QUADS) {
             VALUE4 four = FROM_BITS(staged[round & 1][quad * PITCH + step * PARTS + part]);
@@ -77,7 +82,8 @@ void take_round(int round, bool is_last) {
 void post_sums(int own_slot) {
 #if SUBGROUP > 0
     [[unroll]] for (uint apart = 1u; apart < SUBGROUP; apart *= 2u) {
-        if (apart < RUN || apart >= RUN * SLOTS) EACH(lane, COLUMNS) sums[lane] += subgroupShuffleXor(sums[lane], apart);
+        if (apart >= RUN && apart < RUN * SLOTS) continue;  // those have other columns
+        EACH(lane, COLUMNS) sums[lane] += subgroupShuffleXor(sums[lane], apart);
     }
 #endif
     if (remainder(part, JOINED) != 0) return;

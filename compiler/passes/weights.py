@@ -75,9 +75,8 @@ class Codes:
         """From the place of its word and of its block in the arrays, and its own within the word."""
         code = Field.at(_stored(f"{self.name}.codes", self.words, 4)[word], position, self.bits).code
         run = 1 + (self.scales.ndim > 2)  # in fragments, the numbers of two columns are read together
-        zero: Expr = const(0, self.dtype)
         if isinstance(self.zeros, int):
-            zero = const(self.zeros, self.dtype)
+            zero: Expr = const(self.zeros, self.dtype)
         else:
             zero = _stored(f"{self.name}.zeros", self.zeros, run)[block].cast(self.dtype)
         return Quantised(code, zero, _stored(f"{self.name}.scales", self.scales, run)[block].cast(self.dtype)).number
@@ -122,7 +121,7 @@ def codes_of(node: Contract) -> Codes | None:
         if zeros.min() < 0 or zeros.max() > U8.limits[1]:
             return None
         zeros = int(zeros.min()) if zeros.min() == zeros.max() else zeros.astype(np.uint8)
-    codes = Codes(loads[0].tensor.name, words, bits, scales, zeros, block, node.right.dtype)
+    codes = Codes(loads[0].tensor.name.removesuffix(".codes"), words, bits, scales, zeros, block, node.right.dtype)
     return codes if math.isfinite(peak_of(scales)) else None
 
 

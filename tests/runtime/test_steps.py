@@ -58,7 +58,8 @@ def test_new_sizes_are_indirect_and_repeated_ones_direct(driver):
         for n in np.repeat(sizes, 3):
             assert_array_equal(session.run({"x": np.arange(n)})["y"], 2 * np.arange(n) + 1)
         assert driver.calls.count("vkCmdDispatch") == len(sizes) - 1
-        assert driver.calls.count("vkAllocateCommandBuffers") < recording.REMEMBERED_SIZES + 8
+        transfers = 2 * commands._REMEMBERED_TRANSFERS  # in and out, where the device needs them
+        assert driver.calls.count("vkAllocateCommandBuffers") < recording.REMEMBERED_SIZES + transfers + 6
 
 
 def test_a_growing_size_leaves_only_its_own_grid_indirect(driver):

@@ -115,7 +115,8 @@ def first_index_throughout(code):
 
 def trial_times(monkeypatch, net, template, spoil):
     """Tune, with the code of every schedule but the best guess passed through `spoil`."""
-    guess, times = schedule_of(vkplan.compile(net.model())), {}
+    options = {"algorithm": "tiled"} if template is Tiled else {}  # or bytes would go to tensor cores
+    guess, times = schedule_of(vkplan.compile(net.model(), **options)), {}
 
     def spoiled(schedule, node, target):
         kernel = template_generate(schedule, node, target)
@@ -132,7 +133,7 @@ def trial_times(monkeypatch, net, template, spoil):
         patch.setattr(template, "generate", spoiled)
         patch.setattr(tuner, "run_trials", watched)
         patch.setattr(Records, "add_to_cache", lambda _: None)
-        chosen = schedule_of(vkplan.compile(net.model(), tune=True))
+        chosen = schedule_of(vkplan.compile(net.model(), tune=True, **options))
     return guess, chosen, times
 
 

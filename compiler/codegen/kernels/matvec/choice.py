@@ -31,7 +31,8 @@ ADDRESS_REGISTERS = 20
 MOST_WEIGHTS = 128  # that a thread multiplies in a round, which bounds the code
 WORKGROUPS_PER_CORE, THREADS_PER_CORE, FEWEST_THREADS = 5, 1024, 256
 NARROWEST, WIDEST = 16, 64  # columns of a workgroup. Each workgroup stages the row again
-VECTORS_IN_FLIGHT = 4  # of a thread
+FEWEST_SLOTS = 8
+MOST_COLUMNS, VECTORS_IN_FLIGHT = 4, 4  # of a thread
 
 
 def is_legal(node: Contract, target: Target) -> bool:
@@ -94,7 +95,16 @@ def _misfit(schedule: Matvec, node: Contract, cell: Cell, rows: int, target: Tar
     tile = min(max(columns / (WORKGROUPS_PER_CORE * target.cores), NARROWEST, 2 * cell.whole), WIDEST)
     filling = THREADS_PER_CORE * target.cores / (rows * ceil_div(columns, schedule.tile))
     threads = min(max(filling, FEWEST_THREADS), schedule.slots * int(cell.along(node, cell.depth).count) * 1.5)
-    own_columns = max(min(schedule.tile // 8, 4), cell.whole)
+    own_columns = max(min(schedule.tile // FEWEST_SLOTS, MOST_COLUMNS), cell.whole)
     in_flight = 1 if cell.bits < 16 else VECTORS_IN_FLIGHT  # decoding keeps a core busy while the next vector comes
-    ratios = tile / schedule.tile, threads / schedule.threads, own_columns / schedule.columns, in_flight / vectors
-    return 1 + sum(weight * abs(math.log2(ratio)) for weight, ratio in zip((4, 2, 1.5, 1), ratios, strict=True))
+    return (
+        1
+        + 4 * _doublings(tile, schedule.tile)
+        + 2 * _doublings(threads, schedule.threads)
+        + 1.5 * _doublings(own_columns, schedule.columns)
+        + _doublings(in_flight, vectors)
+    )
+
+
+def _doublings(wanted: float, given: float) -> float:
+    return abs(math.log2(wanted / given))
