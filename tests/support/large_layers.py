@@ -7,6 +7,7 @@ import numpy as np
 
 from support.layers import conv, encoder_layer, heads_of, ints, linear, number, weights
 from support.quantised import QuantisedNet
+from support.weight_formats import PACKED
 
 
 def _input(net, *shape, dtype=np.float32):
@@ -123,6 +124,13 @@ def decoding_attention(net):
     net.add("MatMul", net.add("Softmax", net.add("Add", scores, _input(net, 4100))), values)
 
 
+def decoding_layers(net):
+    """A token's norm and gated unit, over 4-bit blocks with zero points."""
+    x, layer = net.add("LayerNormalization", _input(net, 1, 2048), net.normal(2048)), PACKED["4 bits with zero points"]
+    hidden = net.add("Mul", net.add("Sigmoid", layer(net, x, 2048, 4096)), layer(net, x, 2048, 4096))
+    layer(net, hidden, 4096, 2048)
+
+
 def long_rows(net):
     net.add("LayerNormalization", _input(net, 2048, 4096), net.normal(4096), net.normal(4096))
     net.add("Softmax", _input(net, 64, 32000))
@@ -191,6 +199,7 @@ LAYERS = {
         masked_attention,
         wide_attention,
         decoding_attention,
+        decoding_layers,
         long_rows,
         norms_with_epilogues,
         group_norms,

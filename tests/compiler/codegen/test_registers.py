@@ -70,6 +70,7 @@ def test_no_chosen_schedule_spills_or_truncates(preset, precision):
     assert families >= {
         "reduce",
         "elementwise",
+        "matvec",
         "strips",
         "sieve",
         *(["matrix", "halo", "attention"] if on_tensor_cores else []),
