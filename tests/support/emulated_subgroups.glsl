@@ -14,6 +14,7 @@ uint shuffle_xor(uint word, uint distance) {
     return word;
 }
 int shuffle_xor(int word, uint distance) { return int(shuffle_xor(uint(word), distance)); }
+bool shuffle_xor(bool truth, uint distance) { return bool(shuffle_xor(uint(truth), distance)); }
 float shuffle_xor(float word, uint distance) { return uintBitsToFloat(shuffle_xor(floatBitsToUint(word), distance)); }
 
 #ifdef FRAGMENT_M

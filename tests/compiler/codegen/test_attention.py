@@ -19,7 +19,7 @@ from vkplan.compiler.codegen.kernels.attention.in_quads import InQuads
 from vkplan.compiler.codegen.kernels.attention.plain import Plain
 from vkplan.compiler.codegen.kernels.attention.scores import clear_keys
 from vkplan.compiler.codegen.kernels.attention.staged import Staged
-from vkplan.compiler.ir.expr import Var
+from vkplan.compiler.ir.expr import Var, lift
 from vkplan.compiler.ir.nodes import Attention
 from vkplan.compiler.passes.target import bound_hidden_keys, choose_schedules
 from vkplan.runtime.format.target import ROWS_IN_QUADS
@@ -174,9 +174,27 @@ def test_steps_that_a_mask_of_indices_leaves_alone(monkeypatch, window):
         np.testing.assert_allclose(run(net.feeds), expected, rtol=0, atol=TOLERANCES["fp16"] * np.abs(expected).max())
 
 
+def test_a_given_mask_within_a_causal_window(monkeypatch):
+    net = Net(opset=24)
+    q, k, v = (net.input(1, 1, 131, 16) for _ in range(3))
+    distance = np.arange(131)[:, None] - np.arange(131)
+    allowed = (net.rng.random(distance.shape) < 0.8) | (distance == 0)
+    mask = net.given(allowed & (distance >= 0) & (distance <= 70))
+    y = net.add("Attention", q, k, v, mask)
+    expected, (node,) = net.expected([y])[0], net.nodes
+    net.opset = 25
+    node.attribute.extend([helper.make_attribute("is_causal", 1), helper.make_attribute("left_window_size", 70)])
+    with running(monkeypatch, "quads", net.model([y])) as run:
+        actual = run(net.feeds | {mask: allowed})
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=TOLERANCES["fp16"] * np.abs(expected).max())
+
+
 def test_which_masks_of_indices_have_clear_keys():
     query, key = Var("query", 90), Var("key", 200)
     assert clear_keys((key <= query + 7) & (query - key <= 30), query, key) == ([query - 30], [query + 8])
+    firsts, ends = clear_keys((key <= query + 7) & (query - key <= 30) & (key < 150), query, key)
+    assert firsts == [query - 30] and set(ends) == {query + 8, lift(150)}
+    assert clear_keys((key <= query + 7) & (query - key <= 30) & (key % 16 < 9), query, key) is None
     for uneven in (key // 16 <= query // 16, key <= query % 16, 2 * key <= query, (key <= query) | (key > 150)):
         assert clear_keys(uneven, query, key) is None
 

@@ -76,8 +76,14 @@ def where_clear(x: Expr) -> tuple[float, Expr]:
 def clear_keys(condition: Expr, query: Expr, key: Expr) -> tuple[list[Expr], list[Expr]] | None:
     """The firsts and the ends of keys that a condition amounts to, if each moves steadily with the query."""
     if condition.op is Op.AND:
-        left, right = (clear_keys(side, query, key) for side in condition.args)
-        return left and right and (left[0] + right[0], left[1] + right[1])
+        firsts: list[Expr] = []
+        ends: list[Expr] = []
+        for part in condition.args:
+            if (bounds := clear_keys(part, query, key)) is None:
+                return None
+            firsts += bounds[0]
+            ends += bounds[1]
+        return firsts, ends
     if condition.op is not Op.LT or condition.args[0].dtype is not INDEX:
         return None
     excess = condition.args[0] - condition.args[1]
