@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar, cast
 
 from vkplan.compiler.frontend.appends import Append, Cache
 from vkplan.compiler.frontend.bindings import Bindings
@@ -18,6 +18,8 @@ from vkplan.compiler.ir.faults import Assumption
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Map, Node
 from vkplan.compiler.ir.values import Value
+
+T = TypeVar("T")
 
 _active: ContextVar[Builder] = ContextVar("builder")
 
@@ -128,6 +130,12 @@ class Builder:
     def add_when(self, condition: Expr, region: Graph) -> None:
         """Run a region only if a fact about sizes holds. Its tensors keep their own producers, for the analyses."""
         self.graph.append(When.around(condition, region, self.origin))
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What an earlier lowering in this region made under that key, or else a new one."""
+        if (self.graph, key) not in self.facts.shared:
+            self.facts.shared[self.graph, key] = make()
+        return cast(T, self.facts.shared[self.graph, key])
 
     def fresh_name(self) -> str:
         self._names[self.stem] += 1

@@ -53,8 +53,6 @@ def _is_worth_folding(graph: Graph, node: Node) -> bool:
     if any(value.dtype.kind != "bool" and value.dtype.bits <= 8 < output.dtype.bits for value in node.inputs):
         # Quantised weights stay small, and however few they are, a product may multiply their codes.
         return output.capacity <= SMALL and not _is_a_factor(graph, output)
-    if output.capacity <= SMALL:
-        return True
     if output.capacity <= MODEST:
         return True
     if isinstance(node, Map) and cost_of(node.stores[0].body) == 0:

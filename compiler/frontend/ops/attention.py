@@ -113,12 +113,10 @@ class Scores:
         probe = axes_for(self.products.shape)
         used = is_open(probe).variables
         shape = [size if axis in used else 1 for axis, size in zip(probe, rows, strict=False)]
-        shared, asked = builder().facts.shared, (builder().graph, is_open(probe), keys)  # layers often share a mask
-        if asked not in shared:
-            shared[asked] = reduction(Op.MAX, [*shape, 1], [keys], lambda i, key: is_open((*i[:3], *key)))
-        found = shared[asked]
-        assert isinstance(found, Tensor)
-        return found
+        return builder().once(  # layers often share a mask
+            (Tensor, is_open(probe), keys),
+            lambda: reduction(Op.MAX, [*shape, 1], [keys], lambda i, key: is_open((*i[:3], *key))),
+        )
 
 
 def weighted_sum(weights: Tensor, v: Tensor) -> Tensor:

@@ -96,10 +96,9 @@ def cached_rows(
     room = 0 if past is None else past.shape[ROWS]
     cache = None if past is None else builder().caches.get(past.value)
     is_state, grows = (cache.is_state, ROWS in cache.growing_axes) if cache else (False, False)
-    shared = builder().facts.shared
-    key = (builder().graph, last_keys.value, total.value, batch, queries, keys, room, is_state, grows)
-    if key not in shared:
-        last_keys, given = last_keys.reshape([batch]), as_size(total.reshape([]))
+
+    def lower() -> CachedRows:
+        lasts, given = last_keys.reshape([batch]), as_size(total.reshape([]))
         is_masks = given is not None and not isinstance(given, Const)
         if grows and (is_state or is_masks):
             reach = dim(room + keys)
@@ -114,13 +113,13 @@ def cached_rows(
         if follows_sizes := is_state and batch == 1 and (grows or is_masks):
             require(lift(queries) <= reach, "the total sequence length, which is the mask's, must count the new tokens")
             problem = "seqlens_k disagrees with the cache: the mask of a single sequence must be all ones"
-            insist(equal(last_keys[0].cast(INDEX) + 1, reach), problem)
+            insist(equal(lasts[0].cast(INDEX) + 1, reach), problem)
         length = room if is_state and not grows else dim(maximum(reach, room))
         unread = total if is_state and not grows and given is None else None
-        shared[key] = CachedRows(last_keys, queries, keys, room, reach, length, unread, follows_sizes)
-    found = shared[key]
-    assert isinstance(found, CachedRows)
-    return found
+        return CachedRows(lasts, queries, keys, room, reach, length, unread, follows_sizes)
+
+    key = (CachedRows, last_keys.value, total.value, batch, queries, keys, room, is_state, grows)
+    return builder().once(key, lower)
 
 
 def _total_length(total: Tensor, bound: Dim) -> Dim:

@@ -28,7 +28,6 @@ class SharedBuffer:
         room = past.shape[-2]
         covered = next((mask.shape[-1] for mask in masks if mask is not None and mask.rank > 1), room)
         require(lift(covered) <= room, f"the cache is full: the total sequence length must be from 1 to {room}")
-        shared, key = builder().facts.shared, (builder().graph, used.value, count, covered, room)
 
         def start(_: Index) -> Expr:
             """One that is out of range goes beyond the end, so that the failed run writes over no row."""
@@ -37,11 +36,8 @@ class SharedBuffer:
             problem = f"the cache is full: past_sequence_length plus the new tokens must be from {count} to {covered}"
             return checked(fits, where(fits, first, room), failure(problem)).cast(I32)
 
-        if key not in shared:
-            shared[key] = SharedBuffer(compute((), start), covered)
-        found = shared[key]
-        assert isinstance(found, SharedBuffer)
-        return found
+        key = (SharedBuffer, used.value, count, covered, room)
+        return builder().once(key, lambda: SharedBuffer(compute((), start), covered))
 
     @property
     def first(self) -> Expr:

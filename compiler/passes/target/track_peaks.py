@@ -23,9 +23,9 @@ from vkplan.compiler.passes.fusion import fits_one_kernel, inline, joint_origin
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.passes.target.requantising import by_reciprocal
 from vkplan.compiler.passes.target.split_reductions import spread_over_device
+from vkplan.compiler.passes.target.stage_prologues import TILE_COLUMNS
 
 TOTAL = Result(0, I32)
-TILE_COLUMNS = 128
 STAGED_PER_CORE = 1 << 15  # elements that a core quantises in the time that a further dispatch takes
 
 
