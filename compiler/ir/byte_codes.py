@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from vkplan.compiler.ir.conditionals import where
+from vkplan.compiler.ir.conditionals import where, within_choices
 from vkplan.compiler.ir.dtypes import BF16, F16, F32, I8, I32, U8, DType
 from vkplan.compiler.ir.expr import Const, Expr, apply, const
 from vkplan.compiler.ir.opcodes import Op
@@ -51,7 +51,7 @@ class Dequantised(NamedTuple):
     @property
     def signed(self) -> "Dequantised":
         shift = 128 * (self.dtype is U8)
-        return Dequantised(_shifted(self.codes, shift), self.zero - shift, self.scale, I8)
+        return Dequantised(within_choices(self.codes, lambda code: code - shift), self.zero - shift, self.scale, I8)
 
     def as_type(self, dtype: DType) -> Expr:
         if not dtype.is_float:
@@ -69,7 +69,7 @@ class Dequantised(NamedTuple):
         codes, zero = centred.args if centred.op is Op.SUB else (centred, ZERO)
         if (stored := _widened(codes)) is None or (whole := _zero_point(zero, stored.dtype)) is None:
             return None
-        return Dequantised(_as_int32(stored), whole, scale.cast(F32), stored.dtype)
+        return Dequantised(within_choices(stored, lambda code: code.cast(I32)), whole, scale.cast(F32), stored.dtype)
 
 
 def _chosen(x: Expr) -> Dequantised | None:
@@ -103,19 +103,6 @@ def _zero_point(x: Expr, dtype: DType) -> Expr | None:
     if shifted.op is Op.SUB and shifted.dtype is I32 and shifted.args[1] == 128:  # as `signed` leaves it
         return shifted if dtype is I8 and _zero_point(shifted.args[0], U8) is not None else None
     return stored.cast(I32) if (stored := _widened(x)) is not None and stored.dtype is dtype else None
-
-
-def _as_int32(stored: Expr) -> Expr:
-    """Guards and choices stay outermost, where kernels look for them."""
-    if stored.op is Op.WHERE:
-        return where(stored.args[0], *map(_as_int32, stored.args[1:]))
-    return stored.cast(I32)
-
-
-def _shifted(codes: Expr, shift: int) -> Expr:
-    if codes.op is Op.WHERE:
-        return where(codes.args[0], *(_shifted(side, shift) for side in codes.args[1:]))
-    return codes - shift
 
 
 def without_round_trip(x: Expr) -> Expr | None:

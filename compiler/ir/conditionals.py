@@ -1,5 +1,7 @@
 """Expressions that turn on a comparison or a condition."""
 
+from collections.abc import Callable
+
 from vkplan.compiler.ir.dtypes import BOOL
 from vkplan.compiler.ir.expr import FALSE, TRUE, Apply, Checked, Const, Expr, Operand, apply, lift, unify
 from vkplan.compiler.ir.opcodes import Op
@@ -24,6 +26,13 @@ def where(condition: Operand, chosen: Operand, otherwise: Operand) -> Expr:
     if a.op is Op.WHERE and a.args[2] is b:
         return where(test & a.args[0], a.args[1], b)
     return Apply(Op.WHERE, a.dtype, (test, a, b), span=(min(a.low, b.low), max(a.high, b.high)))
+
+
+def within_choices(x: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """Change each value that it chooses between. Guards and choices stay outermost, where kernels look for them."""
+    if x.op is not Op.WHERE:
+        return change(x)
+    return where(x.args[0], *(within_choices(side, change) for side in x.args[1:]))
 
 
 def checked(condition: Expr, value: Expr, message: str) -> Expr:

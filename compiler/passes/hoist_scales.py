@@ -3,16 +3,12 @@
 Exporters give queries and keys a root of the scale each. Left so, every step of a decoder would scale its whole cache.
 """
 
-from dataclasses import replace
-
-from vkplan.compiler.ir.expr import Result
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Contract, Map
-from vkplan.compiler.ir.rewriting import substitution
 from vkplan.compiler.ir.values import Load
 from vkplan.compiler.passes.fusion import cost_of, fits_one_kernel, inlined, is_constant
 from vkplan.compiler.passes.options import Options
-from vkplan.compiler.passes.orient_contractions import is_modestly_scaled
+from vkplan.compiler.passes.orient_contractions import is_modestly_scaled, with_scale_outside
 
 
 def hoist_scales(graph: Graph, options: Options) -> None:
@@ -35,7 +31,4 @@ def _hoisted(graph: Graph, node: Contract, side: str) -> Contract | None:
         return None
     if not isinstance(merged := inlined(source, node), Contract) or not is_modestly_scaled(getattr(merged, side)):
         return None
-    view, scale = getattr(merged, side).args
-    total = Result(0, view.dtype)
-    stores = tuple(store.rewritten(substitution({total: total * scale})) for store in merged.stores)
-    return replace(merged, stores=stores, **{side: view})
+    return with_scale_outside(merged, side)

@@ -17,20 +17,23 @@ MODEST_SCALE = 64
 def orient_contractions(graph: Graph, options: Options) -> None:
     for node in graph:
         if isinstance(node, Contract):
-            graph.replace([node], [_with_weights_right(with_scales_outside(node))])
+            graph.replace([node], [_with_weights_right(_with_scales_outside(node))])
 
 
-def with_scales_outside(node: Contract) -> Contract:
+def _with_scales_outside(node: Contract) -> Contract:
     """Scaling the sum is less work than scaling each factor, and leaves the factors as plain loads."""
-    total = Result(0, node.left.dtype)
-    scaled: Expr = total
-    factors = []
-    for factor in (node.left, node.right):
-        if is_modestly_scaled(factor) and isinstance(factor.args[0], Load):
-            factor, scaled = factor.args[0], scaled * factor.args[1]
-        factors.append(factor)
-    stores = tuple(store.rewritten(substitution({total: scaled})) for store in node.stores)
-    return replace(node, left=factors[0], right=factors[1], stores=stores)
+    for side in ("right", "left"):
+        if is_modestly_scaled(factor := getattr(node, side)) and isinstance(factor.args[0], Load):
+            node = with_scale_outside(node, side)
+    return node
+
+
+def with_scale_outside(node: Contract, side: str) -> Contract:
+    """The factor on this side must be a product whose second operand is the scale."""
+    view, scale = getattr(node, side).args
+    total = Result(0, view.dtype)
+    stores = tuple(store.rewritten(substitution({total: total * scale})) for store in node.stores)
+    return replace(node, stores=stores, **{side: view})
 
 
 def is_modestly_scaled(x: Expr) -> bool:

@@ -12,7 +12,7 @@ from vkplan.compiler.codegen.kernels import tensor_cores
 from vkplan.compiler.codegen.kernels.resident import choice as resident
 from vkplan.compiler.codegen.traversal import MIN_PADDED
 from vkplan.compiler.ir.byte_codes import ZERO, Dequantised, Quantiser, without_round_trip
-from vkplan.compiler.ir.conditionals import where
+from vkplan.compiler.ir.conditionals import within_choices
 from vkplan.compiler.ir.dtypes import F32, I8, I32, Array, DType
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import Expr, Result, const
@@ -140,11 +140,9 @@ def _centred(factor: Dequantised, dtype: DType) -> Expr:
     """Less its zero point. Padding is then plainly zero."""
 
     def centred(codes: Expr) -> Expr:
-        if codes.op is Op.WHERE:
-            return where(codes.args[0], *map(centred, codes.args[1:]))
         return const(0, dtype) if codes is factor.zero else (codes - factor.zero).cast(dtype)
 
-    return centred(factor.codes)
+    return within_choices(factor.codes, centred)
 
 
 def _stage_quantiser(graph: Graph, source: Map, open_sums: set[Value], options: Options) -> None:
