@@ -39,9 +39,8 @@ class Duration:
         varies = any(map(symbols_in, each)) and most_seconds(steps, device, plan) > _NEGLIGIBLE_SECONDS
         self._counts, self._steps = Counter(each), len(each)  # the layers of a model are alike
         self._formulas = Formulas(self._counts) if varies else None
-        self._expected: tuple[Sizes, float] | None = (
-            None  # some symbols' values, and the most that the rest can make it
-        )
+        # Some symbols' values, and the most that the rest can make it.
+        self._expected: tuple[Sizes, float] | None = None
         self._last: tuple[Sizes | None, float] = (None, 0.0)
 
     def expect(self, plan: PlanRecord, sizes: Sizes, growing: Collection[str]) -> None:

@@ -1,6 +1,5 @@
 """Taking one run through the device: copy in, submit, wait, copy out."""
 
-import os
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -16,7 +15,7 @@ from vkplan.runtime.memory import Array, Buffer
 from vkplan.runtime.program import Program
 from vkplan.runtime.recording import Recording
 from vkplan.runtime.requirements import failed_probes
-from vkplan.runtime.resources import Resources, Shared
+from vkplan.runtime.resources import Resources, Shared, wants_poison
 from vkplan.runtime.signature import Shape, Signature, Tensor
 from vkplan.runtime.tensors import DeviceTensor, Lease, Pool, locate
 
@@ -55,7 +54,7 @@ class Frame:
             for ports in (shared.plan.inputs, shared.plan.outputs)
         )
         self._uploads, self._downloads = Transfers(self.batch), Transfers(self.batch)
-        self._poison = Commands(self.batch) if os.environ.get("VKPLAN_POISON", "0") not in ("", "0") else None
+        self._poison = Commands(self.batch) if wants_poison() else None
         if self._poison:
             resources.record_poison(self._poison)
         self._in_use = False

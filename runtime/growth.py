@@ -72,7 +72,7 @@ def forecast(
     back = min(_FORESEEN_STEPS, *(sizes[symbol.name] - symbol.low for symbol in symbols))
     ahead = min(_FORESEEN_STEPS, *(symbol.high - sizes[symbol.name] for symbol in symbols))
     offsets = np.arange(-back, ahead + 1, max(symbol.multiple for symbol in symbols))
-    derived = {size.name: size.formula for size in plan.derived}
+    derived = plan.derived_formulas
 
     @cache
     def along(formula: Formula) -> Any:

@@ -89,7 +89,7 @@ class Program:
         self._words = resources.parameters.mapped[: 4 * len(plan.symbols)].view(np.int32)
         self._run_number = resources.parameters.mapped[4 * len(plan.symbols) :][:4].view(np.uint32)
         self._derived_words = resources.parameters.mapped[4 * len(plan.symbols) + 4 :].view(np.uint32)
-        self._completed = Completion({size.name: size.formula for size in plan.derived})
+        self._completed = Completion(plan.derived_formulas)
         self._counts_runs = plan.counts_runs
         self._status = resources.word(plan.status) if plan.status else None
         self._sizes: Sizes = {}

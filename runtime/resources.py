@@ -1,6 +1,7 @@
 """What a plan's steps refer to, on the device."""
 
 import itertools
+import os
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,14 +12,20 @@ from vkplan.runtime import vk
 from vkplan.runtime.commands import Commands
 from vkplan.runtime.device import Scope
 from vkplan.runtime.format.records import ALIGNMENT, Binding, Span
+from vkplan.runtime.mapping import bytes_of
 from vkplan.runtime.memory import Allocation, Array, Buffer, Texture, warn_if_displaced
 from vkplan.runtime.pipelines import build_pipelines, descriptor_type
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.rebinding import Rebinder, descriptor_write, movable_ports
-from vkplan.runtime.upload import bytes_of, gaps, uploading
+from vkplan.runtime.upload import gaps, uploading
 
 GRID_BYTES = 12
 _UPDATE_AFTER_BIND = 2  # a descriptor pool's flag, which the bindings lack
+
+
+def wants_poison() -> bool:
+    """Whether memory that a run must write before it reads is to start as NaN."""
+    return os.environ.get("VKPLAN_POISON", "0") not in ("", "0")
 
 
 class Shared:

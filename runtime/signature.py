@@ -73,7 +73,7 @@ class Signature:
     def __init__(self, plan: Plan, checks: list[Check]) -> None:
         self._inputs, self._outputs, self._checks = plan.inputs, plan.outputs, checks
         self._symbols = {symbol.name: symbol for symbol in plan.symbols}
-        self._completed = Completion({size.name: size.formula for size in plan.derived})
+        self._completed = Completion(plan.derived_formulas)
         self._least = {symbol.name: symbol.low for symbol in plan.symbols}
         self._ranks = [len(port.shape) for port in plan.inputs]
         sources: dict[Formula, tuple[Symbol, int, int]] = {}  # the first input and axis that has each symbol

@@ -1,6 +1,5 @@
 """The device memory in which a session keeps its state."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +8,7 @@ from vkplan.runtime.commands import Batch, Commands, Transfer
 from vkplan.runtime.device import Scope
 from vkplan.runtime.format.records import State
 from vkplan.runtime.memory import Array, Buffer
-from vkplan.runtime.resources import Shared
+from vkplan.runtime.resources import Shared, wants_poison
 from vkplan.runtime.signature import Shape
 from vkplan.runtime.tensors import DeviceTensor, Pool, transfer_now
 from vkplan.runtime.upload import uploading
@@ -20,7 +19,7 @@ def stored_type(state: State) -> np.dtype[np.generic]:
 
 
 class StateMemory:
-    """`clear` and `submit` do not wait, since the queue runs whatever comes later after them."""
+    """`clear` and `take_presents` do not wait, since the queue runs whatever comes later after them."""
 
     def __init__(self, scope: Scope, shared: Shared, pool: Pool) -> None:
         self._device, self._blocks, self._pool = scope.device, shared.blocks, pool
@@ -29,12 +28,11 @@ class StateMemory:
         self._copies: dict[tuple[int, ...], Commands] = {}
 
     def _record_clearing(self, states: Sequence[State]) -> Commands:
-        poisons = os.environ.get("VKPLAN_POISON", "0") not in ("", "0")
         commands = Commands(self._batch)
         commands.begin()
         for state in states:
             span, is_appended = state.past.span, bool(state.room) and state.past.shape != state.present.shape
-            if poisons or not is_appended:  # runs write such rows before they read them
+            if wants_poison() or not is_appended:  # runs write such rows before they read them
                 commands.fill(self._blocks[span.block], span.offset, span.nbytes, -1 if is_appended else 0)
         commands.end()
         return commands

@@ -9,8 +9,7 @@ from vkplan.runtime import vk
 from vkplan.runtime.commands import Batch, Commands
 from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.format.records import ALIGNMENT, Image
-from vkplan.runtime.mapping import bytes_of as bytes_of
-from vkplan.runtime.mapping import pieces
+from vkplan.runtime.mapping import bytes_of, pieces
 from vkplan.runtime.memory import Array, Buffer, Texture
 from vkplan.runtime.rounding import round_up
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from vkplan.request import checks
 from vkplan.runtime.format.formulas import Formulas, evaluate
-from vkplan.runtime.format.records import Port
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.program import hoist_checks
@@ -50,16 +49,12 @@ class Slot:
         return f"[{', '.join(str(axis.start) if len(axis) == 1 else '?' for axis in self.axes)}]"
 
 
-def _ports(plan: Plan) -> list[Port]:
-    return [*plan.inputs, *(state.past for state in plan.states)]
-
-
 def slots_of(plan: Plan) -> list[Slot]:
     """The inputs, and then the state."""
     known: dict[Any, range] = {each.name: sizes_of((each.low, each.high, each.multiple)) for each in plan.symbols}
     return [
         Slot(p.name, p.dtype, tuple(sizes_of(a) if isinstance(a, int) else known.get(a, ANY_SIZE) for a in p.shape))
-        for p in _ports(plan)
+        for p in plan.inputs_and_pasts
     ]
 
 
@@ -67,15 +62,13 @@ def sizes_for(plan: Plan, given: Mapping[str, Any], chosen: Mapping[str, int]) -
     """The value of each symbol: from the given inputs, or else as chosen, or else the largest that the rest allow."""
     checks.within(chosen, plan.symbols)
     sizes = dict(chosen)
-    for port in _ports(plan):
+    for port in plan.inputs_and_pasts:
         if port.name in given:
             axes = zip(port.shape, np.shape(given[port.name]), strict=False)
             sizes.update({axis: size for axis, size in axes if isinstance(axis, str)})
     free = [symbol for symbol in plan.symbols if symbol.name not in sizes]
     sizes |= {symbol.name: symbol.high for symbol in free}
-    conditions = Formulas(
-        (check.condition for check in hoist_checks(plan)[1]), ((size.name, size.formula) for size in plan.derived)
-    )
+    conditions = Formulas((check.condition for check in hoist_checks(plan)[1]), plan.derived_formulas.items())
 
     def is_refused(name: str, size: int) -> bool:
         return not all(conditions({**sizes, name: size}))
@@ -92,7 +85,7 @@ def completed(plan: Plan, given: Mapping[str, Any], sizes: Mapping[str, int], se
     random = np.random.default_rng(seed)
     inputs = dict(given)
     sizes, written = plan.completed(sizes), {state.past.name: state.overwritten for state in plan.states}
-    for port in _ports(plan):
+    for port in plan.inputs_and_pasts:
         if port.name not in inputs:
             shape = [evaluate(axis, sizes) for axis in port.shape]
             if "float" in port.dtype:

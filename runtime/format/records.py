@@ -283,6 +283,14 @@ class PlanRecord:
     def dispatches_and_setup(self) -> list[Dispatch]:
         return [*self.dispatches, *self.setup]
 
+    @property
+    def inputs_and_pasts(self) -> list[Port]:
+        return [*self.inputs, *(state.past for state in self.states)]
+
+    @property
+    def derived_formulas(self) -> dict[str, Formula]:
+        return {size.name: size.formula for size in self.derived}
+
     @cached_property
     def largest_sizes(self) -> dict[str, int]:
         return self.completed({symbol.name: symbol.high for symbol in self.symbols})

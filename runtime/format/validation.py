@@ -52,8 +52,7 @@ class _Validator:
         self.plan = plan
         self.settable = {symbol.name for symbol in plan.symbols}
         self.symbols = set(self.settable)  # and the derived sizes that have been checked
-        ports = [*plan.inputs, *(state.past for state in plan.states)]
-        self.bare_axes = {axis for port in ports for axis in port.shape if isinstance(axis, str)}
+        self.bare_axes = {axis for port in plan.inputs_and_pasts for axis in port.shape if isinstance(axis, str)}
         self.given = set(self.bare_axes)
 
     def check(self) -> None:

@@ -62,8 +62,8 @@ class Experiment:
     def errors(self, plan: Plan) -> dict[str, float]:
         """Run a plan, and measure each of its outputs that has a right answer."""
         with load(plan, self.device) as session:
-            given = [*plan.inputs, *(state.past for state in plan.states)]
-            results = session.run(with_state_set(session, {port.name: self.inputs[port.name] for port in given}))
+            given = {port.name: self.inputs[port.name] for port in plan.inputs_and_pasts}
+            results = session.run(with_state_set(session, given))
             kept = session.get_state()
         for state in plan.states:
             past, present = state.past.name, state.present.name
