@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,11 @@ class Export:
                 return Export(path, path.parent if path.with_name("tokenizer_config.json").exists() else top)
         raise click.ClickException(f"{model} has none of {', '.join(names)}; name its ONNX file with --file")
 
+    @cached_property
+    def tokenizer(self) -> Any:
+        return AutoTokenizer.from_pretrained(self.home)
+
+    @cached_property
     def settings(self) -> dict[str, Any]:
         """By the names that transformers gives them. onnxruntime-genai has a file of its own."""
         genai, config, generation = (
@@ -73,7 +79,7 @@ class Export:
 
     def compile(self, context: int, precision: str, target: str) -> vkplan.Plan:
         dims = {"batch_size": 1, "sequence_length": (1, min(CHUNK, context)), "past_sequence_length": (0, context - 1)}
-        if size := self.settings()["head_dim"]:  # some exports leave it open
+        if size := self.settings["head_dim"]:  # some exports leave it open
             ports = onnx.load(self.path, load_external_data=False).graph.input
             last_axes = (port.type.tensor_type.shape.dim[-1] for port in ports if port.name.startswith("past"))
             dims |= {axis.dim_param: size for axis in last_axes if axis.dim_param}
@@ -119,8 +125,8 @@ class Decoder:
 
 class Chat:
     def __init__(self, export: Export, decoder: Decoder, context: int, temperature: float, seed: int | None) -> None:
-        self.tokenizer = AutoTokenizer.from_pretrained(export.home)
-        self.ends = {self.tokenizer.eos_token_id, *np.ravel(export.settings()["eos_token_id"]).tolist()}
+        self.tokenizer = export.tokenizer
+        self.ends = {self.tokenizer.eos_token_id, *np.ravel(export.settings["eos_token_id"]).tolist()}
         self.decoder, self.context = decoder, context
         self.temperature, self.rng = temperature, np.random.default_rng(seed)
         self.system: list[Message] = []
@@ -230,9 +236,9 @@ def main(
 ) -> None:
     try:
         export = Export.find(model, [file] if file else USUAL_FILES)
-        if not AutoTokenizer.from_pretrained(export.home).chat_template:
+        if not export.tokenizer.chat_template:
             raise click.ClickException(f"{model} has no chat template; choose a model that was tuned for chat")
-        context = min(context, export.settings()["max_position_embeddings"] or context)
+        context = min(context, export.settings["max_position_embeddings"] or context)
         note(f"compiling {export.path.name}")
         with vkplan.load(export.compile(context, precision, target)) as session:
             chat = Chat(export, Decoder(session), context, temperature, seed)
