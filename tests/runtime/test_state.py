@@ -11,6 +11,7 @@ from onnx import helper
 
 import vkplan
 from support.decoders import HEAD, KEY_HEADS, NEW, PAST, TOTAL, VOCABULARY, FedBack, decoder, tokens
+from support.marks import seeds
 from support.oracle import assert_same, model_of, single
 from support.small_models import normal
 from support.text_models import constants, parse
@@ -275,7 +276,7 @@ def test_a_damaged_state_is_refused(damage):
         vkplan.load(replace(plan, states=tuple(map(damage, plan.states))))
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 48))])
+@pytest.mark.parametrize("seed", seeds(3, 48))
 def test_any_tensor_is_appended_along_any_axis(seed):
     rng = np.random.default_rng(seed)
     dtype = np.dtype(["float32", "int8", "float16", "int64", "bool", "uint16"][seed % 6])

@@ -1,28 +1,12 @@
 // Cooperative matrices of bytes, laid out as in emulated_columns.glsl.
-#define STRIDE (SUBGROUP / FRAGMENT_N)
-#define PARTS (STRIDE / FACTOR_COPIES)
 #define DEEP (2 * FRAGMENT_K)
-#define PART (DEEP / PARTS)
-#define MY_COLUMN int(LANE % FRAGMENT_N)
-#define MY_TURN int(LANE / FRAGMENT_N)
-
-#define LEFT uvec4[FRAGMENT_K]
+#define PER_VECTOR 16
 #define RIGHT int[PART]
 #define SUMS int[8]
+#include COLUMNS
 
 int byte_at(uvec4 vector, int i) { return bitfieldExtract(int(vector[i / 4]), i % 4 * 8, 8); }
 
-int reads(LEFT m) { return FRAGMENT_K; }
-int reads(RIGHT m) { return PART; }
-int reads(SUMS m) { return 8; }
-ivec2 place(LEFT m, int i) { return ivec2(i % 8 * STRIDE + MY_TURN, i / 8 * 16); }
-ivec2 place(RIGHT m, int i) { return ivec2(MY_TURN % PARTS * PART + i, MY_COLUMN); }
-ivec2 place(SUMS m, int i) { return ivec2(i * STRIDE + MY_TURN, MY_COLUMN); }
-int width(LEFT m) { return 16; }
-int width(RIGHT m) { return 16; }
-int width(SUMS m) { return 4; }
-
-void take(inout LEFT m, int i, uvec4 vector, int at) { m[i] = vector; }  // row major only
 void take(inout RIGHT m, int i, uvec4 vector, int at) { m[i] = byte_at(vector, at); }
 float sum_at(SUMS m, int i) { return intBitsToFloat(m[i]); }
 

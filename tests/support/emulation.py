@@ -18,9 +18,9 @@ from vkplan.runtime.format.target import (
 )
 from vkplan.runtime.requirements import loadable_presets
 
-_EMULATOR, _COLUMNS, _QUADS, _BYTES = (
+_EMULATOR, _COLUMNS, _HALVES, _BYTES, _QUADS = (
     Path(__file__).with_name(f"emulated_{name}.glsl").read_text("utf-8")
-    for name in ("subgroups", "columns", "quads", "bytes")
+    for name in ("subgroups", "columns", "halves", "bytes", "quads")
 )
 _EMULATED = (SUBGROUP_SHUFFLE, UNSHARED_FRAGMENTS, ROWS_IN_QUADS, BF16_MATRICES, INT8)
 _LOCAL_SIZE = "layout(local_size_x = THREADS) in;"
@@ -57,6 +57,11 @@ def emulated(plan):
     return replace(plan, shaders=shaders, features=features)
 
 
+def runnable(plan, preset):
+    """A plan for the preset's `nearest_target`, as this device can load it."""
+    return plan if is_native(preset) else emulated(plan)
+
+
 def _passed(target):
     """What an invocation hands to others at a time, through shared memory."""
     return "uvec4" if ROWS_IN_QUADS in target.features else "uint"
@@ -73,7 +78,8 @@ def _emulated(shader, target):
     # The emulator comes before the generated functions, which use it, and so before the constants that follow them.
     constants = {"THREADS": shader.invocations, "SUBGROUP": shader.subgroup_size, "FACTOR_COPIES": target.factor_copies}
     constants |= {"PASSED": _passed(target), "IN_BF16": int("#define PIECES 3" in glsl)}
-    layout = _BYTES if "#define IN_BYTES" in glsl else _QUADS if in_quads else _COLUMNS
+    layout = _BYTES if "#define IN_BYTES" in glsl else _QUADS if in_quads else _HALVES
+    layout = layout.replace("#include COLUMNS", _COLUMNS)
     emulator = _EMULATOR.replace("#include LAYOUT", layout)
     start = glsl.index("\nlayout(")
     definitions = "".join(f"\n#define {name} {value}" for name, value in constants.items())

@@ -49,3 +49,9 @@ def convolutions(shape=(1, 3, "height", "width")):
     ]
     weights = {"w0": normal(8, 3, 3, 3) / 5, "w1": normal(8, 8, 3, 3) / 8, "w2": normal(3, 8, 1, 1) / 3}
     return model_of(nodes, {"x": (np.float32, shape)}, weights)
+
+
+def changed(array, place, value):
+    array = array.copy()
+    array[place] = value
+    return array

@@ -14,7 +14,9 @@ from support.compiling import every_candidate
 from support.emulation import emulated, is_native, nearest_target
 from support.environment import require_matrices
 from support.layers import number
+from support.marks import slow
 from support.net import Net
+from support.small_models import changed
 from vkplan.compiler.codegen.kernels.attention.in_quads import InQuads
 from vkplan.compiler.codegen.kernels.attention.plain import Plain
 from vkplan.compiler.codegen.kernels.attention.scores import clear_keys
@@ -34,10 +36,6 @@ KERNELS = {
     "pieces": (InQuads, "fp32"),
 }
 TOLERANCES = {"fp32": 3e-6, "fp16": 4e-3}  # of the largest finite output
-
-
-def slow(*values):
-    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def smallest(schedules):
@@ -87,12 +85,6 @@ def masked(net, depth=16, columns=16):
 
 def causal(fill):
     return np.triu(np.full((LENGTH, LENGTH), fill, np.float32), 1)
-
-
-def changed(array, place, value):
-    array = array.copy()
-    array[place] = value
-    return array
 
 
 @pytest.mark.parametrize("kernel", ["plain", "quads", *slow("staged", "pieces")])

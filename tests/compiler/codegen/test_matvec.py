@@ -8,8 +8,9 @@ import pytest
 import vkplan
 from support import oracle
 from support.compiling import compiled, every_candidate
-from support.emulation import emulated, is_native, nearest_target
+from support.emulation import nearest_target, runnable
 from support.layers import ints, number, spelled_layer_norm
+from support.marks import seeds
 from support.net import Net
 from support.weight_formats import FORMATS, PACKED, n_bits, plain
 from vkplan.compiler.passes.target import choose_schedules
@@ -25,7 +26,7 @@ ROWS = {"rows": (1, 20)}
 def check(net, preset, precision, inputs, **options):
     model = net.model()
     plan = vkplan.compile(model, target=nearest_target(preset), precision=precision, dims=ROWS, **options)
-    with vkplan.load(plan if is_native(preset) else emulated(plan)) as session:
+    with vkplan.load(runnable(plan, preset)) as session:
         for x in inputs:
             expected = oracle.reference(model, {"x0": x})
             peak = max(np.abs(each[np.isfinite(each)]).max(initial=0) for each in expected.values())
@@ -84,7 +85,7 @@ USES = [biased, gated, gated_in_halves, turned, siblings, packed]
 NORMS = [rms_norm, spelled_layer_norm]
 
 
-@pytest.mark.parametrize("seed", [*range(12), *(pytest.param(n, marks=pytest.mark.slow) for n in range(12, 120))])
+@pytest.mark.parametrize("seed", seeds(12, 120))
 def test_any_schedule_serves_any_format_and_neighbours(monkeypatch, seed):
     draw, net, others = random.Random(seed), Net(seed=seed), choose_schedules.candidates
 

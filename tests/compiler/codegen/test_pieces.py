@@ -8,7 +8,7 @@ import pytest
 import vkplan
 from support import oracle
 from support.compiling import compiled
-from support.emulation import emulated, is_native, nearest_target
+from support.emulation import nearest_target, runnable
 from support.net import Net
 from vkplan.runtime.format.families import PRESETS
 
@@ -32,7 +32,7 @@ def product_by(kernel, weights, is_constant=True):
 def _runner(net, kernel):
     plan = vkplan.compile(net.model(), target=nearest_target(PRESET), algorithm=kernel)
     assert [dispatch.kernel for dispatch in plan.dispatches] == [kernel]
-    session, first = vkplan.load(plan if is_native(PRESET) else emulated(plan)), next(iter(net.feeds))
+    session, first = vkplan.load(runnable(plan, PRESET)), next(iter(net.feeds))
     return lambda x: next(iter(session.run(net.feeds | {first: x}).values()))
 
 

@@ -11,6 +11,7 @@ from support import oracle
 from support.compiling import compiled, every_candidate
 from support.emulation import emulated, is_native, nearest_target
 from support.layers import conv, ints, linear, number
+from support.marks import seeds
 from support.net import Net
 from vkplan.compiler.codegen.kernels import tensor_cores
 from vkplan.compiler.codegen.kernels.reduce import Rows
@@ -118,7 +119,7 @@ def test_what_a_preset_chooses(monkeypatch, preset, precision, sized_for):
         assert kernels >= {"matrix", "halo", "attention"}
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
+@pytest.mark.parametrize("seed", seeds(1, 6))
 @pytest.mark.parametrize("preset", ["amd-rdna3", "intel-xe2"], ids=["shared elements", "8x16x16"])
 def test_drawn_schedules_on_emulated_matrices(monkeypatch, preset, seed):
     draw = random.Random(seed)

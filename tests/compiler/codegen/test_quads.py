@@ -6,7 +6,7 @@ import pytest
 
 import vkplan
 from support import emulation, oracle
-from support.emulation import emulated, nearest_target
+from support.emulation import emulated, nearest_target, runnable
 from support.net import Net
 from vkplan.compiler.codegen.accessors import KernelBuilder
 from vkplan.compiler.codegen.kernels.quads import has_rows_in_quads, rely_on_quads
@@ -34,7 +34,7 @@ def test_only_matrices_of_that_shape_have_rows_in_quads():
 
 def test_the_probe_is_saved_with_the_plan_and_passes(plan, tmp_path):
     assert ROWS_IN_QUADS in plan.features and [probe.feature for probe in plan.probes] == [ROWS_IN_QUADS]
-    (plan if emulation.is_native("nvidia") else emulated(plan)).save(tmp_path / "plan.vkplan")
+    runnable(plan, "nvidia").save(tmp_path / "plan.vkplan")
     vkplan.load(tmp_path / "plan.vkplan").close()
 
 

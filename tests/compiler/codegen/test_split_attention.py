@@ -10,9 +10,11 @@ import pytest
 import vkplan
 from support import oracle
 from support.compiling import compiled, every_candidate
-from support.emulation import emulated, is_native, nearest_target
+from support.emulation import nearest_target, runnable
 from support.layers import number
+from support.marks import seeds, slow
 from support.net import Net
+from support.small_models import changed
 from vkplan.compiler.codegen.kernels.attention.split_plain import SplitPlain
 from vkplan.compiler.codegen.kernels.attention.split_quads import SplitInQuads
 from vkplan.compiler.ir.nodes import Attention
@@ -27,16 +29,12 @@ TOLERANCES = {"fp32": 3e-6, "fp16": 4e-3}  # of the largest finite output
 SMALLEST = {"fp32": SplitPlain(rows=2, threads=64), "fp16": SplitInQuads(rows=2, threads=128)}
 
 
-def slow(*values):
-    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
-
-
 @contextmanager
 def checking(model, preset, precision, cores=None, **options):
     """A function that runs the model and compares its first output; and the plan."""
     target = replace(nearest_target(preset), cores=cores or PRESETS[preset].cores)
     plan = vkplan.compile(model, target=target, precision=precision, **options)
-    with vkplan.load(plan if is_native(preset) else emulated(plan)) as session:
+    with vkplan.load(runnable(plan, preset)) as session:
 
         def check(feeds, case=""):
             expected, actual = (
@@ -65,12 +63,6 @@ def grouped(net, heads, key_heads, queries, depth, columns, **attributes):
     q, k, v = net.input(2, heads, queries, depth), *(net.input(2, key_heads, "n", side) for side in (depth, columns))
     net.add("Attention", q, k, v, **attributes)
     return lambda n: net.feeds | {k: net.normal(2, key_heads, n, depth), v: net.normal(2, key_heads, n, columns)}
-
-
-def changed(array, place, value):
-    array = array.copy()
-    array[place] = value
-    return array
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -103,7 +95,7 @@ def test_special_values_survive_the_merges(monkeypatch, precision):
             check(feeds | changes, case)
 
 
-@pytest.mark.parametrize("seed", [0, *slow(*range(1, 16))])
+@pytest.mark.parametrize("seed", seeds(1, 16))
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 def test_a_drawn_schedule_of_a_drawn_attention(monkeypatch, precision, seed):
     draw, net = random.Random(seed), Net(opset=23, seed=seed)

@@ -11,6 +11,7 @@ from support.compiling import compiled, every_candidate
 from support.emulation import emulated, is_native, nearest_target
 from support.environment import require_matrices
 from support.layers import conv, ints, weights
+from support.marks import seeds
 from support.net import Net
 from vkplan.compiler.codegen.kernels.resident import choice as resident
 from vkplan.compiler.codegen.kernels.strips import choice as strips
@@ -102,7 +103,7 @@ STENCILS = {
 }
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
+@pytest.mark.parametrize("seed", seeds(1, 4))
 @pytest.mark.parametrize("name", STENCILS)
 def test_strips(monkeypatch, name, seed):
     draw = random.Random(f"{name} {seed}")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support.compiling import compiled
+from support.marks import seeds
 from support.oracle import run, session
 from support.sketch import Sketch
 from vkplan.compiler.frontend.ops import argsort, sort_costs
@@ -31,7 +32,7 @@ def cheap_passes(monkeypatch):
         monkeypatch.setattr(argsort, choice.__name__, choice)
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 40))])
+@pytest.mark.parametrize("seed", seeds(4, 40))
 def test_top_k_of_drawn_rows_with_ties_and_extremes(cheap_passes, seed):
     rng, dtype = np.random.default_rng(seed), [np.float32, np.int32, np.uint64, np.int8, np.float16][seed % 5]
     extremes = (

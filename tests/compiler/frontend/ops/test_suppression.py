@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support.compiling import compiled
+from support.marks import seeds
 from support.sketch import Sketch
 from vkplan.compiler.frontend.ops import suppression
 from vkplan.runtime.format.records import While, walk
@@ -24,7 +25,7 @@ def test_thresholds_given_at_the_run(centred, limit, overlap, floor):
     sketch.check({"n": (1, 6, 60)})
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 48))])
+@pytest.mark.parametrize("seed", seeds(4, 48))
 def test_drawn_boxes_in_short_segments(monkeypatch, seed):
     """On a coarse grid, scores tie, boxes are empty or equal, and overlaps fall on the threshold."""
     sketch = Sketch(seed=seed)

@@ -13,8 +13,9 @@ from onnxruntime import quantization
 import vkplan
 from support import oracle
 from support.compiling import checked, compiled, every_candidate
-from support.emulation import emulated, is_native, nearest_target
+from support.emulation import nearest_target, runnable
 from support.layers import conv, ints
+from support.marks import seeds
 from support.net import Net
 from support.quantised import QuantisedNet, image_network
 from vkplan.compiler.ir.nodes import Contract
@@ -30,17 +31,13 @@ TYPES = [(np.int8, np.int8, True), (np.uint8, np.int8, True), (np.uint8, np.uint
 on_device = pytest.mark.skipif(oracle.ON_EVALUATOR, reason="the evaluator has no schedules")
 
 
-def seeds(quick, slow):
-    return [*range(quick), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(quick, quick + slow))]
-
-
 def products_of(result):
     return [node for node in result.graph if isinstance(node, Contract)]
 
 
 def run_as(preset, net, **options):
     plan = vkplan.compile(net.model(), target=nearest_target(preset), **options)
-    with vkplan.load(plan if is_native(preset) else emulated(plan)) as session:
+    with vkplan.load(runnable(plan, preset)) as session:
         return plan, list(session.run(net.feeds).values())
 
 
@@ -112,7 +109,7 @@ def draw_schedules(monkeypatch, seed, kernel=None):
     monkeypatch.setattr(choose_schedules, "candidates", one_candidate)
 
 
-@pytest.mark.parametrize("seed", seeds(16, 200))
+@pytest.mark.parametrize("seed", seeds(16, 216))
 def test_drawn_layers_keep_their_meaning(seed):
     net = drawn_net(seed)
     result = compiled(net.model(), NVIDIA)
@@ -120,7 +117,7 @@ def test_drawn_layers_keep_their_meaning(seed):
     np.testing.assert_array_equal(list(result.evaluate(net.feeds).values()), net.expected())
 
 
-@pytest.mark.parametrize("seed", seeds(6, 120))
+@pytest.mark.parametrize("seed", seeds(6, 126))
 def test_drawn_layers_and_schedules_on_this_device(monkeypatch, seed):
     draw_schedules(monkeypatch, seed, "halo" if seed % 2 else None)
     drawn_net(seed).check(rtol=0, atol=0)
@@ -144,7 +141,7 @@ def assert_exact(net, outputs):
 
 
 @on_device
-@pytest.mark.parametrize("seed", seeds(1, 3))
+@pytest.mark.parametrize("seed", seeds(1, 4))
 @pytest.mark.parametrize("preset", [pytest.param("nvidia", marks=pytest.mark.slow), "amd-rdna3", "intel-xe2"])
 def test_drawn_schedules_on_matrices_of_bytes(monkeypatch, preset, seed):
     draw_schedules(monkeypatch, seed, "halo")

@@ -6,6 +6,7 @@ import pytest
 from support import layers, oracle
 from support.compiling import LARGE_GPU, checked, compiled
 from support.layers import conv, ints, number
+from support.marks import seeds
 from support.net import Net
 from vkplan.compiler.passes.target import chunks, split_reductions
 from vkplan.runtime.format.target import PORTABLE
@@ -144,7 +145,7 @@ def test_special_values_stay_in_their_rows():
 
 
 @pytest.mark.usefixtures("short_chunks")
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))])
+@pytest.mark.parametrize("seed", seeds(6, 60))
 def test_drawn_normalisations(seed):
     net = Net(seed=seed)
     groups, size, *space = (int(net.rng.integers(1, top)) for top in (5, 13, 12, 20))

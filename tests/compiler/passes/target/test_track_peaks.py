@@ -7,7 +7,7 @@ import pytest
 import vkplan
 from support import oracle
 from support.compiling import compiled
-from support.emulation import emulated, is_native, nearest_target
+from support.emulation import nearest_target, runnable
 from support.layers import heads_of, ints, number
 from support.net import Net
 from support.quantised import QuantisedNet
@@ -45,7 +45,7 @@ def test_a_block_on_matrices_of_bytes():
     net = QuantisedNet()
     block(net, net.input(1, 40, WIDTH))
     plan = vkplan.compile(net.model(), target=nearest_target("nvidia"), precision="fp16")
-    with vkplan.load(plan if is_native("nvidia") else emulated(plan)) as session:
+    with vkplan.load(runnable(plan, "nvidia")) as session:
         assert_close(*session.run(net.feeds).values(), *net.expected(), 1e-2)
 
 
@@ -154,5 +154,5 @@ def test_a_window_is_padded_with_the_zero_point_of_the_run(preset):
     codes, _, zero = net.add("DynamicQuantizeLinear", x, outputs=3)
     y = net.add("ConvInteger", codes, net.codes(np.uint8, 16, 32, 3, 3), zero, np.array(128, np.uint8), pads=[1] * 4)
     plan = vkplan.compile(net.model([y]), target=nearest_target(preset), precision="fp16")
-    with vkplan.load(plan if is_native(preset) else emulated(plan)) as session:
+    with vkplan.load(runnable(plan, preset)) as session:
         assert_close(*session.run(net.feeds).values(), *net.expected([y]), 1e-3)
