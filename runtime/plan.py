@@ -6,7 +6,7 @@ import io
 import os
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import BinaryIO
 
@@ -24,6 +24,12 @@ _SUMMED_BYTES = 8 << 20  # at a time
 @dataclass(frozen=True)
 class Plan(PlanRecord):
     """A compiled model."""
+
+    @property
+    def variants(self) -> tuple[Plan, ...]:
+        """A plan of one target for each of this one's, in the order in which `load` tries them."""
+        names = [field.name for field in fields(PlanRecord) if field.name != "alternatives"]
+        return tuple(Plan(**{name: getattr(each, name) for name in names}) for each in (self, *self.alternatives))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plan to a file. If that fails, an earlier file stays whole."""

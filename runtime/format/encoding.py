@@ -67,7 +67,7 @@ def _options(kind: Any) -> tuple[Any, ...]:
 
 
 def _fits(option: Any, value: Any, union: Any) -> bool:
-    if option in (int, str, bool, NoneType):
+    if option in (int, float, str, bool, NoneType):
         return type(value) is option
     if option is _Formula:
         return type(value) in (int, str, list)

@@ -250,8 +250,36 @@ class Probe:
 
 
 @dataclass(frozen=True)
+class Given:
+    """An input of a sample. Its bytes are repeated, the last time in part, until they fill the shape."""
+
+    name: str
+    shape: tuple[int, ...]
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Expected:
+    """An output of a sample. It agrees if it has this shape and these infinities and NaNs, and the rest is near."""
+
+    name: str
+    shape: tuple[int, ...]
+    stride: int
+    data: bytes  # float64: the elements at 0, stride, 2 × stride and so on, counted row by row
+    allowance: float  # the most that the Euclidean distance from those may be
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A session's first run, which shows whether a driver computes a variant rightly."""
+
+    inputs: tuple[Given, ...]
+    outputs: tuple[Expected, ...]
+
+
+@dataclass(frozen=True)
 class PlanRecord:
-    """All that a plan file holds."""
+    """All that a plan file holds: its first variant, and any others."""
 
     target: Target
     precision: str
@@ -273,6 +301,8 @@ class PlanRecord:
     remedies: tuple[Remedy, ...] = ()
     probes: tuple[Probe, ...] = ()
     states: tuple[State, ...] = ()  # they are neither among the inputs nor among the outputs
+    sample: Sample | None = None
+    alternatives: tuple[PlanRecord, ...] = ()  # the later variants, which have none of their own
 
     @property
     def dispatches(self) -> list[Dispatch]:
