@@ -26,6 +26,7 @@ from vkplan.compiler.ir.printer import format_graph
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.pipeline import Observer, compile_graph
 from vkplan.compiler.plan.build import Dump, Progress
+from vkplan.compiler.plan.linking import link
 from vkplan.compiler.snapshots import Snapshot
 from vkplan.compiler.tuning.preference import Preference
 from vkplan.compiler.tuning.records import Records
@@ -52,6 +53,7 @@ __all__ = [
     "check_support",
     "glsl_compiler",
     "item_name",
+    "link",
     "load_model",
     "need_behind",
 ]

@@ -35,7 +35,9 @@ _DTYPE = re.compile(r"bool|u?int\d+|b?float\d\w*|complex\d+")
 
 
 def validate(plan: PlanRecord) -> None:
-    _Validator(plan).check()
+    _require(not any(variant.alternatives for variant in plan.alternatives), "a variant has variants of its own")
+    for variant in (plan, *plan.alternatives):
+        _Validator(variant).check()
 
 
 def _require(holds: object, otherwise: str) -> None:
