@@ -44,9 +44,12 @@ class Derived:
 
 @dataclass(frozen=True)
 class Block:
-    """One buffer. The host reads "control" blocks, which hold flags, bound sizes and the status word."""
+    """One buffer. The host reads "control" blocks, which hold flags, bound sizes and the status word.
 
-    role: Literal["input", "output", "arena", "weights", "control", "state"]
+    Only the last can be "staging". It exists during the rounds of repacking, and nothing else refers to it.
+    """
+
+    role: Literal["input", "output", "arena", "weights", "control", "state", "staging"]
     nbytes: int
 
 
@@ -151,6 +154,14 @@ class Dispatch:
     # If not 0, the grid may run as slices of a multiple of this many workgroups, counted row by row.
     # Its shader then adds the push constant to its workgroup's number.
     slice_multiple: int = 0
+
+
+@dataclass(frozen=True)
+class Round:
+    """A part of making a variant's weights from those that the file stores. It ends before the next one starts."""
+
+    constants: tuple[Constant, ...]  # for the staging block, which keeps what earlier rounds left elsewhere in it
+    dispatches: tuple[Dispatch, ...]  # with fixed grids, in any order; they bind only staging and weights
 
 
 @dataclass(frozen=True)
@@ -301,6 +312,7 @@ class PlanRecord:
     remedies: tuple[Remedy, ...] = ()
     probes: tuple[Probe, ...] = ()
     states: tuple[State, ...] = ()  # they are neither among the inputs nor among the outputs
+    repacking: tuple[Round, ...] = ()  # at load, after the constants and before `setup`
     sample: Sample | None = None
     alternatives: tuple[PlanRecord, ...] = ()  # the later variants, which have none of their own
 
@@ -312,6 +324,10 @@ class PlanRecord:
     @property
     def dispatches_and_setup(self) -> list[Dispatch]:
         return [*self.dispatches, *self.setup]
+
+    @property
+    def repacking_dispatches(self) -> list[Dispatch]:
+        return [dispatch for each in self.repacking for dispatch in each.dispatches]
 
     @property
     def inputs_and_pasts(self) -> list[Port]:
