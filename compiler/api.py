@@ -11,6 +11,7 @@ from vkplan.compiler.frontend.analysis.static_values import need_behind
 from vkplan.compiler.frontend.assumptions import assumptions_in, without_unchecked
 from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.description import Declaration, Description, item_name
+from vkplan.compiler.frontend.external_data import stored_tensors
 from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.frontend.loading import ModelSource, load_model
 from vkplan.compiler.frontend.model import FrozenModel, Model
@@ -56,6 +57,7 @@ __all__ = [
     "link",
     "load_model",
     "need_behind",
+    "stored_tensors",
 ]
 
 

@@ -104,7 +104,8 @@ class Program:
         if self._status is not None:
             self._status[0] = 0
         if self._counts_runs:
-            self._run_number[0] = next(self._resources.run_numbers) % (1 << 32)
+            self._run_number[0] = self._resources.shared.runs_started % (1 << 32)
+            self._resources.shared.runs_started += 1
         if self._symbols and sizes is not self._sizes:
             self._set(sizes)
         return self._run(self._nodes, sizes, run_recording)

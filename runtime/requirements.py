@@ -16,11 +16,15 @@ _OP_CONSTANT, _OP_FUNCTION, _OP_TYPE_COOPERATIVE_MATRIX = 43, 54, 4456
 
 
 def check_requirements(plan: Plan, adapter: Adapter) -> None:
-    if lacks := list(dict.fromkeys([*_missing_abilities(plan, adapter), *_exceeded_limits(plan, adapter)])):
+    if lacks := lacks_of(plan, adapter):
         raise DeviceError(
             f"the plan needs what {adapter.target.name} lacks: {'; '.join(lacks)}. "
             "Compile the model for this device, or with --target portable"
         )
+
+
+def lacks_of(plan: Plan, adapter: Adapter) -> list[str]:
+    return list(dict.fromkeys([*_missing_abilities(plan, adapter), *_exceeded_limits(plan, adapter)]))
 
 
 def failed_probes(features: list[str], device: Target) -> DeviceError:
@@ -38,17 +42,21 @@ def loadable_presets(adapter: Adapter) -> list[str]:
     return [preset.name for preset in fitting]
 
 
+def covers(device: Target, other: Target) -> bool:
+    """Whether a device has all of another's features, matrices and limits."""
+    limits = [field.name for field in fields(Target) if field.name.startswith("max_")]
+    return (
+        {*other.features, *other.fragments} <= {*device.features, *device.fragments}
+        and set(other.byte_fragments) <= set(device.byte_fragments)
+        and all(getattr(other, limit) <= getattr(device, limit) for limit in limits)
+    )
+
+
 def _offers_all_of(preset: Target, adapter: Adapter) -> bool:
-    device, limits = adapter.target, [field.name for field in fields(Target) if field.name.startswith("max_")]
     has_subgroups = preset.subgroup_size in adapter.subgroup_sizes and not (
         0 < adapter.max_pinned_subgroups * preset.subgroup_size < preset.max_invocations
     )
-    return (
-        (has_subgroups or not preset.subgroup_size)
-        and {*preset.features, *preset.fragments} <= {*device.features, *device.fragments}
-        and set(preset.byte_fragments) <= set(device.byte_fragments)
-        and all(getattr(preset, limit) <= getattr(device, limit) for limit in limits)
-    )
+    return (has_subgroups or not preset.subgroup_size) and covers(adapter.target, preset)
 
 
 def _missing_abilities(plan: Plan, adapter: Adapter) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """What a plan's steps refer to, on the device."""
 
-import itertools
 import os
 from collections import Counter
 from collections.abc import Mapping
@@ -61,7 +60,7 @@ class Shared:
                 uploader.initialise(texture, image)
         self.movable_ports = movable_ports(plan, device)
         self.pipelines = build_pipelines(scope, plan, self.movable_ports)
-        self.run_numbers = itertools.count()
+        self.runs_started = 0
         # The host has no more use for the weights. Slices are copied because each keeps a whole plan file alive.
         constants = (replace(c, data=b"" if c.span.block in self.blocks else bytes(c.data)) for c in plan.constants)
         self.plan = replace(plan, constants=tuple(constants), images=())
@@ -78,7 +77,7 @@ class Resources:
         self.plan = plan = shared.plan
         self.pipelines = shared.pipelines
         self.textures = shared.textures
-        self.run_numbers = shared.run_numbers
+        self.shared = shared
         read = {
             binding.resource.block
             for dispatch in plan.dispatches

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from vkplan.runtime.destinations import Destinations
-from vkplan.runtime.device import Device, Scope, open_device
+from vkplan.runtime.device import Device, Scope
+from vkplan.runtime.driver_check import DriverCheck
 from vkplan.runtime.format.errors import DeviceError, Error, PlanError
 from vkplan.runtime.format.validation import validate
 from vkplan.runtime.frame import Frame
@@ -21,13 +22,13 @@ from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.profile import Profile, check_settings, measure
 from vkplan.runtime.program import hoist_checks
-from vkplan.runtime.requirements import check_requirements
 from vkplan.runtime.resources import Shared
 from vkplan.runtime.signature import Signature, as_array
 from vkplan.runtime.state import Contents, KeptState, check_state_names
 from vkplan.runtime.state_memory import StateMemory
 from vkplan.runtime.tensors import DeviceTensor, Pool, checked_form
 from vkplan.runtime.upload import uploading
+from vkplan.runtime.variants import load_first_fit
 
 MAX_IN_FLIGHT = 3  # one being filled, one running and one being read
 _NO_NAMES: Collection[str] = ()
@@ -36,20 +37,23 @@ _NO_NAMES: Collection[str] = ()
 class Session:
     """A plan that is ready to run. Threads may share it; their runs take turns.
 
-    `device` is an index into `devices()` or a part of a device's name. The default is VKPLAN_DEVICE, or the best.
+    `device` and `variant` are as for `load`.
     """
 
-    def __init__(self, plan: Plan, device: int | str | None = None) -> None:
+    def __init__(self, plan: Plan, device: int | str | None = None, variant: str | None = None) -> None:
         if not isinstance(plan, Plan):
             raise PlanError(f"a Session takes a Plan, not {type(plan).__name__}; load opens a plan file")
         validate(plan)
+        load_first_fit(plan.variants if variant is None else [plan.variant(variant)], device, partial(self._load, plan))
+
+    def _load(self, whole: Plan, plan: Plan, device: Device) -> None:
+        """Become a session of one variant. A failure frees all that it took."""
         self._steps, checks = hoist_checks(plan)
         self._signature = Signature(plan, checks)
         self._destinations = Destinations(plan, self._signature)
-        self._device = open_device(device)
-        check_requirements(plan, self._device.adapter)
+        self._device, check = device, DriverCheck(whole, plan, device.adapter)
         self.inputs, self.outputs, self.target = plan.inputs, plan.outputs, self._device.target
-        self.states = plan.states
+        self.states, self.variant = plan.states, plan.target.name
         self._lock = threading.RLock()
         self._host_pool, self._device_pool = Pool(self._device, "host"), Pool(self._device, "device")
         self._scope = Scope(self._device)
@@ -65,6 +69,10 @@ class Session:
             self._state = (
                 KeptState(plan, StateMemory(self._scope, self._shared, self._device_pool)) if plan.states else None
             )
+            if check.is_due:
+                check.make(self.run)
+                self.reset()
+                self._shared.runs_started = 0
         except BaseException:
             self._release()
             raise

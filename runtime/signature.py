@@ -1,5 +1,6 @@
 """Fitting a caller's values to a plan's inputs, and finding the shapes of its outputs."""
 
+import importlib
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from vkplan.runtime.format.errors import InputError, PlanError
+from vkplan.runtime.format.errors import Error, InputError, PlanError
 from vkplan.runtime.format.formulas import Completion, Formula, Formulas, Sizes, bounds, evaluate, show, symbols_in
 from vkplan.runtime.format.records import Check, Port, Symbol
 from vkplan.runtime.memory import Array
@@ -53,9 +54,13 @@ def as_array(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> Array
 
 def _dtype(port: Port) -> np.dtype[Any]:
     try:
+        if port.dtype not in np.sctypeDict:
+            importlib.import_module("ml_dtypes")  # teaches NumPy the names of bfloat16, float8 and the like
         dtype = np.dtype(port.dtype)
+    except ImportError as error:
+        raise Error(f"'{port.name}' has type {port.dtype}, which NumPy lacks; run: pip install ml_dtypes") from error
     except TypeError as error:
-        raise PlanError(f"'{port.name}' has type {port.dtype}, which NumPy does not know; import ml_dtypes") from error
+        raise PlanError(f"'{port.name}' has type {port.dtype}, which neither NumPy nor ml_dtypes knows") from error
     if dtype.itemsize != port.itemsize:
         raise PlanError(f"the plan is damaged: '{port.name}' has type {port.dtype} and {port.itemsize}-byte items")
     return dtype
@@ -88,7 +93,7 @@ class Signature:
             for place, port in enumerate(plan.inputs)
             if not port.holds([bounds(axis, plan.size_bounds)[1] for axis in port.shape])
         ]
-        self._kept = [state.past.name for state in plan.states]
+        self.state_dtypes = {state.past.name: _dtype(state.past) for state in plan.states}
         self.input_dtypes = {port.name: _dtype(port) for port in plan.inputs}
         self.output_dtypes = {port.name: _dtype(port) for port in plan.outputs}
         self._conditions = Formulas(check.condition for check in checks)
@@ -130,7 +135,7 @@ class Signature:
         expected = f"the plan's inputs are {quoted(self.input_dtypes)}"
         if not isinstance(inputs, Mapping):
             return InputError(f"give the inputs as a dictionary by name, not as {type(inputs).__name__}; {expected}")
-        if kept := [name for name in inputs if name in self._kept]:
+        if kept := [name for name in inputs if name in self.state_dtypes]:
             return InputError(f"the session keeps {quoted(kept)} as state, which set_state() changes; {expected}")
         if unknown := [name for name in inputs if name not in self.input_dtypes]:
             return InputError(f"unknown input {quoted(unknown)}; {expected}")

@@ -1,14 +1,14 @@
 """What a session keeps between runs. A run takes effect by one assignment, so a failed one has none."""
 
 import math
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from vkplan.runtime.format.errors import InputError
-from vkplan.runtime.format.formulas import Formula, Formulas, Sizes, evaluate
+from vkplan.runtime.format.formulas import Formulas, Sizes, evaluate
 from vkplan.runtime.format.records import PlanRecord, State
 from vkplan.runtime.memory import Array
 from vkplan.runtime.signature import Held, Shape, as_array, quoted, shape_text
@@ -47,20 +47,9 @@ class KeptState:
         self._forms = [group[0] for group in self._groups]
         self._present_axes = Formulas(axis for state in self._forms for axis in state.present.shape)
         self._overwrites = any(state.overwritten for state in self._forms)
-        self._empty = self._empty_sizes({axis for port in plan.inputs for axis in port.shape})
+        self._empty = empty_sizes(plan)
         self.is_frozen = False
         self.reset()
-
-    def _empty_sizes(self, given: Set[Formula]) -> Held:
-        """A size that runs change starts at 0. Any other is the inputs' to give, or else starts at its least."""
-        sizes: dict[str, int] = {}
-        for state in self._forms:
-            for before, after in zip(state.past.shape, state.present.shape, strict=True):
-                if isinstance(before, str) and before != after and not state.optional:
-                    sizes[before] = 0
-                elif isinstance(before, str) and before not in given:
-                    sizes.setdefault(before, self._symbols[before].low)
-        return tuple(sizes.items())
 
     def reset(self) -> None:
         self.contents = Contents(self._empty, owes_zeros=True, undo=Undo((0,) * len(self._groups)))
@@ -158,6 +147,20 @@ class KeptState:
                     rest = (*[slice(None)] * state.overwritten.axis, slice(end, None))
                     array[rest] = undo.baseline[state.past.name].numpy()[rest] if undo.baseline else 0
                     self._memory.write(state, array)
+
+
+def empty_sizes(plan: PlanRecord) -> Held:
+    """A size that runs change starts at 0. Any other is the inputs' to give, or else starts at its least."""
+    given = {axis for port in plan.inputs for axis in port.shape}
+    least = {symbol.name: symbol.low for symbol in plan.symbols}
+    sizes: dict[str, int] = {}
+    for state in plan.states:
+        for before, after in zip(state.past.shape, state.present.shape, strict=True):
+            if isinstance(before, str) and before != after and not state.optional:
+                sizes[before] = 0
+            elif isinstance(before, str) and before not in given:
+                sizes.setdefault(before, least[before])
+    return tuple(sizes.items())
 
 
 def check_state_names(arrays: object, names: list[str]) -> None:

@@ -11,6 +11,8 @@ from vkplan.runtime.loader import load as load
 from vkplan.runtime.plan import Plan
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from vkplan.compiler.api import ModelSource
     from vkplan.verification.verdict import Verdict
 
@@ -24,7 +26,9 @@ def compile(
     state: Literal["auto"] | Mapping[str, str] | None = None,
     precision: Literal["fp32", "fp16"] = "fp32",
     keep_fp32: str | Collection[str] = (),
-    target: FilePath | Target = "auto",
+    target: FilePath | Target | Sequence[FilePath | Target] = "auto",
+    sample: Mapping[str, Any] | ArrayLike | None = None,
+    strip: bool = False,
     storage: Literal["auto", "buffer", "image"] = "auto",
     elempack: Literal["auto", 1, 4, 8] = "auto",
     algorithm: str | Collection[str] = (),
@@ -47,7 +51,9 @@ def compile(
         precision: "fp16" stores tensors as halves and multiplies them, on tensor cores if any. Totals stay fp32.
         keep_fp32: ONNX nodes that "fp16" must leave alone; `verify` finds them.
         target: "auto" (the best device here), a preset such as "portable" or "amd-rdna3", a Target, or a file
-            that `vkplan devices --json` printed.
+            that `vkplan devices --json` printed. A list gives a variant for each; `load` takes the first that suits.
+        sample: inputs by name. The plan holds their right outputs, and checks each new driver with them.
+        strip: leave out the GLSL, which only `vkplan inspect` reads.
         storage, elempack, algorithm: force a choice wherever it is legal.
         tune: time the candidate kernels on the device, and keep the records in the user's cache.
         tune_for: the usual value of each ranged dimension, by name.
@@ -58,9 +64,10 @@ def compile(
         seed: for random operators that have none of their own.
         progress: called with a stage's name, the steps done and the steps in all.
     """
-    from vkplan.request.compilation import Request
+    from vkplan.building import build
+    from vkplan.request.variants import requests_for
 
-    request = Request.checked(
+    requests = requests_for(
         shapes=shapes,
         dims=dims,
         constants=constants,
@@ -80,7 +87,7 @@ def compile(
         seed=seed,
         progress=progress,
     )
-    return request.compile(model)
+    return build(model, requests, sample, strip)
 
 
 def verify(
@@ -94,7 +101,7 @@ def verify(
     """Compile and run a model, compare it with onnxruntime, and find where and why they differ, if they do.
 
     Inputs that are not given are generated. `tolerance` bounds each output's relative L2 error: by default 1e-4, and
-    2e-2 in fp16. The options are those of `compile`.
+    2e-2 in fp16. The options are those of `compile`; of several targets, the one that the device takes is verified.
     """
     from vkplan.verification.verdict import reach_verdict
 

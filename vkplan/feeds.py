@@ -49,6 +49,20 @@ class Feeder:
             raise InputError(f"missing input {listing(missing)}")
         return {name: None for name in self._absent if inputs.get(name) is None} | arrays
 
+    def as_the_model_takes(self, inputs: Mapping[str, Array], constants: Mapping[str, Any]) -> dict[str, Any]:
+        """A plan's inputs, and those that were pinned when it was compiled."""
+        whole: dict[str, Any] = {}
+        for name, declared in self.declared.items():
+            if name not in constants:
+                if isinstance(value := self.output(declared, inputs), list) and not value:
+                    continue
+            elif (value := constants[name]) is not None and declared.kind == "tensor":
+                value = as_array(value, f"input '{name}'", np.dtype(declared.dtype))
+                if value.size == 1 and declared.shape is not None:  # one number pins an input of any rank
+                    value = value.reshape([1] * len(declared.shape))
+            whole[name] = value
+        return whole
+
     @staticmethod
     def output(declared: Declaration, results: Mapping[str, Array]) -> Array | list[Array] | None:
         if declared.name in results:
@@ -61,6 +75,15 @@ class Feeder:
         return (
             value if type(value) is np.ndarray and value.dtype == dtype else as_array(value, f"input '{name}'", dtype)
         )
+
+
+def named_inputs(values: Any, names: list[str]) -> Mapping[str, Any]:
+    """An array by itself is the only input."""
+    if isinstance(values, Mapping):
+        return values
+    if len(names) != 1:
+        raise InputError(f"say which input the array is for; the inputs are {listing(names)}")
+    return {names[0]: values}
 
 
 def _dtype(declared: Declaration) -> np.dtype[Any] | None:

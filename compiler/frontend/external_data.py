@@ -20,11 +20,14 @@ LFS_POINTER = b"version https://git-lfs"
 LFS_ADVICE = "is a Git LFS pointer, not the file itself; fetch it with 'git lfs pull'"
 
 
-def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def stored_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Initializers and attributes, dense or sparse, of the graph, its subgraphs and the functions."""
     in_functions = (_in_attributes(chain(each.attribute_proto, _attributes(each.node))) for each in proto.functions)
-    tensors = chain(_in_graph(proto.graph), *in_functions)
-    return (tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL)
+    return chain(_in_graph(proto.graph), *in_functions)
+
+
+def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    return (tensor for tensor in stored_tensors(proto) if tensor.data_location == onnx.TensorProto.EXTERNAL)
 
 
 def _attributes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.AttributeProto]:

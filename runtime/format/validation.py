@@ -1,5 +1,6 @@
 """Checking every range and index of a plan before the driver sees it. What the shaders do is not checked."""
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,6 +19,7 @@ from vkplan.runtime.format.records import (
     PlanRecord,
     Port,
     Repeat,
+    Sample,
     Span,
     State,
     Step,
@@ -32,6 +34,7 @@ MAX_RANK = 64  # NumPy's
 _TEXEL_BYTES = {"rgba32f": 16, "rgba16f": 8, "r32f": 4}
 _SPIRV_MAGIC = b"\x03\x02\x23\x07"
 _DTYPE = re.compile(r"bool|u?int\d+|b?float\d\w*|complex\d+")
+COMPARABLE = re.compile(r"bool|u?int(8|16|32|64)|b?float16|float32|float64")  # the types whose values a sample can hold
 
 
 def validate(plan: PlanRecord) -> None:
@@ -83,6 +86,26 @@ class _Validator:
         _require(self.symbols <= self.given, f"nothing gives a value to {sorted(self.symbols - self.given)}")
         for tensor in plan.tensors:
             self.check_formulas(tensor.shape, any_symbol=True)
+        if plan.sample:
+            self.check_sample(plan.sample)
+
+    def check_sample(self, sample: Sample) -> None:
+        inputs, outputs = ({port.name: port for port in ports} for ports in (self.plan.inputs, self.plan.outputs))
+        _require(sorted(each.name for each in sample.inputs) == sorted(inputs), "its sample has other inputs")
+        for given in sample.inputs:
+            port, what = inputs[given.name], f"its sample of '{given.name}'"
+            _require(len(given.shape) == len(port.shape) and port.holds(given.shape), f"{what} has a wrong shape")
+            nbytes = math.prod(given.shape) * port.itemsize
+            fills = min(nbytes, 1) <= len(given.data) <= nbytes and len(given.data) % port.itemsize == 0
+            _require(fills, f"{what} has a wrong length")
+        for expected in sample.outputs:
+            _require(expected.name in outputs, "its sample has other outputs")
+            port, what = outputs[expected.name], f"its sample of '{expected.name}'"
+            _require(len(expected.shape) <= len(port.shape) and port.holds(expected.shape), f"{what} has a wrong shape")
+            in_range = 0 < expected.stride < 1 << 63 and 0 <= expected.allowance < math.inf
+            _require(in_range, f"{what} has a wrong stride or allowance")
+            count = len(range(0, math.prod(expected.shape), expected.stride)) if COMPARABLE.fullmatch(port.dtype) else 0
+            _require(len(expected.data) in (0, 8 * count), f"{what} has a wrong length")
 
     def check_derived(self) -> None:
         for size in self.plan.derived:

@@ -23,9 +23,9 @@ get_device load verify"""
 
 SIGNATURES = {
     vkplan.compile: "(model, *, shapes=None, dims=None, constants=None, state=None, precision='fp32', keep_fp32=(), "
-    "target='auto', storage='auto', elempack='auto', algorithm=(), tune=False, tune_for=None, tune_seconds=None, "
-    "records=None, export_records=None, dump_ir=None, seed=0, progress=None)",
-    vkplan.load: "(plan, device=None)",
+    "target='auto', sample=None, strip=False, storage='auto', elempack='auto', algorithm=(), tune=False, "
+    "tune_for=None, tune_seconds=None, records=None, export_records=None, dump_ir=None, seed=0, progress=None)",
+    vkplan.load: "(plan, device=None, variant=None)",
     vkplan.verify: "(model, inputs=None, *, tolerance=None, device=None, **options)",
     vkplan.devices: "()",
     vkplan.Plan.save: "(self, path)",
@@ -42,14 +42,14 @@ METHODS = {
 }
 
 COMPILING = """--shape --dim --const --state --precision --keep-fp32 --target --storage --elempack --algorithm --tune
---tune-for --tune-seconds --records --export-records --dump-ir --seed"""
+--tune-for --tune-seconds --records --export-records --dump-ir --seed --sample --strip"""
 READING = "-i --input --layout --resize --mean --scale --bgr"
 FLAGS = {
     "compile": f"-o --output {COMPILING} --json",
-    "run": f"{READING} -o --output --save-state --output-range --device --json",
-    "inspect": f"--glsl --dispatch --html --profile {COMPILING} --device --json",
+    "run": f"{READING} -o --output --save-state --output-range --device --variant --json",
+    "inspect": f"--glsl --dispatch --html --profile {COMPILING} --device --variant --json",
     "devices": "--check --device --json",
-    "bench": f"{READING} --dim --runs --profile --trace --device --json",
+    "bench": f"{READING} --dim --runs --profile --trace --device --variant --json",
     "verify": f"{READING} --tolerance {COMPILING} --device --json",
 }
 

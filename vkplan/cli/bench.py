@@ -11,7 +11,7 @@ import click
 from vkplan import api, samples
 from vkplan.cli.images import ImageOptions
 from vkplan.cli.inputs import read_inputs
-from vkplan.cli.options import PATH, device_option, image_options, input_option, size_option
+from vkplan.cli.options import PATH, device_option, image_options, input_option, size_option, variant_option
 from vkplan.cli.terminal import json_option, nodes_text, say, say_json, say_table, shape_text
 from vkplan.reports.timing import chrome_trace, describe_profile, time_runs
 from vkplan.request.checks import destination
@@ -33,6 +33,7 @@ _MOST_PROFILED_RUNS = 30
 @click.option("--trace", type=PATH, metavar="FILE", help="Profile, and write a Chrome trace.")
 @image_options
 @device_option
+@variant_option
 @json_option
 def command(
     plan_file: Path,
@@ -43,15 +44,17 @@ def command(
     trace: Path | None,
     image: ImageOptions,
     device: str | None,
+    variant: str | None,
     as_json: bool,
 ) -> None:
     """Time a plan, array in to array out. Inputs not given are generated, at the largest size unless --dim says."""
     if trace:
         destination(trace, sources=[plan_file])
     start = perf_counter()
-    plan = read_plan(plan_file)
-    with api.load(plan, device) as session:
+    whole = read_plan(plan_file)
+    with api.load(whole, device, variant) as session:
         report: dict[str, Any] = {"device": session.target.name, "load_ms": (perf_counter() - start) * 1e3}
+        report["variant"], plan = session.variant, whole.variant(session.variant)
         given = read_inputs(files, samples.slots_of(plan), image)
         inputs = samples.with_state_set(session, samples.completed(plan, given, samples.sizes_for(plan, given, dims)))
         freeze_state(session)
@@ -69,7 +72,8 @@ def command(
     if "profile" in report:
         _say_profile(report["profile"])
     shapes = ", ".join(f"{name} {shape_text(shape)}" for name, shape in report["shapes"].items())
-    say(f"{report['device']}; {shapes or 'no inputs'}")
+    taken = f", variant {report['variant']}" if whole.alternatives else ""
+    say(f"{report['device']}{taken}; {shapes or 'no inputs'}")
     say("load {load_ms:.1f} ms, first run {first_ms:.3f} ms".format_map(report))
     say("median {median_ms:.3f} ms, min {min_ms:.3f} ms, p90 {p90_ms:.3f} ms over {runs} runs".format_map(report))
 

@@ -9,8 +9,8 @@ import click
 from vkplan import api
 from vkplan.cli.options import PATH, compile_options
 from vkplan.cli.terminal import bytes_text, counted, json_option, progress_line, say, say_json
-from vkplan.cli.views import say_state
-from vkplan.reports.plan import summary
+from vkplan.cli.views import say_sample, say_state, say_variants
+from vkplan.reports.plan import overview, summary
 from vkplan.request.checks import destination
 
 
@@ -26,13 +26,18 @@ def command(model: Path, output: Path | None, options: dict[str, Any], as_json: 
     with progress_line() as progress:
         plan = api.compile(model, **options, progress=progress)
         plan.save(output)
-    report = {"plan": str(output), "seconds": perf_counter() - start, **summary(plan)}
+    report = {"plan": str(output), "seconds": perf_counter() - start, **summary(plan), **overview(plan)}
     if as_json:
         say_json(report)
         return
-    say(
-        f"{output}: {counted(len(plan.dispatches), 'dispatch')}, {bytes_text(report['weight_bytes'])} of weights, "
-        f"{bytes_text(plan.arena_bytes)} of activations; {plan.precision} for {plan.target.name}, "
-        f"in {report['seconds']:.1f} s"
-    )
+    if plan.alternatives:
+        say(f"{output}: {len(report['variants'])} variants in {plan.precision}, in {report['seconds']:.1f} s")
+        say_variants(report)
+    else:
+        say(
+            f"{output}: {counted(len(plan.dispatches), 'dispatch')}, {bytes_text(report['weight_bytes'])} of weights, "
+            f"{bytes_text(plan.arena_bytes)} of activations; {plan.precision} for {plan.target.name}, "
+            f"in {report['seconds']:.1f} s"
+        )
+    say_sample(report)
     say_state(report)

@@ -1,7 +1,7 @@
 """The options that several commands share."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,11 @@ from typing import Any
 import click
 
 from vkplan.cli import parsing
-from vkplan.cli.arrays import read_array
+from vkplan.cli.arrays import read_array, read_arrays
 from vkplan.cli.images import ImageOptions
 from vkplan.cli.parsing import Parsed, named
 from vkplan.request.targets import PRESET_NAMES
+from vkplan.runtime.format.errors import InputError
 
 Command = Callable[..., Any]
 
@@ -55,9 +56,26 @@ def _gathered(keyword: str, gather: Callable[..., Any], names: list[str], option
     return decorate
 
 
-def _compile_keywords(*, constants: dict[str, Any], elempack: str, state: Any, **others: Any) -> dict[str, Any]:
+def _sample(files: Sequence[tuple[str | None, Path]]) -> Any:
+    """Arrays by name, or one that has none."""
+    arrays: dict[str, Any] = {}
+    for given, path in files:
+        for name, array in (read_arrays(path) if given is None else {given: read_array(path, given)}).items():
+            if not name and len(files) > 1:
+                raise InputError(f"say which input '{path}' is for, as in --sample NAME={path}")
+            if arrays.setdefault(name, array) is not array:
+                raise InputError(f"the sample's input '{name}' is given twice")
+    return arrays.get("", arrays)
+
+
+def _compile_keywords(
+    *, constants: dict[str, Any], elempack: str, state: Any, target: Any, sample: Any, strip: bool, **others: Any
+) -> dict[str, Any]:
     pinned = {name: read_array(value, name) if isinstance(value, Path) else value for name, value in constants.items()}
     others |= {"state": state} if state else {}
+    others |= {"sample": _sample(sample)} if sample else {}
+    others |= {"strip": True} if strip else {}
+    others["target"] = target[0] if len(target) == 1 else list(target)
     return {**others, "constants": pinned, "elempack": elempack if elempack == "auto" else int(elempack)}
 
 
@@ -80,10 +98,20 @@ _COMPILE = {
     "keep_fp32": click.option("--keep-fp32", multiple=True, metavar="NODE", help="A node that fp16 must leave alone."),
     "target": click.option(
         "--target",
-        default="auto",
+        multiple=True,
+        default=["auto"],
         show_default=True,
-        help=f"auto, a preset ({PRESET_NAMES}), or a file from 'vkplan devices --json'.",
+        help=f"auto, a preset ({PRESET_NAMES}), or a file from 'vkplan devices --json'. "
+        "Repeat it for a variant each; a device takes the first that suits it.",
     ),
+    "sample": click.option(
+        "--sample",
+        type=Parsed(parsing.array_file, "x=x.npy or inputs.npz"),
+        multiple=True,
+        metavar="[INPUT=]FILE",
+        help="A .npy, .npz or .pb with which the plan checks each new driver.",
+    ),
+    "strip": click.option("--strip", is_flag=True, help="Leave the GLSL out of the plan."),
     "storage": _choice("--storage", "auto", "buffer", "image", help="Force where tensors are held."),
     "elempack": _choice("--elempack", "auto", "1", "4", "8", help="Force how many elements are packed together."),
     "algorithm": click.option("--algorithm", multiple=True, metavar="NAME", help="Use it wherever it is legal."),
@@ -135,6 +163,7 @@ input_option = click.option(
     help="A .npy, .npz, .pb or image. Without a name: a .npz of inputs, or the only input.",
 )
 device_option = click.option("--device", help="An index from 'vkplan devices', or a part of a name.")
+variant_option = click.option("--variant", metavar="TARGET", help="Use this one of the plan's variants.")
 size_option = _by_name(
     "--dim", "dims", named(parsing.size), "NAME=SIZE", "seq=128", "A range's size in generated inputs"
 )

@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import click
 
+from vkplan.cli.arrays import SUFFIXES
+
 T = TypeVar("T")
 
 
@@ -59,9 +61,16 @@ def named(parse: Callable[[str], T]) -> Callable[[str], tuple[str, T]]:
 def constant(text: str) -> tuple[str, Any]:
     """A name with a number, a list, or the Path of an array."""
     for name, value in reversed(list(_splits(text))):
-        if os.path.isfile(value) and Path(value).suffix.lower() in (".npy", ".npz", ".pb"):
+        if os.path.isfile(value) and Path(value).suffix.lower() in SUFFIXES:
             return name, Path(value)
     return named(_literal)(text)
+
+
+def array_file(text: str) -> tuple[str | None, Path]:
+    """NAME=PATH for any name, or a bare path."""
+    if Path(text).suffix.lower() not in SUFFIXES:
+        raise ValueError(text)
+    return named_path(text, [name for name, _ in _splits(text)])
 
 
 def _literal(text: str) -> Any:

@@ -12,7 +12,7 @@ from vkplan.cli import parsing
 from vkplan.cli.arrays import write_npy, write_npz
 from vkplan.cli.images import ImageOptions, image_format, write_image
 from vkplan.cli.inputs import read_inputs
-from vkplan.cli.options import PATH, device_option, image_options, input_option
+from vkplan.cli.options import PATH, device_option, image_options, input_option, variant_option
 from vkplan.cli.terminal import json_option, say_json, say_table, shape_text
 from vkplan.request.checks import destination, listing
 from vkplan.runtime.format.errors import Error, InputError
@@ -41,6 +41,7 @@ from vkplan.samples import slots_of, with_state_set
     help="Black and white in an output image.  [default: 0,1 for floats]",
 )
 @device_option
+@variant_option
 @json_option
 def command(
     plan_file: Path,
@@ -50,6 +51,7 @@ def command(
     image: ImageOptions,
     output_range: tuple[float, float] | None,
     device: str | None,
+    variant: str | None,
     as_json: bool,
 ) -> None:
     """Run a plan once, and summarise its outputs."""
@@ -63,7 +65,7 @@ def command(
     inputs = read_inputs(files, slots_of(plan), image)
     if missing := [port.name for port in plan.inputs if port.name not in inputs]:
         raise InputError(f"missing input {listing(missing)}; give each with -i NAME=FILE")
-    with api.load(plan, device) as session:
+    with api.load(plan, device, variant) as session:
         results = session.run(with_state_set(session, inputs))
         state = session.get_state() if save_state else {}
     for names, path in destinations:
@@ -81,7 +83,7 @@ def command(
         write_npz(save_state, state)
     summaries = [_summary(name, array) for name, array in results.items()]
     if as_json:
-        say_json({"outputs": summaries})
+        say_json({"variant": session.variant, "outputs": summaries})
         return
     rows = (
         [s["name"], s["dtype"], shape_text(s["shape"]), *(f"{s[key]:.6g}" for key in ("min", "mean", "max"))]

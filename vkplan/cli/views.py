@@ -6,6 +6,7 @@ from itertools import islice, pairwise
 from typing import Any
 
 from vkplan.cli.terminal import bytes_text, counted, printable, say, say_table, shape_text
+from vkplan.reports.plan import STRIPPED
 
 
 def say_model(report: dict[str, Any]) -> None:
@@ -30,9 +31,13 @@ def say_dumps(report: dict[str, Any]) -> None:
 def say_plan(report: dict[str, Any]) -> None:
     """With only `dispatches` in the report, show only those."""
     if "tensors" in report:
+        if len(report["variants"]) > 1:
+            say_variants(report)
+            say(f"\nShowing {report['target']}; --variant shows another.\n")
         say(f"{report['precision']} for {report['target']}; needs {', '.join(report['features']) or 'only Vulkan 1.1'}")
         say(", ".join(counted(report[f"{noun}_count"], noun) for noun in ("dispatch", "barrier", "shader")))
         say(f"{bytes_text(report['weight_bytes'])} of weights, {bytes_text(report['arena_bytes'])} of activations")
+        say_sample(report)
         _say_ports(report)
         for symbol in report["symbols"]:
             say("range: {name}={low}:{high}:{multiple}".format_map(symbol).removesuffix(":1"))
@@ -47,7 +52,22 @@ def say_plan(report: dict[str, Any]) -> None:
         _say_dispatch(dispatch)
         if "glsl" in dispatch:
             first = shown.setdefault(dispatch["shader"], dispatch["index"])
-            say(f"\n{dispatch['glsl']}" if first == dispatch["index"] else f"    glsl       as dispatch {first}")
+            text = dispatch["glsl"] or STRIPPED
+            say(f"\n{text}" if first == dispatch["index"] else f"    glsl       as dispatch {first}")
+
+
+def say_variants(report: dict[str, Any]) -> None:
+    rows = (
+        [each["target"], each["dispatch_count"], bytes_text(each["weight_bytes"]), bytes_text(each["arena_bytes"])]
+        for each in report["variants"]
+    )
+    say_table(["variant", ">dispatches", ">weights", ">activations"], rows)
+
+
+def say_sample(report: dict[str, Any]) -> None:
+    if sample := report["sample"]:
+        values = counted(sum(each["compared"] for each in sample["outputs"]), "output value")
+        say(f"a sample of {bytes_text(sample['bytes'])} checks each new driver, by {values}")
 
 
 def _say_ports(report: dict[str, Any]) -> None:

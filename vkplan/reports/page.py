@@ -8,7 +8,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from vkplan.reports.plan import describe
+from vkplan.reports.plan import STRIPPED, describe
 from vkplan.runtime.plan import Plan
 
 _SCRIPTS = ("dom.js", "graph.js", "memory.js", "page.js")
@@ -22,7 +22,7 @@ def render(
     profile: Mapping[str, Any] | None = None,
 ) -> str:
     """All the user's text travels as JSON, and the scripts only ever put it in text nodes."""
-    shaders = [shader.glsl for shader in plan.shaders]
+    shaders = [shader.glsl or STRIPPED for shader in plan.shaders]
     data = {"title": title, "plan": describe(plan), "shaders": shaders, "passes": passes, "nodes": nodes}
     script = "\n".join(map(_resource, _SCRIPTS))
     return Template(_resource("page.html")).substitute(

@@ -5,8 +5,10 @@ from dataclasses import asdict
 from typing import Any
 
 from vkplan.runtime.format.formulas import Formula, Sizes, evaluate, show
-from vkplan.runtime.format.records import Barrier, Dispatch, Port, State, TensorInfo, walk
+from vkplan.runtime.format.records import Barrier, Dispatch, Port, Sample, State, TensorInfo, walk
 from vkplan.runtime.plan import Plan
+
+STRIPPED = "// The plan was compiled with --strip, so it holds no GLSL."
 
 
 def summary(plan: Plan) -> dict[str, Any]:
@@ -26,6 +28,25 @@ def summary(plan: Plan) -> dict[str, Any]:
         "shader_count": len(plan.shaders),
         "arena_bytes": plan.arena_bytes,
         "weight_bytes": buffers + sum(memoryview(image.data).nbytes for image in plan.images if image.data),
+    }
+
+
+def overview(plan: Plan) -> dict[str, Any]:
+    """What holds of a whole plan, whichever variant is being shown."""
+    kept = ("target", "features", "dispatch_count", "arena_bytes", "weight_bytes")
+    variants = [{key: report[key] for key in kept} for report in map(summary, plan.variants)]
+    return {"variants": variants, "sample": plan.sample and _sample(plan.sample)}
+
+
+def _sample(sample: Sample) -> dict[str, Any]:
+    outputs = [
+        {"name": each.name, "shape": each.shape, "compared": len(each.data) // 8, "allowance": each.allowance}
+        for each in sample.outputs
+    ]
+    return {
+        "inputs": [{"name": each.name, "shape": each.shape, "bytes": len(each.data)} for each in sample.inputs],
+        "outputs": outputs,
+        "bytes": sum(len(each.data) for each in sample.inputs) + sum(len(each.data) for each in sample.outputs),
     }
 
 

@@ -23,6 +23,13 @@ def describe(targets: list[Target]) -> list[dict[str, Any]]:
     return [asdict(target) for target in targets]
 
 
+def listed(target: object) -> list[object]:
+    """One target or several."""
+    if not (several := list(target) if isinstance(target, list | tuple) else [target]):
+        raise Error("target is an empty list; name at least one")
+    return several
+
+
 def resolve(target: object) -> Target:
     if isinstance(target, Target):
         return _checked(asdict(target), "the target")

@@ -1,18 +1,19 @@
 """Verifying a model, from the options to the verdict."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from vkplan import samples
-from vkplan.compiler.api import ModelSource, load_model
-from vkplan.feeds import Feeder
+from vkplan.compiler.api import Model, ModelSource, link, load_model
+from vkplan.feeds import Feeder, named_inputs
 from vkplan.request import checks, targets
 from vkplan.request.compilation import Request
+from vkplan.request.variants import compile_each, requests_for
+from vkplan.runtime.loader import load
 from vkplan.runtime.memory import Array
-from vkplan.runtime.signature import as_array
+from vkplan.runtime.plan import Plan
 from vkplan.verification.divergence import Divergence, first_divergence
 from vkplan.verification.experiment import Experiment
 from vkplan.verification.fp32_search import nodes_to_keep
@@ -48,25 +49,39 @@ def reach_verdict(
 ) -> Verdict:
     import_onnxruntime()
     tolerance = None if tolerance is None else checks.positive(tolerance, "tolerance")
-    if options.get("target", "auto") == "auto":
-        options = {**options, "target": targets.of_device(device)}
-    request, model = Request.checked(**options), load_model(source)
+    # A load would refuse the very plan that is to be examined, so the sample only lends its inputs.
+    sample, wanted = options.pop("sample", None), targets.listed(options.pop("target", "auto"))
+    checks.choice(options.pop("strip", False), "strip", (False, True))
+    requests = requests_for([targets.of_device(device) if each == "auto" else each for each in wanted], **options)
+    model = load_model(source)
     feeder = Feeder(model.description)
-    arrays = feeder.arrays(given)
-    request = _fitted(request, feeder, arrays)
-    plan = request.compile(model)
+    free = [each.name for each in model.description.inputs if each.name not in requests[0].bindings.constants]
+    arrays = feeder.arrays({} if sample is None else named_inputs(sample, free)) | feeder.arrays(given)
+    request, plan = _taken([_fitted(each, feeder, arrays) for each in requests], model, device)
     sizes = samples.sizes_for(plan, arrays, request.options.tune_for)
     inputs = samples.completed(plan, arrays, sizes, request.bindings.seed)
 
     # Whatever is compiled from here on must be this plan over again, and leave no files.
     request = replace(request, tune=False, dump_ir=None, export_records=None)
-    experiment = Experiment(model, request, device, inputs, _as_the_model_takes(inputs, request, feeder), tolerance)
+    feeds = feeder.as_the_model_takes(inputs, request.bindings.constants)
+    experiment = Experiment(model, request, device, inputs, feeds, tolerance)
     errors = experiment.errors(plan)
     outputs = tuple(_compare(experiment, name, errors) for name in experiment.expected_outputs)
     if all(output.ok for output in outputs):
         return Verdict(True, outputs)
     divergence = first_divergence(experiment, experiment.probed(request, plan))
     return Verdict(False, outputs, divergence, nodes_to_keep(experiment, plan) if plan.precision == "fp16" else {})
+
+
+def _taken(requests: Sequence[Request], model: Model, device: int | str | None) -> tuple[Request, Plan]:
+    """The variant that the device takes, as it would be shipped, and the request for it."""
+    plan = link(list(compile_each(requests, model)))
+    if len(requests) == 1:
+        return requests[0], plan
+    with load(plan, device) as session:
+        name = session.variant
+    logging.getLogger("vkplan").warning("verifying only the variant '%s', which %s takes", name, session.target.name)
+    return next(each for each in requests if each.options.target.name == name), plan.variant(name)
 
 
 def _compare(experiment: Experiment, name: str, errors: Mapping[str, float]) -> Comparison:
@@ -83,17 +98,3 @@ def _fitted(request: Request, feeder: Feeder, arrays: Mapping[str, Array]) -> Re
         labels = [size if isinstance(size, str) else f"{name}.{at}" for at, size in enumerate(declared or array.shape)]
         shapes.setdefault(name, tuple(map(dims.get, labels, array.shape)))
     return request.with_bindings(shapes=shapes)
-
-
-def _as_the_model_takes(inputs: Mapping[str, Array], request: Request, feeder: Feeder) -> dict[str, Any]:
-    whole: dict[str, Any] = {}
-    for name, declared in feeder.declared.items():
-        if name not in request.bindings.constants:
-            if isinstance(value := feeder.output(declared, inputs), list) and not value:
-                continue
-        elif (value := request.bindings.constants[name]) is not None and declared.kind == "tensor":
-            value = as_array(value, f"input '{name}'", np.dtype(declared.dtype))
-            if value.size == 1 and declared.shape is not None:  # one number pins an input of any rank
-                value = value.reshape([1] * len(declared.shape))
-        whole[name] = value
-    return whole
