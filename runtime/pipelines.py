@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import sys
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
@@ -42,6 +43,15 @@ def descriptor_type(binding: Binding) -> int:
     if isinstance(binding.resource, int):
         return int(vk.VK_DESCRIPTOR_TYPE_STORAGE_IMAGE if binding.written else vk.VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE)
     return int(vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER)
+
+
+def bind(commands: vk.Handle, pipeline: Pipeline, descriptor_set: vk.Struct, first_workgroup: int = 0) -> None:
+    """Record all that comes before a dispatch. `descriptor_set` is a pointer to it."""
+    lib, compute = vk.lib, vk.VK_PIPELINE_BIND_POINT_COMPUTE
+    lib.vkCmdBindPipeline(commands, compute, pipeline.handle)
+    lib.vkCmdBindDescriptorSets(commands, compute, pipeline.layout, 0, 1, descriptor_set, 0, vk.ffi.NULL)
+    pushed = first_workgroup.to_bytes(PUSHED_BYTES, sys.byteorder)
+    lib.vkCmdPushConstants(commands, pipeline.layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSHED_BYTES, pushed)
 
 
 def build_pipelines(

@@ -1,6 +1,5 @@
 """Writing straight steps into command buffers."""
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -11,7 +10,7 @@ from vkplan.runtime.commands import Commands
 from vkplan.runtime.format.formulas import Formula, evaluate, symbols_in
 from vkplan.runtime.format.records import Barrier, Copy, Dispatch, Fill
 from vkplan.runtime.growth import MOVING, Numbers
-from vkplan.runtime.pipelines import PUSHED_BYTES
+from vkplan.runtime.pipelines import bind
 from vkplan.runtime.resources import GRID_BYTES, Resources
 from vkplan.runtime.slices import Slice
 
@@ -98,12 +97,8 @@ class Recorder:
             commands.copy(blocks[source.block], source.offset, blocks[to.block], to.offset, nbytes)
 
     def _dispatch(self, handle: vk.Handle, number: int, grid: Grid | int, first_workgroup: int = 0) -> None:
-        lib, resources, compute = vk.lib, self._resources, vk.VK_PIPELINE_BIND_POINT_COMPUTE
-        pipeline, descriptor_set = resources.pipelines[number], resources.descriptor_sets + number
-        lib.vkCmdBindPipeline(handle, compute, pipeline.handle)
-        lib.vkCmdBindDescriptorSets(handle, compute, pipeline.layout, 0, 1, descriptor_set, 0, vk.ffi.NULL)
-        pushed = first_workgroup.to_bytes(PUSHED_BYTES, sys.byteorder)
-        lib.vkCmdPushConstants(handle, pipeline.layout, vk.VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSHED_BYTES, pushed)
+        lib, resources = vk.lib, self._resources
+        bind(handle, resources.pipelines[number], resources.descriptor_sets + number, first_workgroup)
         if isinstance(grid, int):
             lib.vkCmdDispatchIndirect(handle, resources.parameters.handle, self._offset + GRID_BYTES * grid)
         else:

@@ -104,7 +104,7 @@ def _matrices(shader: Shader) -> Iterator[tuple[int, ...] | None]:
 
 
 def _exceeded_limits(plan: Plan, adapter: Adapter) -> Iterator[str]:
-    dispatches = plan.dispatches_and_setup
+    dispatches = plan.dispatches_and_setup + plan.repacking_dispatches
     resources = [[binding.resource for binding in dispatch.bindings] for dispatch in dispatches]
     images = [[b.written for b in dispatch.bindings if isinstance(b.resource, int)] for dispatch in dispatches]
     needs = {

@@ -1,7 +1,6 @@
 """What a plan's steps refer to, on the device."""
 
 import os
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -9,17 +8,18 @@ import numpy as np
 
 from vkplan.runtime import vk
 from vkplan.runtime.commands import Commands
+from vkplan.runtime.descriptors import Descriptor, buffer_descriptor, descriptor_sets
 from vkplan.runtime.device import Scope
 from vkplan.runtime.format.records import ALIGNMENT, Binding, Span
 from vkplan.runtime.mapping import bytes_of
 from vkplan.runtime.memory import Allocation, Array, Buffer, Texture, warn_if_displaced
-from vkplan.runtime.pipelines import build_pipelines, descriptor_type
+from vkplan.runtime.pipelines import build_pipelines
 from vkplan.runtime.plan import Plan
-from vkplan.runtime.rebinding import Rebinder, descriptor_write, movable_ports
+from vkplan.runtime.rebinding import Rebinder, movable_ports
+from vkplan.runtime.repacking import once_repacked, repack
 from vkplan.runtime.upload import gaps, uploading
 
 GRID_BYTES = 12
-_UPDATE_AFTER_BIND = 2  # a descriptor pool's flag, which the bindings lack
 
 
 def wants_poison() -> bool:
@@ -58,12 +58,14 @@ class Shared:
                     uploader.write(self.blocks[constant.span.block], constant.span.offset, bytes_of(constant.data))
             for texture, image in zip(self.textures, plan.images, strict=True):
                 uploader.initialise(texture, image)
+        if plan.repacking:
+            repack(device, plan, weights)
         self.movable_ports = movable_ports(plan, device)
         self.pipelines = build_pipelines(scope, plan, self.movable_ports)
         self.runs_started = 0
         # The host has no more use for the weights. Slices are copied because each keeps a whole plan file alive.
         constants = (replace(c, data=b"" if c.span.block in self.blocks else bytes(c.data)) for c in plan.constants)
-        self.plan = replace(plan, constants=tuple(constants), images=())
+        self.plan = replace(once_repacked(plan), constants=tuple(constants), images=())
 
 
 def _memory_of(*groups: Mapping[int, Buffer | Texture]) -> list[Allocation]:
@@ -102,7 +104,9 @@ class Resources:
         # The symbols, the run number and the derived sizes come first, and then room for the grid of each dispatch.
         self.grids_offset = (4 * len(plan.symbols + plan.derived) // ALIGNMENT + 1) * ALIGNMENT
         self.parameters = Buffer(scope, self.grids_offset + GRID_BYTES * len(self.pipelines), "upload", "control")
-        self.descriptor_sets = self._describe(scope, rebinds=bool(shared.movable_ports))
+        self.descriptor_sets = descriptor_sets(
+            scope, plan.dispatches_and_setup, self.pipelines, self._descriptor, rebinds=bool(shared.movable_ports)
+        )
         self.rebinders = {
             span: Rebinder(span, self.blocks[span.block], slots, self.descriptor_sets)
             for span, slots in shared.movable_ports.items()
@@ -128,36 +132,11 @@ class Resources:
                 vk.vkCmdClearColorImage(commands.handle, texture.handle, layout, colour, 1, [texture.whole])
         commands.end()
 
-    def _describe(self, scope: Scope, rebinds: bool) -> vk.Struct:
-        """Make a descriptor set for each dispatch."""
-        device, dispatches = scope.device, self.plan.dispatches_and_setup
-        sets = vk.ffi.new("VkDescriptorSet[]", len(dispatches))
-        if not dispatches:
-            return sets
-        counts = Counter(descriptor_type(binding) for dispatch in dispatches for binding in dispatch.bindings)
-        flags = _UPDATE_AFTER_BIND * rebinds
-        pool = vk.VkDescriptorPoolCreateInfo(flags=flags, maxSets=len(dispatches), pPoolSizes=list(counts.items()))
-        info = vk.VkDescriptorSetAllocateInfo(
-            descriptorPool=scope.create("DescriptorPool", pool),
-            pSetLayouts=[pipeline.set_layout for pipeline in self.pipelines],
-        )
-        device.check(vk.lib.vkAllocateDescriptorSets(device.handle, vk.ffi.addressof(info), sets), "loading the plan")
-        writes = [
-            descriptor_write(descriptor_set, slot, descriptor_type(binding), **self._descriptor(binding))
-            for descriptor_set, dispatch in zip(sets, dispatches, strict=True)
-            for slot, binding in enumerate(dispatch.bindings)
-        ]
-        array = vk.ffi.new("VkWriteDescriptorSet[]", writes)
-        vk.lib.vkUpdateDescriptorSets(device.handle, len(writes), array, 0, vk.ffi.NULL)
-        return sets
-
-    def _descriptor(self, binding: Binding) -> dict[str, vk.Struct]:
+    def _descriptor(self, binding: Binding) -> Descriptor:
         resource = binding.resource
         if isinstance(resource, int):
             image = {"imageView": self.textures[resource].view, "imageLayout": vk.VK_IMAGE_LAYOUT_GENERAL}
             return {"pImageInfo": vk.ffi.new("VkDescriptorImageInfo*", image)}
         if isinstance(resource, Span):
-            extent = [self.blocks[resource.block].handle, resource.offset, resource.nbytes]
-        else:
-            extent = [self.parameters.handle, 0, self.grids_offset]
-        return {"pBufferInfo": vk.ffi.new("VkDescriptorBufferInfo*", extent)}
+            return buffer_descriptor(self.blocks[resource.block], resource.offset, resource.nbytes)
+        return buffer_descriptor(self.parameters, 0, self.grids_offset)

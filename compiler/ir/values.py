@@ -11,6 +11,7 @@ from typing import Literal, Self
 from vkplan.compiler.ir.dtypes import INDEX, Array, DType, from_numpy
 from vkplan.compiler.ir.expr import Dim, Expr, Names, dim, lift
 from vkplan.compiler.ir.indexing import Index, Shape, capacity, ceil_div, flatten, round_up, size_of
+from vkplan.runtime.format.packing import Packing
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Value:
     # The input whose memory it takes over. Its stores write only the new rows, so they do not define the whole of it.
     extends: Value | None = None
     only_checks: bool = False  # nothing reads it, and it is computed all the same for the checks on the way
+    packing: Packing | None = None  # of a constant that a pass has rearranged for the target
 
     def __post_init__(self) -> None:
         self.shape = tuple(dim(size) for size in self.shape)

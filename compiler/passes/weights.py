@@ -21,6 +21,7 @@ from vkplan.compiler.ir.quantised import WORD_BITS, Field, Quantised
 from vkplan.compiler.ir.rewriting import find, substitution, walk
 from vkplan.compiler.ir.values import Layout, Load, Value
 from vkplan.compiler.passes.fusion import is_constant
+from vkplan.runtime.format.packing import Move, Packing
 
 CODE_BITS = (4, 8)
 
@@ -58,6 +59,8 @@ class Codes:
     zeros: Array | int  # for each block, or for all
     block: int  # codes along the sum
     dtype: DType
+    code_moves: tuple[Move, ...] = ()  # if the codes no longer lie in rows
+    block_moves: tuple[Move, ...] = ()  # the same of the scales and the zero points
 
     @property
     def format(self) -> object:
@@ -73,13 +76,17 @@ class Codes:
 
     def number_at(self, word: Index, position: Expr, block: Index) -> Expr:
         """From the place of its word and of its block in the arrays, and its own within the word."""
-        code = Field.at(_stored(f"{self.name}.codes", self.words, 4)[word], position, self.bits).code
-        run = 1 + (self.scales.ndim > 2)  # in fragments, the numbers of two columns are read together
-        if isinstance(self.zeros, int):
-            zero: Expr = const(self.zeros, self.dtype)
-        else:
-            zero = _stored(f"{self.name}.zeros", self.zeros, run)[block].cast(self.dtype)
-        return Quantised(code, zero, _stored(f"{self.name}.scales", self.scales, run)[block].cast(self.dtype)).number
+        words = _stored(f"{self.name}.codes", self.words, 4)
+        words.packing = Packing(self.bits, self.code_moves)
+
+        def of_block(name: str, numbers: Array) -> Expr:
+            run = 1 + (numbers.ndim > 2)  # in fragments, the numbers of two columns are read together
+            value = _stored(f"{self.name}.{name}", numbers, run)
+            value.packing = Packing(value.dtype.bits, self.block_moves)
+            return value[block].cast(self.dtype)
+
+        zero = const(self.zeros, self.dtype) if isinstance(self.zeros, int) else of_block("zeros", self.zeros)
+        return Quantised(Field.at(words[word], position, self.bits).code, zero, of_block("scales", self.scales)).number
 
 
 Weights = Numbers | Codes

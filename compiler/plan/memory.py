@@ -12,7 +12,7 @@ from vkplan.compiler.ir.state import Carried
 from vkplan.compiler.ir.values import Value
 from vkplan.compiler.plan.arena import Need, aligned, block_sizes, pack
 from vkplan.compiler.plan.program import Control, Fence, Item, Launch, Program
-from vkplan.compiler.plan.stored_bytes import stored_bytes
+from vkplan.compiler.plan.stored_bytes import packing_of, stored_bytes
 from vkplan.runtime.format.duplicates import Numbering
 from vkplan.runtime.format.errors import ModelError
 from vkplan.runtime.format.records import Block, Constant, Image, Span
@@ -147,10 +147,10 @@ class Memory:
             key = value if value in written else (form, layout.in_fragments, number_of(data))
             if key not in seen and form:
                 seen[key] = len(self.images)
-                self.images.append(Image(*form, data))
+                self.images.append(Image(*form, data, packing_of(value)))
             elif key not in seen:
                 seen[key] = span = self.append("weights", self._nbytes(value))
-                self.constants.append(Constant(span, data))
+                self.constants.append(Constant(span, data, packing_of(value)))
             self.places[value], self.roles[value] = seen[key], "weights"
 
     def _place_images(self, values: Iterable[Value]) -> None:

@@ -23,9 +23,8 @@ def encode(value: Any, store: Callable[[bytes | memoryview], str], tagged: Colle
     if not dataclasses.is_dataclass(value):
         return value
     record = {TAG: type(value).__name__.lower()} if type(value) in tagged else {}
-    return record | {
-        field.name: encode(getattr(value, field.name), store, tagged) for field in dataclasses.fields(value)
-    }
+    names = (field.name for field in dataclasses.fields(value) if field.compare)
+    return record | {name: encode(getattr(value, name), store, tagged) for name in names}
 
 
 def decode(kind: Any, value: Any, fetch: Callable[[str, bool], bytes | memoryview], where: str) -> Any:

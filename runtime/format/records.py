@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias
 
 from vkplan.runtime.format.formulas import Bounds, Formula, Sizes, bounds, evaluate
+from vkplan.runtime.format.packing import Packing
 from vkplan.runtime.format.target import Target
 
 ALIGNMENT = 256
@@ -72,6 +73,7 @@ class Constant:
 
     span: Span
     data: bytes | memoryview
+    packing: Packing | None = field(default=None, compare=False)  # for linking; a file holds only what is compared
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Image:
     height: int
     format: Literal["rgba32f", "rgba16f", "r32f"]
     data: bytes | memoryview | None = None  # weights, row by row
+    packing: Packing | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from vkplan.runtime.format.records import (
     Bind,
     Branch,
     Check,
+    Constant,
     Copy,
     Dispatch,
     Fill,
@@ -59,6 +60,7 @@ class _Validator:
         self.symbols = set(self.settable)  # and the derived sizes that have been checked
         self.bare_axes = {axis for port in plan.inputs_and_pasts for axis in port.shape if isinstance(axis, str)}
         self.given = set(self.bare_axes)
+        self.is_repacking = False
 
     def check(self) -> None:
         plan = self.plan
@@ -83,6 +85,7 @@ class _Validator:
         for dispatch in plan.setup:
             self.check_dispatch(dispatch)
             _require(all(type(size) is int for size in (*dispatch.grid, dispatch.when)), "a setup grid is not fixed")
+        self.check_repacking()
         _require(self.symbols <= self.given, f"nothing gives a value to {sorted(self.symbols - self.given)}")
         for tensor in plan.tensors:
             self.check_formulas(tensor.shape, any_symbol=True)
@@ -118,12 +121,7 @@ class _Validator:
 
     def check_data(self) -> None:
         plan = self.plan
-        for constant in plan.constants:
-            self.check_span(constant.span)
-            _require(memoryview(constant.data).nbytes <= constant.span.nbytes, "a constant overflows its span")
-        filled = sorted((c.span.block, c.span.offset, memoryview(c.data).nbytes) for c in plan.constants)
-        for (block, offset, nbytes), following in pairwise(filled):
-            _require((block, offset + nbytes) <= following[:2], "two constants overlap")
+        self.check_constants(plan.constants)
         for image in plan.images:
             _require(image.width > 0 and image.height > 0, "an image is empty")
             nbytes = image.width * image.height * _TEXEL_BYTES[image.format]
@@ -133,6 +131,30 @@ class _Validator:
             _require(code[:4] == _SPIRV_MAGIC and len(code) >= 20 and len(code) % 4 == 0, "a shader is not SPIR-V")
             sizes_hold = shader.invocations > 0 and shader.shared_bytes >= 0 and shader.subgroup_size >= 0
             _require(sizes_hold and shader.invocations % (shader.subgroup_size or 1) == 0, "a shader has a wrong size")
+
+    def check_constants(self, constants: tuple[Constant, ...], role: str | None = None) -> None:
+        for constant in constants:
+            self.check_span(constant.span, role)
+            _require(memoryview(constant.data).nbytes <= constant.span.nbytes, "a constant overflows its span")
+        filled = sorted((c.span.block, c.span.offset, memoryview(c.data).nbytes) for c in constants)
+        for (block, offset, nbytes), following in pairwise(filled):
+            _require((block, offset + nbytes) <= following[:2], "two constants overlap")
+
+    def check_repacking(self) -> None:
+        plan = self.plan
+        staging = [number for number, block in enumerate(plan.blocks) if block.role == "staging"]
+        _require(staging == [len(plan.blocks) - 1] * bool(plan.repacking), "its staging block is out of place")
+        self.is_repacking = True
+        for each in plan.repacking:
+            self.check_constants(each.constants, "staging")
+        for dispatch in plan.repacking_dispatches:
+            self.check_dispatch(dispatch)
+            is_fixed = all(type(size) is int and size > 0 for size in dispatch.grid) and dispatch.when == 1
+            _require(is_fixed, "a grid of its repacking is not fixed")
+            resources = (binding.resource for binding in dispatch.bindings)
+            roles = {plan.blocks[each.block].role if isinstance(each, Span) else None for each in resources}
+            _require(roles and roles <= {"staging", "weights"}, "its repacking binds something other than weights")
+        self.is_repacking = False
 
     def check_state(self, state: State) -> None:
         past, present, room = state.past, state.present, state.room
@@ -170,6 +192,7 @@ class _Validator:
         _require(inside, "a span is empty or outside its block")
         _require(span.offset % ALIGNMENT == 0 and span.nbytes % 16 == 0, "a span is misaligned")
         _require(role in (None, block.role), f"block {span.block} should have the role {role}")
+        _require(self.is_repacking or block.role != "staging", "its staging block is used after the repacking")
 
     def check_formulas(self, formulas: Iterable[Formula], depth: int = 0, any_symbol: bool = False) -> None:
         _require(depth <= MAX_FORMULA_DEPTH, "a formula is nested too deeply")

@@ -15,10 +15,12 @@ from vkplan.compiler.codegen.traversal import counter
 from vkplan.compiler.ir.dtypes import Array
 from vkplan.compiler.ir.expr import Expr
 from vkplan.compiler.ir.indexing import ceil_div, extent
+from vkplan.compiler.ir.moves import padding, transposing
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.ir.quantised import Field, Quantised
 from vkplan.compiler.ir.rewriting import find, substitution
 from vkplan.compiler.ir.values import Load
+from vkplan.runtime.format.packing import Move
 
 SIDE = 16
 APART = 8  # an invocation's two columns, and its two pairs in each
@@ -51,6 +53,15 @@ def place_of_column(n: Expr) -> Expr:
 def depth_at(position: Expr) -> Expr:
     """Which element of a column comes at this position, where those of each invocation are together."""
     return position // SIDE * SIDE + position % SIDE // 4 * 2 + position % 4 // 2 * APART + position % 2
+
+
+def moves_into_shares(columns: int, depth: int, bits: int) -> tuple[Move, Move]:
+    """What `in_shares` does, to rows that are first padded to whole fragments."""
+    whole = padding((columns, depth), (SIDE, SIDE))
+    panels, fragments = (size // SIDE for size in whole.padded)
+    panel, half, column, fragment, deep_half, in_quad, in_pair = range(7)
+    held = {16: (half, deep_half, in_pair), 8: (half, in_pair, deep_half), 4: (in_pair, half, deep_half)}[bits]
+    return whole, transposing((panels, 2, APART, fragments, 2, 4, 2), (panel, fragment, column, in_quad, *held))
 
 
 def in_shares(fragments: int, bits: int) -> Callable[[Array], Array]:

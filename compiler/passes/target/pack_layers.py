@@ -5,12 +5,19 @@ column's codes stay together.
 """
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from vkplan.compiler.codegen.kernels.quads import has_rows_in_quads
-from vkplan.compiler.codegen.kernels.shares import APART, SIDE, in_shares, place_in_fragment, place_of_column
+from vkplan.compiler.codegen.kernels.shares import (
+    APART,
+    SIDE,
+    in_shares,
+    moves_into_shares,
+    place_in_fragment,
+    place_of_column,
+)
 from vkplan.compiler.codegen.kernels.tensor_cores import HALVES
 from vkplan.compiler.codegen.selector import has_few_rows, prefers_tensor_cores
 from vkplan.compiler.ir.dense_copy import dense_copy
@@ -18,11 +25,14 @@ from vkplan.compiler.ir.dtypes import F16, HALF_MAX, Array
 from vkplan.compiler.ir.expr import FALSE, Expr
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import ceil_div, extent, round_up
+from vkplan.compiler.ir.moves import moved, moves_of_load, padding, transposing
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.ir.quantised import WORD_BITS
-from vkplan.compiler.ir.values import Layout, Value
+from vkplan.compiler.ir.rewriting import find
+from vkplan.compiler.ir.values import Layout, Load, Value
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.passes.weights import Codes, Numbers, is_layer, peak_of, weights_of
+from vkplan.runtime.format.packing import Move, Packing
 from vkplan.runtime.teamwork import spread, threads_for
 
 BAND_BYTES = 1 << 18  # that a thread repacks at a time, within its cache
@@ -47,7 +57,8 @@ def _packed(node: Contract, takes_shares: bool, has_one_row: bool) -> Contract:
         case Codes():
             return replace(node, right=weights.at(n, node.k))
         case Numbers() if takes_shares and has_one_row and peak_of(weights.numbers) <= HALF_MAX:
-            return replace(node, right=_halves_in_shares(weights, n, k).cast(node.right.dtype), packed=True)
+            by_column = moves_of_load(find(Load, [node.right])[-1], (n, k))
+            return replace(node, right=_halves_in_shares(weights, by_column, n, k).cast(node.right.dtype), packed=True)
     return node
 
 
@@ -57,22 +68,30 @@ def _can_be_halves(codes: Codes, depth: int) -> bool:
 
 
 def _codes_in_shares(codes: Codes, n: Expr, k: Expr) -> Expr:
+    (columns, words), block_moves = codes.words.shape, _moves_into_panels(*codes.scales.shape)
+
+    def by_panel(rows: Array) -> Array:
+        return reduce(moved, block_moves, rows).reshape(-1, rows.shape[1], SIDE)
+
     codes = replace(
         codes,
         words=_fragments(codes.words, codes.bits, int(extent(k))),
-        scales=_by_panel(codes.scales.astype(np.float16, copy=False)),
-        zeros=codes.zeros if isinstance(codes.zeros, int) else _by_panel(codes.zeros),
+        scales=by_panel(codes.scales.astype(np.float16, copy=False)),
+        zeros=codes.zeros if isinstance(codes.zeros, int) else by_panel(codes.zeros),
+        code_moves=moves_into_shares(columns, words * WORD_BITS // codes.bits, codes.bits),
+        block_moves=block_moves,
     )
     word, position = place_in_fragment(n, k, codes.bits)
     block = n // SIDE, k // round_up(codes.block, SIDE), place_of_column(n)
     return codes.number_at((n // SIDE, k // SIDE, word), position, block)
 
 
-def _halves_in_shares(weights: Numbers, n: Expr, k: Expr) -> Expr:
+def _halves_in_shares(weights: Numbers, by_column: tuple[Move, ...], n: Expr, k: Expr) -> Expr:
     depth = int(extent(k))
     rows = _whole_panels(dense_copy(weights.numbers.T, F16.numpy), round_up(depth, SIDE))
     value = Value.constant(f"{weights.name}.shares", _fragments(rows.view("<u4"), F16.bits, depth).view(np.float16))
     value.layout = Layout(F16, F16.bits, 2, HALVES, reason="prepacked as invocations hold matrix fragments")
+    value.packing = Packing(F16.bits, (*by_column, *moves_into_shares(int(extent(n)), depth, F16.bits)))
     word, position = place_in_fragment(n, k, F16.bits)
     return value[n // SIDE, k // SIDE, 2 * word + position]
 
@@ -90,10 +109,10 @@ def _fragments(words: Array, bits: int, depth: int) -> Array:
     return panels
 
 
-def _by_panel(rows: Array) -> Array:
-    """As [panel, block, column]."""
-    panels = _whole_panels(rows, rows.shape[1]).reshape(-1, 2, APART, rows.shape[1])
-    return np.stack([panels[:, half].swapaxes(1, 2) for half in (0, 1)], axis=-1).reshape(len(panels), -1, SIDE)
+def _moves_into_panels(columns: int, blocks: int) -> tuple[Move, Move]:
+    """From a row for each column to [panel, block, column]."""
+    whole = padding((columns, blocks), (SIDE, 1))
+    return whole, transposing((whole.padded[0] // SIDE, 2, APART, blocks), (0, 3, 2, 1))
 
 
 def _whole_panels(rows: Array, length: int) -> Array:

@@ -1,5 +1,6 @@
 """Lay out the weights of a tensor-core product as matrix fragments, which a kernel loads with no staging."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,17 +10,19 @@ from vkplan.compiler.codegen.kernels.contraction import columns_of
 from vkplan.compiler.codegen.kernels.shares import field_of
 from vkplan.compiler.codegen.registers import VECTOR_BITS
 from vkplan.compiler.codegen.selector import has_few_rows, prefers_tensor_cores
-from vkplan.compiler.codegen.traversal import Traversal
-from vkplan.compiler.ir.dtypes import F16, F32, I8, Array
+from vkplan.compiler.codegen.traversal import Traversal, largest_load
+from vkplan.compiler.ir.dtypes import F16, F32, I8
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import FALSE, Expr
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import extents
+from vkplan.compiler.ir.moves import moved, moves_of_load, padding, transposing
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.ir.rewriting import find
 from vkplan.compiler.ir.values import Layout, Load, Value
 from vkplan.compiler.passes.fusion import is_constant
 from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.packing import Move, Packing
 
 
 def pack_weights(graph: Graph, options: Options) -> None:
@@ -52,44 +55,39 @@ def _packed(node: Contract, options: Options) -> Expr | None:
     _, fragment_n, fragment_k = tensor_cores.fragment_of(tensor_cores.as_seen_by(node, options.target))
     fragment_k, in_pieces = fragment_k * tensor_cores.elements_per_half(node), tensor_cores.pieces_of(node) > 1
     columns, depth = columns_of(node), tensor_cores.depth_of(node, options.target)
-    data = Evaluator().tabulate_as(
-        node.right, node.batch + node.n + node.k, I8 if node.in_bytes else F16 if node.half else F32
-    )
+    axes = node.batch + node.n + node.k
+    data = Evaluator().tabulate_as(node.right, axes, I8 if node.in_bytes else F16 if node.half else F32)
     if not np.isfinite(data).all():  # kernels multiply spare fragments by zero
         return None
-    # Each step takes the place of the last, so that at most two copies of large weights exist.
-    for start, traversal, fragment in (
-        (len(node.batch), columns, fragment_n),
-        (len(node.batch) + 2, depth, fragment_k),
-    ):
-        if traversal.axes:
-            data = _padded(data, start + len(traversal.axes) - 1, traversal.multiple)
-        data = _flattened(data, start, traversal, fragment)
+    moves = _into_fragments(data.shape, len(node.batch), (columns, depth), (fragment_n, fragment_k))
     n, k = columns.element_position(), depth.element_position()
-    data, within = data.swapaxes(-2, -3), (n % fragment_n, k % fragment_k)
-    if in_pieces:
-        data, within = _in_shares(data, *within)
-    data = np.ascontiguousarray(data)
+    shape, within = moves[-1].result, (n % fragment_n, k % fragment_k)
+    if in_pieces:  # each column as the four invocations that share it hold it: two neighbours from each of its halves
+        moves.append(transposing((math.prod(shape[:-1]), 2, 4, 2), (0, 2, 1, 3)))
+        within = within[0], within[1] % 8 // 2 * 4 + within[1] // 8 * 2 + within[1] % 2
+    for move in moves:  # each result takes the place of the last, so that at most two copies of large weights exist
+        data = np.ascontiguousarray(moved(data, move))
+    data = data.reshape(shape)
     weights = Value.constant(f"{find(Load, [node.right])[0].tensor.name}.fragments", data)
     bits, reason = weights.dtype.bits, "prepacked as matrix fragments"
     elempack = VECTOR_BITS // bits
     weights.layout = Layout(weights.dtype, bits, data.ndim - 1, elempack, reason=reason, in_fragments=not in_pieces)
+    load = largest_load([node.right])
+    assert load is not None
+    weights.packing = Packing(bits, (*moves_of_load(load, axes), *moves))
     return weights[*node.batch, n // fragment_n, k // fragment_k, *within].cast(node.right.dtype)
 
 
-def _in_shares(fragments: Array, n: Expr, k: Expr) -> tuple[Array, tuple[Expr, Expr]]:
-    """Order each column as the four invocations that share it hold it: two neighbours from each of its halves."""
-    shares = fragments.take(np.arange(fragments.shape[-1]).reshape(2, 4, 2).swapaxes(0, 1).ravel(), axis=-1)
-    return shares, (n, k % 8 // 2 * 4 + k // 8 * 2 + k % 2)
-
-
-def _flattened(data: Array, start: int, traversal: Traversal, fragment: int) -> Array:
-    """Replace the traversal's axes by two, the fragment and the place within it, padding with zeros."""
-    end = start + len(traversal.axes)
-    data = _padded(data.reshape(*data.shape[:start], -1, *data.shape[end:]), start, fragment)
-    return data.reshape(*data.shape[:start], -1, fragment, *data.shape[start + 1 :])
-
-
-def _padded(data: Array, axis: int, multiple: int) -> Array:
-    extra = -data.shape[axis] % multiple
-    return np.pad(data, [(0, extra * (each == axis)) for each in range(data.ndim)]) if extra else data
+def _into_fragments(
+    shape: tuple[int, ...], batch_axes: int, traversals: tuple[Traversal, Traversal], fragment: tuple[int, int]
+) -> list[Move]:
+    """From the axes of the batch, N and K to [batch..., N's fragment, K's fragment, column, term]."""
+    multiples = [1] * batch_axes
+    for traversal in traversals:
+        multiples += [traversal.multiple if axis is traversal.axes[-1] else 1 for axis in traversal.axes]
+    vectors, first_k = padding(shape, multiples), batch_axes + len(traversals[0].axes)
+    batch, n, k = shape[:batch_axes], vectors.padded[batch_axes:first_k], vectors.padded[first_k:]
+    whole = padding((math.prod(batch), math.prod(n), math.prod(k)), (1, *fragment))
+    cut = whole.padded[1] // fragment[0], fragment[0], whole.padded[2] // fragment[1], fragment[1]
+    order = *range(batch_axes), *(batch_axes + axis for axis in (0, 2, 1, 3))
+    return [vectors, whole, transposing((*batch, *cut), order)]
