@@ -20,12 +20,18 @@ from vkplan.runtime.recording import Recording
 from vkplan.runtime.resources import Resources
 
 
+def sizes_bound_later(plan: Plan) -> set[str]:
+    """Those that the data decides."""
+    names = {step.symbol for step in walk(plan.steps) if isinstance(step, Bind)}
+    for size in plan.derived:
+        if symbols_in(size.formula) & names:
+            names.add(size.name)
+    return names
+
+
 def hoist_checks(plan: Plan) -> tuple[tuple[Step, ...], list[Check]]:
     """Split a plan's steps from the checks that the sizes of its inputs decide, which need not wait for any work."""
-    bound_later = {step.symbol for step in walk(plan.steps) if isinstance(step, Bind)}
-    for size in plan.derived:
-        if symbols_in(size.formula) & bound_later:
-            bound_later.add(size.name)
+    bound_later = sizes_bound_later(plan)
     hoisted: list[Check] = []
 
     def known(condition: Span | Formula) -> bool:

@@ -80,12 +80,7 @@ class Resources:
         self.pipelines = shared.pipelines
         self.textures = shared.textures
         self.shared = shared
-        read = {
-            binding.resource.block
-            for dispatch in plan.dispatches
-            for binding in dispatch.bindings
-            if isinstance(binding.resource, Span) and not binding.written
-        }
+        read = plan.blocks_read_by_shaders
         places = scope.device.memory.places_of_block
         own = {
             index: Buffer(scope, block.nbytes, *places(block.role, block.nbytes, index in read))

@@ -31,9 +31,9 @@ class StateMemory:
         commands = Commands(self._batch)
         commands.begin()
         for state in states:
-            span, is_appended = state.past.span, bool(state.room) and state.past.shape != state.present.shape
-            if wants_poison() or not is_appended:  # runs write such rows before they read them
-                commands.fill(self._blocks[span.block], span.offset, span.nbytes, -1 if is_appended else 0)
+            span = state.past.span
+            if wants_poison() or not state.is_appended:
+                commands.fill(self._blocks[span.block], span.offset, span.nbytes, -1 if state.is_appended else 0)
         commands.end()
         return commands
 

@@ -120,6 +120,11 @@ class State:
     optional: bool = False  # a present without elements leaves the past as it is
     overwritten: Rows | None = None  # of the past, by a run that appends within a buffer of one size
 
+    @property
+    def is_appended(self) -> bool:
+        """Whether it grows in place. Runs then write each row before they read it."""
+        return bool(self.room) and self.past.shape != self.present.shape
+
 
 @dataclass(frozen=True)
 class Shader:
@@ -331,6 +336,11 @@ class PlanRecord:
     @property
     def repacking_dispatches(self) -> list[Dispatch]:
         return [dispatch for each in self.repacking for dispatch in each.dispatches]
+
+    @property
+    def blocks_read_by_shaders(self) -> set[int]:
+        read = (binding.resource for each in self.dispatches for binding in each.bindings if not binding.written)
+        return {resource.block for resource in read if isinstance(resource, Span)}
 
     @property
     def inputs_and_pasts(self) -> list[Port]:

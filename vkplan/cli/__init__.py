@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import click
 
-from vkplan.cli import bench, compile, devices, inspect, run, verify
+from vkplan.cli import bench, compile, devices, export, inspect, run, verify
 from vkplan.cli.terminal import WarningHandler, complain
 from vkplan.runtime.format.errors import Error
 from vkplan.version import __version__
@@ -20,7 +20,7 @@ FAILED, USAGE, INTERNAL, INTERRUPTED = 1, 2, 70, 130
 
 
 @click.group(
-    commands=[module.command for module in (compile, run, inspect, devices, bench, verify)],
+    commands=[module.command for module in (compile, run, inspect, export, devices, bench, verify)],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="vkplan")

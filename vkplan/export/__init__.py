@@ -1,0 +1,1 @@
+"""A plan as a C project. `project/` is the part that is the same for every plan."""
