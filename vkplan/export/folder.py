@@ -1,7 +1,7 @@
 """Writing the project: the fixed files under the model's name, the generated one, and the weights."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -13,13 +13,13 @@ from vkplan.runtime.format.atomic_write import atomic_write
 from vkplan.runtime.format.errors import Error
 from vkplan.runtime.plan import Plan
 
-GENERATED, _NAMES = "src/model.c", "src/names.h"
+GENERATED = "src/model.c"
 _MARK = b"Written by `vkplan export`"
 _NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 _LONGEST_NAME = 64
 # How the C files spell what is to follow the model's name. A literal is matched first, and kept: it may be a user's.
 _SPELLINGS = re.compile(r"""'(?:[^'\\\n]|\\.)'|"(?:[^"\\\n]|\\.)*"|(?<![\w$])(vkplan_|VKPLAN_|vkplan/model\b)""")
-_INTERNAL = "vkp"  # starts every other name that the linker sees
+_INTERNAL = "vkp"  # starts the names within the library
 
 
 def name_for(stem: str) -> str:
@@ -39,7 +39,6 @@ def export(plan: Plan, folder: Path, name: str) -> None:
     weights = Weights()
     variants = "\n".join(source_of(each, f"vkp_variant{n}", weights) for n, each in enumerate(plan.variants))
     sources = {_renamed_path(path, name): _renamed(path, text, name) for path, text in _fixed_files()}
-    sources[_NAMES] = _internal_names(sources, name)
     _make_room(folder, [*sources, GENERATED, f"{name}.weights"])
     identity = weights.identity("".join([variants, *sources.values()]))
     for path, text in sources.items():
@@ -75,14 +74,6 @@ def _renamed(path: str, text: str, name: str) -> str:
         return text.replace("set(name model)", f"set(name {name})")
     spelt = {"vkplan_": f"{name}_", "VKPLAN_": f"{name.upper()}_", "vkplan/model": f"vkplan/{name}"}
     return _SPELLINGS.sub(lambda match: spelt.get(match[1], match[0]), text)
-
-
-def _internal_names(sources: Mapping[str, str], name: str) -> str:
-    headers = "".join(text for path, text in sources.items() if path.endswith(".h"))
-    words = sorted(set(re.findall(rf"\b{_INTERNAL}_\w+", headers)))
-    return f"// The linker's names for the library's own parts. {_MARK.decode()}.\n" + "".join(
-        f"#define {word} {name}_{word}\n" for word in words
-    )
 
 
 def _make_room(folder: Path, paths: list[str]) -> None:

@@ -7,7 +7,7 @@ set(is_alone OFF)
 if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
     set(is_alone ON)
     if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-        set(CMAKE_BUILD_TYPE Release)
+        set(CMAKE_BUILD_TYPE MinSizeRel)
     endif()
 endif()
 
@@ -19,11 +19,7 @@ if(NOT Vulkan_INCLUDE_DIR)
 endif()
 find_package(Threads REQUIRED)
 
-set(parts adapter cache commands device errors families formulas instance load memory model numbers pipelines recorder
-          requirements resources running sample sizes state state_access steps switches system_posix system_windows
-          team transfer weights)
-list(TRANSFORM parts REPLACE ".+" "src/\\0.c")
-add_library(vkplan_${name} ${parts})
+add_library(vkplan_${name} src/model.c src/runtime.c)
 add_library(vkplan::${name} ALIAS vkplan_${name})
 target_include_directories(vkplan_${name} PUBLIC include)
 target_include_directories(vkplan_${name} SYSTEM PUBLIC "${Vulkan_INCLUDE_DIR}")

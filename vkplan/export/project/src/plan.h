@@ -5,7 +5,24 @@
 #define VK_NO_PROTOTYPES
 #include <vkplan/model.h>
 
-#include "names.h"
+// All that the linker sees besides the public functions. These names too start with the model's.
+#define vkp_model vkplan_internal_model
+#define vkp_dispatch vkplan_internal_dispatch
+#define vkp_barrier vkplan_internal_barrier
+#define vkp_copy vkplan_internal_copy
+#define vkp_fill vkplan_internal_fill
+#define vkp_bind vkplan_internal_bind
+#define vkp_check vkplan_internal_check
+#define vkp_stage vkplan_internal_stage
+#define vkp_wait vkplan_internal_wait
+#define vkp_flag vkplan_internal_flag
+#define vkp_is_well vkplan_internal_is_well
+#define vkp_add vkplan_internal_add
+#define vkp_mul vkplan_internal_mul
+#define vkp_floordiv vkplan_internal_floordiv
+#define vkp_mod vkplan_internal_mod
+#define vkp_min vkplan_internal_min
+#define vkp_max vkplan_internal_max
 
 #define VKP_NONE UINT32_MAX
 
