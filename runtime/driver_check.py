@@ -10,6 +10,7 @@ import numpy as np
 from vkplan.runtime.adapter import Adapter
 from vkplan.runtime.cache import Cache
 from vkplan.runtime.format.errors import DeviceError, InputError
+from vkplan.runtime.format.file import PlanFile
 from vkplan.runtime.format.records import Expected, Given, Sample
 from vkplan.runtime.mapping import bytes_of
 from vkplan.runtime.memory import Array
@@ -24,7 +25,7 @@ Runner: TypeAlias = Callable[[Mapping[str, Array]], Mapping[str, Array]]
 class DriverCheck:
     """Of one variant on one device. Raises a DeviceError as soon as the driver is known to be wrong."""
 
-    def __init__(self, plan: Plan, variant: Plan, adapter: Adapter) -> None:
+    def __init__(self, plan: Plan | PlanFile[Plan], variant: Plan, adapter: Adapter) -> None:
         self._variant, self._device = variant, adapter.target
         self.is_due = False
         if variant.sample:

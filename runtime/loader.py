@@ -3,7 +3,8 @@
 import os
 
 from vkplan.runtime.format.errors import Error, PlanError
-from vkplan.runtime.plan import Plan, read_plan
+from vkplan.runtime.format.file import PlanFile
+from vkplan.runtime.plan import Plan, open_plan
 from vkplan.runtime.session import Session
 
 
@@ -28,12 +29,12 @@ def _from_file(path: str | os.PathLike[str], device: int | str | None, variant: 
     """The weights go to the device while other threads test their checksums."""
     made: list[Session] = []
 
-    def load_early(plan: Plan) -> None:
+    def load_early(plan: PlanFile[Plan]) -> None:
         if not plan.has_sample:  # or the driver would be blamed for damaged weights
             made.append(Session(plan, device, variant))
 
     try:
-        plan = read_plan(path, meanwhile=load_early)
+        plan = open_plan(path, meanwhile=load_early)
     except BaseException:
         for session in made:
             session.close()

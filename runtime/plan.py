@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 import os
 import zlib
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import BinaryIO
 
-from vkplan.runtime.format import file as plan_file
 from vkplan.runtime.format.atomic_write import atomic_write
-from vkplan.runtime.format.container import Entry, read_entries, write_entries
+from vkplan.runtime.format.container import Entry, write_entries
 from vkplan.runtime.format.errors import Error, PlanError
+from vkplan.runtime.format.file import PlanFile, alone, fingerprint_of, pack
 from vkplan.runtime.format.records import PlanRecord
+from vkplan.runtime.format.target import Target
 from vkplan.runtime.mapping import bytes_of, contents_of, pieces
 from vkplan.runtime.teamwork import Work, spread, threads_for
 
 _SUMMED_BYTES = 8 << 20  # at a time
+_CODE_COST = 64  # compressing a byte of code takes as long as summing this many
 
 
 @dataclass(frozen=True)
@@ -29,17 +29,18 @@ class Plan(PlanRecord):
     @property
     def variants(self) -> tuple[Plan, ...]:
         """A plan of one target for each of this one's, in the order in which `load` tries them."""
-        if not self.alternatives:
-            return (self,)
-        names = [field.name for field in fields(PlanRecord) if field.name != "alternatives"]
-        return tuple(Plan(**{name: getattr(each, name) for name in names}) for each in (self, *self.alternatives))
+        return tuple(map(self.variant_at, range(len(self.targets))))
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        return tuple(each.target for each in (self, *self.alternatives))
+
+    def variant_at(self, number: int) -> Plan:
+        return alone((self, *self.alternatives)[number], Plan) if self.alternatives else self
 
     def variant(self, name: str) -> Plan:
         """A plan of just the variant for the target with this name."""
-        variants = {each.target.name: each for each in reversed(self.variants)}
-        if not isinstance(name, str) or name not in variants:
-            raise Error(f"the plan has no variant {name!r:.80}; it has {', '.join(map(repr, reversed(variants)))}")
-        return variants[name]
+        return self.variant_at(number_of_variant(self.targets, name))
 
     @property
     def has_sample(self) -> bool:
@@ -48,7 +49,7 @@ class Plan(PlanRecord):
     @cached_property
     def fingerprint(self) -> str:
         """Tells this plan from any other. One that was read with a sample has it from its file, at no cost."""
-        return _fingerprint(_entries(self))
+        return fingerprint_of(_entries(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the plan to a file. If that fails, an earlier file stays whole."""
@@ -64,9 +65,9 @@ class Plan(PlanRecord):
     @staticmethod
     def from_bytes(data: bytes) -> Plan:
         data = data if isinstance(data, bytes) else bytes(memoryview(data))  # the plan's weights are views of it
-        plan, weights = _unpack(io.BytesIO(data), memoryview(data), "the data")
-        _check(weights, "the data")
-        return plan
+        stored = PlanFile(io.BytesIO(data), memoryview(data), Plan, "the data")
+        _check(stored)
+        return _whole(stored)
 
     def __reduce__(self) -> tuple[object, ...]:
         # Stored pickles name this module, so the class must stay in it.
@@ -74,45 +75,59 @@ class Plan(PlanRecord):
 
     def __repr__(self) -> str:
         inputs, outputs = ([port.name for port in ports] for ports in (self.inputs, self.outputs))
-        targets = ", ".join(each.target.name for each in self.variants)
+        targets = ", ".join(target.name for target in self.targets)
         return f"<Plan {inputs} -> {outputs}: {len(self.dispatches)} dispatches, {self.precision}, {targets}>"
 
 
-def read_plan(path: str | os.PathLike[str], meanwhile: Callable[[Plan], object] = lambda _: None) -> Plan:
-    """A large file stays mapped for as long as the plan lives.
+def number_of_variant(targets: Sequence[Target], name: str) -> int:
+    names = [target.name for target in targets]
+    if not isinstance(name, str) or name not in names:
+        raise Error(f"the plan has no variant {name!r:.80}; it has {', '.join(map(repr, dict.fromkeys(names)))}")
+    return names.index(name)
 
-    `meanwhile` is given the plan while the checksums of its weights are tested, so what it makes may yet be void.
-    """
+
+def read_plan(path: str | os.PathLike[str]) -> Plan:
+    """A large file stays mapped for as long as the plan lives."""
+    return _whole(open_plan(path))
+
+
+def open_plan(
+    path: str | os.PathLike[str], meanwhile: Callable[[PlanFile[Plan]], object] = lambda _: None
+) -> PlanFile[Plan]:
+    """`meanwhile` is given the file while the checksums of its weights are tested, so what it makes may yet be void."""
     what = f"'{os.fspath(path)}'"
     try:
         with open(path, "rb") as file:
-            plan, weights = _unpack(file, contents_of(file), what)
+            stored = PlanFile(file, contents_of(file), Plan, what)
     except (OSError, ValueError) as error:
         raise PlanError(f"cannot read {what}: {getattr(error, 'strerror', None) or error}") from error
-    _check(weights, what, partial(meanwhile, plan))
+    _check(stored, partial(meanwhile, stored))
+    return stored
+
+
+def _whole(stored: PlanFile[Plan]) -> Plan:
+    plan = stored.whole()
+    if plan.has_sample:
+        vars(plan)["fingerprint"] = stored.fingerprint
     return plan
 
 
-def _unpack(file: BinaryIO, contents: memoryview, what: str) -> tuple[Plan, list[Entry]]:
-    plan, weights = plan_file.unpack(file, contents, Plan, what)
-    if plan.has_sample:
-        vars(plan)["fingerprint"] = _fingerprint(read_entries(file, contents).values())
-    return plan, weights
-
-
 def _entries(plan: Plan) -> list[Entry]:
-    entries = plan_file.pack(plan)
+    makers, weights = pack(plan)
+    entries = dict.fromkeys(makers, memoryview(b"")) | weights
+
+    def make(name: str) -> None:
+        entries[name] = memoryview(makers[name]())
+
+    code_bytes = sum(len(shader.spirv) for each in (plan, *plan.alternatives) for shader in each.shaders)
+    spread([partial(make, name) for name in makers], threads_for(_CODE_COST * code_bytes))
     return list(map(Entry, entries, entries.values(), _checksums(list(entries.values()))))
 
 
-def _fingerprint(entries: Iterable[Entry]) -> str:
-    directory = sorted((entry.name, entry.data.nbytes, entry.checksum) for entry in entries)
-    return hashlib.sha256(ascii(directory).encode()).hexdigest()
-
-
-def _check(entries: Sequence[Entry], what: str, meanwhile: Work | None = None) -> None:
-    for entry, checksum in zip(entries, _checksums([entry.data for entry in entries], meanwhile), strict=True):
-        plan_file.check(entry, checksum, what)
+def _check(stored: PlanFile[Plan], meanwhile: Work | None = None) -> None:
+    checksums = _checksums([entry.data for entry in stored.weights], meanwhile)
+    for entry, checksum in zip(stored.weights, checksums, strict=True):
+        stored.check(entry, checksum)
 
 
 def _checksums(views: Sequence[memoryview], meanwhile: Work | None = None) -> list[int]:

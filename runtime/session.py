@@ -16,6 +16,7 @@ from vkplan.runtime.destinations import Destinations
 from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.driver_check import DriverCheck
 from vkplan.runtime.format.errors import DeviceError, Error, PlanError
+from vkplan.runtime.format.file import PlanFile
 from vkplan.runtime.format.validation import validate
 from vkplan.runtime.frame import Frame
 from vkplan.runtime.memory import Array
@@ -40,13 +41,16 @@ class Session:
     `device` and `variant` are as for `load`.
     """
 
-    def __init__(self, plan: Plan, device: int | str | None = None, variant: str | None = None) -> None:
-        if not isinstance(plan, Plan):
+    def __init__(
+        self, plan: Plan | PlanFile[Plan], device: int | str | None = None, variant: str | None = None
+    ) -> None:
+        if isinstance(plan, Plan):
+            validate(plan)
+        elif not isinstance(plan, PlanFile):
             raise PlanError(f"a Session takes a Plan, not {type(plan).__name__}; load opens a plan file")
-        validate(plan)
-        load_first_fit(plan.variants if variant is None else [plan.variant(variant)], device, partial(self._load, plan))
+        load_first_fit(plan, variant, device, partial(self._load, plan))
 
-    def _load(self, whole: Plan, plan: Plan, device: Device) -> None:
+    def _load(self, whole: Plan | PlanFile[Plan], plan: Plan, device: Device) -> None:
         """Become a session of one variant. A failure frees all that it took."""
         self._steps, checks = hoist_checks(plan)
         self._signature = Signature(plan, checks)

@@ -1,4 +1,4 @@
-"""Files that release 0.1 wrote, which every later release must open. Never write them anew: add others beside them."""
+"""Files that earlier versions wrote, which every later one must open. Never write them anew: add others beside them."""
 
 import json
 import pickle
@@ -22,6 +22,7 @@ from vkplan.runtime.plan import Plan, read_plan
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PLAN, RECORDS = FIXTURES / "version1.vkplan", FIXTURES / "version1-records.json"
+UNCOMPRESSED = FIXTURES / "version2-uncompressed.vkplan"  # the same model, for amd and portable, and stripped
 
 
 def source_model():
@@ -47,8 +48,17 @@ def test_the_plan_is_version_1_with_a_range_a_loop_and_weights():
     assert len(plan.constants) >= 2 and any(isinstance(step, Repeat) for step in plan.steps)
 
 
-def test_the_plan_runs_to_the_right_answer():
-    with vkplan.load(PLAN) as session:
+def test_version_2_opens_with_its_variants_in_the_manifest():
+    with zipfile.ZipFile(UNCOMPRESSED) as archive:
+        assert json.loads(archive.read("plan.json"))["plan"]["alternatives"]
+    plan = read_plan(UNCOMPRESSED)
+    assert [target.name for target in plan.targets] == ["amd", "portable"]
+    assert Plan.from_bytes(plan.to_bytes()) == plan
+
+
+@pytest.mark.parametrize("path", [PLAN, UNCOMPRESSED], ids=lambda path: path.stem)
+def test_the_plan_runs_to_the_right_answer(path):
+    with vkplan.load(path) as session:
         for length in (1, 7, 40):
             feeds = {"ids": np.arange(length, dtype=np.int32) % 5, "x": np.sin(ramp(length, 3))}
             oracle.assert_same(session.run(feeds), oracle.reference(source_model(), feeds))

@@ -8,6 +8,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 TAG = "type"  # the key that tells apart the dataclasses of a union
+_PLAIN = frozenset((int, float, str, bool, NoneType))
 
 
 class _Formula:
@@ -16,15 +17,17 @@ class _Formula:
 
 def encode(value: Any, store: Callable[[bytes | memoryview], str], tagged: Collection[type]) -> Any:
     """`store` keeps bytes elsewhere and names them. The classes in `tagged` are those that share a union."""
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, tuple):
         return [encode(item, store, tagged) for item in value]
     if isinstance(value, bytes | memoryview):
         return store(value)
     if not dataclasses.is_dataclass(value):
         return value
-    record = {TAG: type(value).__name__.lower()} if type(value) in tagged else {}
-    names = (field.name for field in dataclasses.fields(value) if field.compare)
-    return record | {name: encode(getattr(value, name), store, tagged) for name in names}
+    kind: Any = type(value)
+    record = {TAG: kind.__name__.lower()} if kind in tagged else {}
+    return record | {field.name: encode(getattr(value, field.name), store, tagged) for field in _stored_fields(kind)}
 
 
 def decode(kind: Any, value: Any, fetch: Callable[[str, bool], bytes | memoryview], where: str) -> Any:
@@ -32,7 +35,9 @@ def decode(kind: Any, value: Any, fetch: Callable[[str, bool], bytes | memoryvie
 
     A field with a default may be left out. A wrong value raises ValueError.
     """
-    options = _options(kind)
+    plain, options = _options(kind)
+    if type(value) in plain:
+        return value
     kind = next((option for option in options if _fits(option, value, kind)), None)
     if kind is None:
         raise ValueError(f"{where} cannot be {reprlib.repr(value)}")
@@ -56,24 +61,30 @@ def decode(kind: Any, value: Any, fetch: Callable[[str, bool], bytes | memoryvie
 
 @cache
 def _fields(kind: Any) -> tuple[dict[str, Any], set[str]]:
-    required = {field.name for field in dataclasses.fields(kind) if field.default is dataclasses.MISSING}
-    return get_type_hints(kind, localns={"Formula": _Formula}), required
+    hints, stored = get_type_hints(kind, localns={"Formula": _Formula}), _stored_fields(kind)
+    required = {field.name for field in stored if field.default is dataclasses.MISSING}
+    return {field.name: hints[field.name] for field in stored}, required
 
 
 @cache
-def _options(kind: Any) -> tuple[Any, ...]:
-    return get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+def _stored_fields(kind: Any) -> list[dataclasses.Field[Any]]:
+    return [field for field in dataclasses.fields(kind) if field.compare]
+
+
+@cache
+def _options(kind: Any) -> tuple[frozenset[object], tuple[Any, ...]]:
+    """The types of the values that stand for themselves, and all the members of a union."""
+    options = get_args(kind) if get_origin(kind) in (Union, UnionType) else (kind,)
+    return _PLAIN.intersection(options) | ({int, str} if _Formula in options else set()), options
 
 
 def _fits(option: Any, value: Any, union: Any) -> bool:
-    if option in (int, float, str, bool, NoneType):
-        return type(value) is option
     if option is _Formula:
-        return type(value) in (int, str, list)
+        return type(value) is list
     if option is bytes:
         return type(value) is str
     if type(value) is dict and isinstance(option, type) and dataclasses.is_dataclass(option):
-        alone = sum(map(dataclasses.is_dataclass, _options(union))) == 1
+        alone = sum(map(dataclasses.is_dataclass, _options(union)[1])) == 1
         return bool(value.get(TAG) == option.__name__.lower() or (alone and TAG not in value))
     if get_origin(option) is Literal:
         return value in get_args(option)

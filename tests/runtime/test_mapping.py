@@ -73,7 +73,7 @@ def test_every_entry_is_aligned_and_zipfile_reads_it(monkeypatch, zip64_limit):
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         assert archive.testzip() is None
         starts = [info.header_offset for info in archive.infolist()]
-    assert [(at + 30 + sum(struct.unpack_from("<HH", data, at + 26))) % 64 for at in starts] == [0, 0, 0]
+    assert [(at + 30 + sum(struct.unpack_from("<HH", data, at + 26))) % 64 for at in starts] == [0] * 5
 
 
 def test_a_session_keeps_no_mapping(path, mappings, monkeypatch):

@@ -1,6 +1,8 @@
 """Small plans written by hand, for testing the runtime without the compiler."""
 
+import io
 import math
+import zipfile
 from functools import cache
 
 import numpy as np
@@ -144,3 +146,16 @@ def every_step_answer(x):
     while work[0] < 20:
         work += 8
     return work[1:]
+
+
+def entries_of(plan):
+    with zipfile.ZipFile(io.BytesIO(plan.to_bytes())) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def zipped(entries, compression=zipfile.ZIP_STORED):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", compression) as archive:
+        for name, data in entries.items():
+            archive.writestr(name, data)
+    return file.getvalue()

@@ -1,7 +1,6 @@
 """Saving and loading plans, whole and damaged."""
 
 import copy
-import io
 import json
 import pickle
 import random
@@ -11,24 +10,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from support.plans import Builder, doubling, every_step
+from support.plans import Builder, doubling, entries_of, every_step, zipped
+from vkplan.runtime.format.compression import compress, decompress
 from vkplan.runtime.format.errors import Error, PlanError
 from vkplan.runtime.format.records import Binding, Constant, Copy, Derived, Fill, Image, Repeat, Span, Symbol, While
 from vkplan.runtime.plan import Plan, read_plan
 from vkplan.runtime.session import Session
-
-
-def entries_of(plan):
-    with zipfile.ZipFile(io.BytesIO(plan.to_bytes())) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
-def zipped(entries, compression=zipfile.ZIP_STORED):
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w", compression) as archive:
-        for name, data in entries.items():
-            archive.writestr(name, data)
-    return file.getvalue()
 
 
 def test_round_trips(tmp_path):
@@ -45,7 +32,7 @@ def test_equal_data_is_stored_once():
     b.constant(weights)
     b.constants.append(Constant(b.span("weights", 24), memoryview(weights)))
     b.image(3, 2, "r32f", weights.tobytes())
-    assert list(entries_of(b.plan())) == ["plan.json", "weights/0.bin"]
+    assert list(entries_of(b.plan())) == ["plan.json", "variants/0.json.xz", "shaders/0.xz", "weights/0.bin"]
     assert {constant.data for constant in pickle.loads(pickle.dumps(b.plan())).constants} == {weights.tobytes()}
 
 
@@ -110,15 +97,17 @@ def test_fuzzed_manifests_raise_only_error():
     entries, draw = entries_of(every_step()), random.Random(0)
     odd = [None, True, -1, 0, 1, 7, 256, 1 << 31, 1 << 70, 0.5, "", "n", "parameters", [], [[]], ["add", 1], {}]
     refused = 0
-    for _ in range(700):
-        manifest = json.loads(entries["plan.json"])
+    for trial in range(700):
+        name = "variants/0.json.xz" if trial % 7 else "plan.json"
+        unpack, pack = (decompress, compress) if trial % 7 else (bytes, bytes)
+        manifest = json.loads(unpack(entries[name]))
         spots = list(places(manifest))
         (holder, key), (other, other_key) = draw.choices(spots, k=2)
         holder[key] = copy.deepcopy(draw.choice([*odd, other[other_key]]))
         if draw.random() < 0.1:
             del holder[key]
         try:
-            plan = Plan.from_bytes(zipped(entries | {"plan.json": json.dumps(manifest)}))
+            plan = Plan.from_bytes(zipped(entries | {name: pack(json.dumps(manifest).encode())}))
         except Error:
             refused += 1
         else:

@@ -1,6 +1,7 @@
 """Size formulas that are long, or that pass 32 bits on the way."""
 
 import json
+import lzma
 import zipfile
 
 import numpy as np
@@ -45,7 +46,7 @@ def test_room_grows_no_faster_than_the_tensor(link, most):
 def test_the_plan_grows_in_proportion_to_the_chain(tmp_path):
     def formula_bytes(depth):
         compiled(chain(OVERLAP, depth), dims=DIMS).plan.save(tmp_path / "plan")
-        plan = json.loads(zipfile.ZipFile(tmp_path / "plan").read("plan.json"))["plan"]
+        plan = json.loads(lzma.decompress(zipfile.ZipFile(tmp_path / "plan").read("variants/0.json.xz")))
         assert plan["derived"]
         return len(json.dumps([plan[field] for field in ("derived", "steps", "tensors", "outputs")]))
 
