@@ -45,7 +45,10 @@ class DriverCheck:
 
     def _refuse_if(self, fault: str) -> None:
         if fault:
-            raise DeviceError(f"{self._device.name}, under {self._device.driver}, fails the plan's sample: {fault}")
+            raise DeviceError(
+                f"{self._device.name}, under {self._device.driver}, fails the plan's sample: {fault}. "
+                "Try another driver; if that fails too, `vkplan verify` finds the cause"
+            )
 
 
 def filled(given: Given, dtype: np.dtype[np.generic]) -> Array:

@@ -1,5 +1,6 @@
 """Installed from a wheel or from a git URL, away from the checkout, the CLI compiles and runs real models."""
 
+import importlib.metadata
 import importlib.util
 import os
 import shutil
@@ -8,11 +9,15 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
+import vkplan
 from support.environment import unavailable
+from support.small_models import doubling
 from support.third_party import fetch, sample_inputs
 
 CHECKOUT = Path(__file__).parents[1]
@@ -101,6 +106,51 @@ def test_the_package_works_from_the_checkout_root(installation, monkeypatch):
     monkeypatch.delenv("PYTHONSAFEPATH", raising=False)
     script = "import vkplan.compiler, vkplan.shaders; print(vkplan.compiler.__file__)"
     assert Path(installation.python("-c", script, cwd=CHECKOUT).strip()).samefile(CHECKOUT / "compiler/__init__.py")
+
+
+LIGHT = ("numpy", "vulkan", "cffi", "pycparser")  # vulkan brings the last two
+IN_A_LIGHT_INSTALL = """
+import numpy as np, vkplan
+
+print(len(vkplan.devices()) > 0)
+with vkplan.load("m.vkplan") as session:
+    print(session.variant, session.run({"x": np.float32([1, 2])})["y"])
+for function in (vkplan.compile, vkplan.verify, vkplan.InferenceSession, vkplan.load):
+    try:
+        function("b.vkplan" if function is vkplan.load else "m.onnx")
+    except vkplan.Error as error:
+        print(error)
+"""
+
+
+def link_distributions(names, folder):
+    for files in map(importlib.metadata.files, names):
+        for top, file in {file.parts[0]: file for file in files}.items():
+            if top not in ("..", "__pycache__"):
+                (folder / top).symlink_to(Path(file.locate()).parents[len(file.parts) - 1] / top)
+
+
+def test_a_light_install_runs_plans_and_says_what_the_rest_needs(installation, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(doubling([2]), "m.onnx")
+    vkplan.compile("m.onnx", target=["mali", "portable"], sample={"x": [3, 5]}).save("m.vkplan")
+    vkplan.compile(doubling([2], dtype=ml_dtypes.bfloat16), target="portable").save("b.vkplan")
+    (packages := tmp_path / "packages").mkdir()
+    link_distributions(LIGHT, packages)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(installation.site), str(packages)]))
+
+    found, result, *compiling, bfloat16 = run(sys.executable, "-S", "-c", IN_A_LIGHT_INSTALL).splitlines()
+    assert (found, result) == ("True", "portable [2. 4.]")
+    assert len(compiling) == 3 and all("networkx, onnx" in line and "pip install ." in line for line in compiling)
+    assert "pip install ml_dtypes" in bfloat16
+
+    command = [sys.executable, "-S", installation.site / "bin/vkplan"]
+    refusal = subprocess.run([*command, "devices"], capture_output=True, text=True)
+    assert refusal.returncode == 1 and refusal.stderr.startswith("error: ") and "click, pillow" in refusal.stderr
+    link_distributions(["click", "pillow"], packages)
+    assert "portable" in run(*command, "inspect", "m.vkplan")
+    refusal = subprocess.run([*command, "inspect", "m.onnx"], capture_output=True, text=True)
+    assert refusal.returncode == 1 and "lacks ml_dtypes, networkx, onnx." in refusal.stderr
 
 
 @pytest.mark.parametrize(

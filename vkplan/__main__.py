@@ -1,5 +1,18 @@
-"""`python -m vkplan`."""
+"""The `vkplan` command, and `python -m vkplan`."""
 
-from vkplan.cli import main
+import sys
 
-main()
+from vkplan.installation import NotInstalled, needing_all
+
+
+def main() -> None:
+    try:
+        with needing_all("the vkplan command"):
+            from vkplan import cli
+    except NotInstalled as error:
+        sys.exit(f"error: {error}")
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+from vkplan.installation import needing_all
 from vkplan.request.types import FilePath, Progress, Size
 from vkplan.runtime.format.target import Target
 from vkplan.runtime.loader import load as load
@@ -64,8 +65,9 @@ def compile(
         seed: for random operators that have none of their own.
         progress: called with a stage's name, the steps done and the steps in all.
     """
-    from vkplan.building import build
-    from vkplan.request.variants import requests_for
+    with needing_all("compiling"):
+        from vkplan.building import build
+        from vkplan.request.variants import requests_for
 
     requests = requests_for(
         shapes=shapes,
@@ -103,6 +105,7 @@ def verify(
     Inputs that are not given are generated. `tolerance` bounds each output's relative L2 error: by default 1e-4, and
     2e-2 in fp16. The options are those of `compile`; of several targets, the one that the device takes is verified.
     """
-    from vkplan.verification.verdict import reach_verdict
+    with needing_all("verifying"):
+        from vkplan.verification.verdict import reach_verdict
 
     return reach_verdict(model, {} if inputs is None else inputs, tolerance, device, options)

@@ -21,7 +21,17 @@ def reads(monkeypatch):
     return lambda: (loads.call_count, descriptions.call_count)
 
 
-@pytest.mark.parametrize("command", ["compile", "inspect", "inspect --html m.html", "verify", "verify -i x.npy"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "compile",
+        "compile --target mali --target portable --sample x.npy",
+        "inspect",
+        "inspect --html m.html",
+        "verify",
+        "verify -i x.npy",
+    ],
+)
 def test_by_a_command(cli, reads, command):
     onnx.save(doubling(), "m.onnx")
     np.save("x.npy", normal(2, 3))

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from vkplan import api, samples
+from vkplan import samples
 from vkplan.cli.images import ImageOptions
 from vkplan.cli.inputs import read_inputs
 from vkplan.cli.options import PATH, device_option, image_options, input_option, size_option, variant_option
@@ -16,8 +16,8 @@ from vkplan.cli.terminal import json_option, nodes_text, say, say_json, say_tabl
 from vkplan.reports.timing import chrome_trace, describe_profile, time_runs
 from vkplan.request.checks import destination
 from vkplan.runtime.format.atomic_write import atomic_write
-from vkplan.runtime.plan import read_plan
-from vkplan.runtime.session import freeze_state
+from vkplan.runtime.plan import number_of_variant, open_plan
+from vkplan.runtime.session import Session, freeze_state
 from vkplan.runtime.statistics import dispatch_statistics
 
 _WARM_UP_SECONDS = 0.3  # an idle GPU takes about 0.2 s of work to reach its full clock
@@ -51,10 +51,10 @@ def command(
     if trace:
         destination(trace, sources=[plan_file])
     start = perf_counter()
-    whole = read_plan(plan_file)
-    with api.load(whole, device, variant) as session:
+    stored = open_plan(plan_file)
+    with Session(stored, device, variant) as session:
         report: dict[str, Any] = {"device": session.target.name, "load_ms": (perf_counter() - start) * 1e3}
-        report["variant"], plan = session.variant, whole.variant(session.variant)
+        report["variant"], plan = session.variant, stored.variant_at(number_of_variant(stored.targets, session.variant))
         given = read_inputs(files, samples.slots_of(plan), image)
         inputs = samples.with_state_set(session, samples.completed(plan, given, samples.sizes_for(plan, given, dims)))
         freeze_state(session)
@@ -72,7 +72,7 @@ def command(
     if "profile" in report:
         _say_profile(report["profile"])
     shapes = ", ".join(f"{name} {shape_text(shape)}" for name, shape in report["shapes"].items())
-    taken = f", variant {report['variant']}" if whole.alternatives else ""
+    taken = f", variant {report['variant']}" if len(stored.targets) > 1 else ""
     say(f"{report['device']}{taken}; {shapes or 'no inputs'}")
     say("load {load_ms:.1f} ms, first run {first_ms:.3f} ms".format_map(report))
     say("median {median_ms:.3f} ms, min {min_ms:.3f} ms, p90 {p90_ms:.3f} ms over {runs} runs".format_map(report))

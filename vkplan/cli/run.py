@@ -7,7 +7,6 @@ from typing import Any
 import click
 import numpy as np
 
-from vkplan import api
 from vkplan.cli import parsing
 from vkplan.cli.arrays import write_npy, write_npz
 from vkplan.cli.images import ImageOptions, image_format, write_image
@@ -17,7 +16,8 @@ from vkplan.cli.terminal import json_option, say_json, say_table, shape_text
 from vkplan.request.checks import destination, listing
 from vkplan.runtime.format.errors import Error, InputError
 from vkplan.runtime.memory import Array
-from vkplan.runtime.plan import read_plan
+from vkplan.runtime.plan import open_plan
+from vkplan.runtime.session import Session
 from vkplan.samples import slots_of, with_state_set
 
 
@@ -55,7 +55,8 @@ def command(
     as_json: bool,
 ) -> None:
     """Run a plan once, and summarise its outputs."""
-    plan = read_plan(plan_file)
+    stored = open_plan(plan_file)
+    plan = stored.variant_at(0)  # all have the same inputs and outputs
     destinations = [_destination(text, [port.name for port in plan.outputs], plan_file) for text in outputs]
     if save_state:
         if not plan.states:
@@ -65,7 +66,7 @@ def command(
     inputs = read_inputs(files, slots_of(plan), image)
     if missing := [port.name for port in plan.inputs if port.name not in inputs]:
         raise InputError(f"missing input {listing(missing)}; give each with -i NAME=FILE")
-    with api.load(plan, device, variant) as session:
+    with Session(stored, device, variant) as session:
         results = session.run(with_state_set(session, inputs))
         state = session.get_state() if save_state else {}
     for names, path in destinations:

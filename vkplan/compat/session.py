@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from vkplan.compat.settings import PROVIDER
+from vkplan.installation import needing_all
 from vkplan.request.checks import listing
 from vkplan.runtime.format.errors import Error, InputError
 
@@ -54,10 +55,11 @@ class InferenceSession:
         tune: bool = False,
         **kwargs: object,
     ) -> None:
-        from vkplan.compat.planner import Planner
-        from vkplan.compat.pool import PlanPool
-        from vkplan.compiler.api import FrozenModel, load_model
-        from vkplan.feeds import Feeder
+        with needing_all("InferenceSession, which compiles,"):
+            from vkplan.compat.planner import Planner
+            from vkplan.compat.pool import PlanPool
+            from vkplan.compiler.api import FrozenModel, load_model
+            from vkplan.feeds import Feeder
 
         if unknown := kwargs.keys() - _IGNORED_KEYWORDS:
             raise Error(f"InferenceSession has no option {listing(sorted(unknown))}")

@@ -31,12 +31,12 @@ from vkplan.runtime.plan import Plan
 class Request:
     bindings: Bindings
     options: Options
-    tune: bool
-    tune_seconds: float | None
-    records: Records | None
-    export_records: Path | None
-    dump_ir: Path | None
-    progress: Progress | None
+    tune: bool = False
+    tune_seconds: float | None = None
+    records: Records | None = None
+    export_records: Path | None = None
+    dump_ir: Path | None = None
+    progress: Progress | None = None
 
     @staticmethod
     def checked(
@@ -61,7 +61,7 @@ class Request:
         progress: Any = None,
         **unknown: Any,
     ) -> Request:
-        """The options are those of `vkplan.compile`."""
+        """The options are those of `vkplan.compile` that make one variant."""
         if unknown:
             raise Error(f"compile has no option {checks.listing(unknown)}")
         if tune_seconds is not None and not tune:

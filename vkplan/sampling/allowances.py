@@ -17,7 +17,7 @@ import onnx
 from vkplan.compiler.api import Model, stored_tensors
 from vkplan.runtime.driver_check import strided
 from vkplan.runtime.format.errors import Error
-from vkplan.runtime.format.records import Expected
+from vkplan.runtime.format.records import Expected, Port
 from vkplan.runtime.format.validation import COMPARABLE
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
@@ -36,6 +36,7 @@ COARSE = Rounding(noise=2e-3, tolerance=2e-2)  # for halves and quantised activa
 
 _MARGIN = 1.5  # over the movement that was seen
 _ABSOLUTE = 1e-6  # for each float: a sigmoid's tail has no correct digit below this, and a half no digit at all
+_SWAMPED = 0.75  # of an output, an allowance with which nearly anything would pass
 _PAIRS = 2  # of trials. Each pair shakes in opposite directions, so that one of them crosses a threshold that is near
 _LONGEST_SHAPE = 8
 _MOST_EXTERNAL = 1 << 14  # elements of an external tensor that is shaken, and so moves into the model
@@ -82,13 +83,15 @@ def _shaken(array: Array, random: np.random.Generator, noise: float) -> Array:
         return np.where(np.isfinite(shaken), shaken, array)
 
 
-def expectation(name: str, right: Array, stride: int, trials: Sequence[Array], rounding: Rounding) -> Expected:
+def expectation(port: Port, right: Array, stride: int, trials: Sequence[Array], rounding: Rounding) -> Expected:
     """`trials` are the output's shaken forms, taken at the stride. If those say nothing sure, only the shape counts."""
-    shape_alone = Expected(name, right.shape, 1, b"", 0.0)
-    if not COMPARABLE.fullmatch(right.dtype.name):
+    shape_alone = Expected(port.name, right.shape, 1, b"", 0.0)
+    if not COMPARABLE.fullmatch(port.dtype):
         return shape_alone
     values = strided(right, stride)
     finite, movement = np.isfinite(values), np.zeros_like(values)
+    if right.dtype.kind == "f" and float(np.finfo(right.dtype).min) in values:
+        return shape_alone  # onnxruntime masks with the lowest number, where ONNX has an infinity
     with np.errstate(all="ignore"):
         for trial in trials:
             if not np.array_equal(trial[~finite], values[~finite], equal_nan=True):
@@ -100,10 +103,10 @@ def expectation(name: str, right: Array, stride: int, trials: Sequence[Array], r
         allowance += rounding.tolerance * length + _ABSOLUTE * math.sqrt(values.size)
     elif right.dtype.kind != "b" and right.itemsize == 1:  # pixels and codes, which are rounded floats
         allowance += COARSE.tolerance * length
-    is_swamped = allowance > length / 2 and finite.all()
+    is_swamped = allowance > _SWAMPED * length and finite.all()
     if is_swamped or not math.isfinite(allowance):
         return shape_alone
-    return Expected(name, right.shape, stride, values.astype("<f8").tobytes(), allowance)
+    return Expected(port.name, right.shape, stride, values.astype("<f8").tobytes(), allowance)
 
 
 def can_show_a_fault(expected: Expected) -> bool:

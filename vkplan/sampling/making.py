@@ -84,7 +84,8 @@ def _answered(
                 trials[name].append(strided(outputs[name], strides[name]))
             else:  # a rounding can change even its shape
                 del trials[name]
-    return Sample(givens, tuple(expectation(n, right[n], strides[n], trials[n], rounding) for n in trials))
+    sure = (port for port in plan.outputs if port.name in trials)
+    return Sample(givens, tuple(expectation(p, right[p.name], strides[p.name], trials[p.name], rounding) for p in sure))
 
 
 def _fitting(array: Array, port: Port, plan: Plan) -> Array:
