@@ -29,17 +29,26 @@ path.write_bytes(pickle.dumps(results))
 """
 
 
-def validate_python(*arguments, timeout=600):
-    """Run `python ARGUMENTS`, which must succeed, and return the layer's error messages."""
-    if LAYER not in {layer.layerName for layer in vk.vkEnumerateInstanceLayerProperties()}:
+def has_layer():
+    return LAYER in {layer.layerName for layer in vk.vkEnumerateInstanceLayerProperties()}
+
+
+def layer_settings():
+    """The variables that turn it on."""
+    if not has_layer():
         unavailable("the Khronos validation layer is not installed")
-    settings = {
+    return {
         "VK_INSTANCE_LAYERS": LAYER,
         "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "true",
         "VK_KHRONOS_VALIDATION_SYNCVAL_SHADER_ACCESSES_HEURISTIC": "true",  # or it ignores what shaders touch
         "VK_KHRONOS_VALIDATION_REPORT_FLAGS": "error",
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *_layer_libraries()])),
     }
+
+
+def validate_python(*arguments, timeout=600):
+    """Run `python ARGUMENTS`, which must succeed, and return the layer's error messages."""
+    settings = layer_settings()
     done = subprocess.run(
         [sys.executable, *map(str, arguments)], env=os.environ | settings, capture_output=True, timeout=timeout
     )

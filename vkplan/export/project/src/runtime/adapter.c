@@ -127,15 +127,13 @@ static vkp_limits limits_of(const vkp_adapter *adapter) {
     const VkPhysicalDeviceLimits *limits = &adapter->properties.limits;
     const uint32_t *counts = limits->maxComputeWorkGroupCount;
     QUERY(memory, Maintenance3Properties, MAINTENANCE_3_PROPERTIES, true);
-    uint64_t most_bytes = UINT64_C(1) << 32; // larger buffers need more than the allocation limit
     return (vkp_limits){
-        .max_invocations =
-            (uint64_t)vkp_min(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]),
+        .max_invocations = vkp_least(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]),
         .max_shared_bytes = limits->maxComputeSharedMemorySize,
-        .max_workgroups = (uint64_t)vkp_min(counts[0], vkp_min(counts[1], counts[2])),
-        .max_allocation_bytes =
-            memory.maxMemoryAllocationSize < most_bytes ? memory.maxMemoryAllocationSize : most_bytes,
-        .max_binding_bytes = (uint64_t)vkp_min(limits->maxStorageBufferRange, INT64_C(1) << 31),
+        .max_workgroups = vkp_least(counts[0], vkp_least(counts[1], counts[2])),
+        // Larger buffers need more than the allocation limit.
+        .max_allocation_bytes = vkp_least(memory.maxMemoryAllocationSize, UINT64_C(1) << 32),
+        .max_binding_bytes = vkp_least(limits->maxStorageBufferRange, UINT64_C(1) << 31),
         .max_storage_buffers = limits->maxPerStageDescriptorStorageBuffers,
         .max_storage_images = limits->maxPerStageDescriptorStorageImages,
         .max_sampled_images = limits->maxPerStageDescriptorSampledImages,

@@ -2,6 +2,7 @@
 #ifndef VKP_BINDINGS_H
 #define VKP_BINDINGS_H
 
+#include "arithmetic.h"
 #include "errors.h"
 
 #define VKP_INSTANCE_FUNCTIONS(X)                                                           \

@@ -10,8 +10,6 @@
 #define VKP_FORMATS(place)
 #endif
 
-#define VKP_COUNT_OF(array) (sizeof(array) / sizeof *(array))
-
 // Keeps the first failure, since later ones follow from it. Returns false.
 VKP_FORMATS(3) static bool vkp_fail(vkplan_error *error, vkplan_status status, const char *format, ...);
 

@@ -91,7 +91,7 @@ static void free_memory(vkplan_session *s, const vkp_memory *memory) {
 static bool vkp_make_buffer(vkplan_session *s, vkp_buffer *buffer, uint64_t nbytes, vkp_place first, vkp_place second) {
     VkBufferCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-        .size = nbytes > 16 ? nbytes : 16,
+        .size = vkp_most(nbytes, 16),
         .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT |
                  VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT,
     };
@@ -159,16 +159,19 @@ static void vkp_free_texture(vkplan_session *s, vkp_texture *texture) {
     free_memory(s, &texture->memory);
 }
 
-static bool keep_in_step(vkplan_session *s, const vkp_buffer *buffer, PFN_vkFlushMappedMemoryRanges function) {
-    if (type_of(s, &buffer->memory).propertyFlags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT) return true;
-    VkMappedMemoryRange whole = {VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, NULL, buffer->memory.handle, 0, VK_WHOLE_SIZE};
-    return vkp_succeeded(function(s->device->handle, 1, &whole), "keeping the host's cache in step", &s->error);
+static bool keep_in_step(vkplan_session *s, const vkp_buffer *buffer, uint64_t offset, uint64_t nbytes,
+                         PFN_vkFlushMappedMemoryRanges function) {
+    if (!nbytes || type_of(s, &buffer->memory).propertyFlags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT) return true;
+    uint64_t atom = s->device->adapter.properties.limits.nonCoherentAtomSize;
+    uint64_t start = offset / atom * atom, end = vkp_least(vkp_round_up(offset + nbytes, atom), buffer->memory.nbytes);
+    VkMappedMemoryRange atoms = {VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, NULL, buffer->memory.handle, start, end - start};
+    return vkp_succeeded(function(s->device->handle, 1, &atoms), "keeping the host's cache in step", &s->error);
 }
 
-static bool vkp_publish(vkplan_session *s, const vkp_buffer *buffer) {
-    return keep_in_step(s, buffer, s->vk->FlushMappedMemoryRanges);
+static bool vkp_publish(vkplan_session *s, const vkp_buffer *buffer, uint64_t offset, uint64_t nbytes) {
+    return keep_in_step(s, buffer, offset, nbytes, s->vk->FlushMappedMemoryRanges);
 }
 
-static bool vkp_refresh(vkplan_session *s, const vkp_buffer *buffer) {
-    return keep_in_step(s, buffer, s->vk->InvalidateMappedMemoryRanges);
+static bool vkp_refresh(vkplan_session *s, const vkp_buffer *buffer, uint64_t offset, uint64_t nbytes) {
+    return keep_in_step(s, buffer, offset, nbytes, s->vk->InvalidateMappedMemoryRanges);
 }

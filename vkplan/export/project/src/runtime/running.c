@@ -56,9 +56,9 @@ static bool accept_outputs(vkplan_session *s, const vkplan_destination *outputs)
 static uint64_t make_staging(vkplan_session *s, vkp_crossing *crossing, const vkp_span *span) {
     uint64_t nbytes = span->nbytes <= STAGED_WHOLE_BYTES ? span->nbytes : crossing->nbytes;
     if (nbytes <= crossing->staging.nbytes) return nbytes;
-    int64_t room = vkp_min((int64_t)span->nbytes, vkp_max((int64_t)nbytes, 2 * (int64_t)crossing->staging.nbytes));
+    uint64_t room = vkp_least(span->nbytes, vkp_most(nbytes, 2 * crossing->staging.nbytes));
     vkp_free_buffer(s, &crossing->staging);
-    return vkp_make_buffer(s, &crossing->staging, (uint64_t)room, VKP_ON_HOST, VKP_ON_HOST) ? nbytes : 0;
+    return vkp_make_buffer(s, &crossing->staging, room, VKP_ON_HOST, VKP_ON_HOST) ? nbytes : 0;
 }
 
 // The application's buffers get lists of their own, so that the rest can be remembered.
@@ -128,7 +128,7 @@ static bool collect(vkplan_session *s, const vkplan_destination *outputs) {
     for (uint32_t n = 0; n < s->plan->outputs_count; n++) {
         vkp_crossing *output = &s->outputs[n];
         if (!output->arrival) continue;
-        if (!vkp_refresh(s, output->arrival)) return false;
+        if (!vkp_refresh(s, output->arrival, output->offset, output->nbytes)) return false;
         if (!outputs || !outputs[n].data) continue;
         vkp_copy_on_host(outputs[n].data, output->arrival->mapped + output->offset, output->nbytes);
         output->arrival = NULL;

@@ -10,7 +10,7 @@
 static void *repeated(vkplan_session *s, vkp_piece piece, uint64_t nbytes) {
     uint8_t *data = vkp_allocate(nbytes, 1, &s->error);
     for (uint64_t at = 0; data && piece.nbytes && at < nbytes; at += piece.nbytes)
-        memcpy(data + at, s->weights + piece.offset, (size_t)(nbytes - at < piece.nbytes ? nbytes - at : piece.nbytes));
+        memcpy(data + at, s->weights + piece.offset, (size_t)vkp_least(nbytes - at, piece.nbytes));
     return data;
 }
 

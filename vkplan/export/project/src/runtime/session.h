@@ -49,8 +49,8 @@ static void vkp_free_buffer(vkplan_session *s, vkp_buffer *buffer);
 static bool vkp_make_texture(vkplan_session *s, vkp_texture *texture, const vkp_image *image);
 static void vkp_free_texture(vkplan_session *s, vkp_texture *texture);
 // After the host has written a mapped buffer, and before it reads one.
-static bool vkp_publish(vkplan_session *s, const vkp_buffer *buffer);
-static bool vkp_refresh(vkplan_session *s, const vkp_buffer *buffer);
+static bool vkp_publish(vkplan_session *s, const vkp_buffer *buffer, uint64_t offset, uint64_t nbytes);
+static bool vkp_refresh(vkplan_session *s, const vkp_buffer *buffer, uint64_t offset, uint64_t nbytes);
 
 // ----------------------------------------------------------------------------------------- commands.c, recorder.c
 

@@ -149,7 +149,7 @@ static uint64_t bytes_to_copy(const vkplan_session *s, const vkp_state *state) {
     vkp_measure(s, &state->present, s->values, &present);
     uint64_t nbytes = LEAST_COPIED_BYTES, most = span_of(s, &state->past)->nbytes;
     while (nbytes < present.nbytes && nbytes < most) nbytes *= 2;
-    return !present.nbytes ? 0 : nbytes < most ? nbytes : most;
+    return present.nbytes ? vkp_least(nbytes, most) : 0;
 }
 
 static void vkp_keep_state(vkplan_session *s, const int64_t *held) {

@@ -56,7 +56,7 @@ void vkp_copy(vkplan_session *s, uint32_t source, uint32_t destination) {
     const vkp_span *from = &s->plan->spans[source], *to = &s->plan->spans[destination];
     if (vkp_is_well(s))
         vkp_gather_copy(s, s->blocks[from->block].handle, from->offset, s->blocks[to->block].handle, to->offset,
-                        from->nbytes < to->nbytes ? from->nbytes : to->nbytes);
+                        vkp_least(from->nbytes, to->nbytes));
 }
 
 void vkp_fill(vkplan_session *s, uint32_t number, uint32_t word) {

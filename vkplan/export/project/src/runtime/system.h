@@ -3,6 +3,7 @@
 #define VKP_SYSTEM_H
 
 #include "../plan.h"
+#include "arithmetic.h"
 
 #define VKP_PATH_BYTES 4096
 

@@ -83,7 +83,7 @@ static vkp_team *vkp_start_team(vkp_job *job, void *context, size_t count, uint3
         return NULL;
     }
     *team = (vkp_team){.job = job, .context = context, .count = count, .turn = UNLOCKED};
-    uint32_t wanted = (uint32_t)vkp_min(vkp_min(threads, (int64_t)count) - 1, MOST_HELPERS);
+    uint32_t wanted = (uint32_t)vkp_least(vkp_least(threads, count) - 1, MOST_HELPERS);
     while (team->helper_count < wanted && start_helper(&team->helpers[team->helper_count], team)) team->helper_count++;
     return team;
 }
