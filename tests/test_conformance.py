@@ -1,7 +1,5 @@
 """ONNX's own node cases, through vkplan.backend, at the suite's tolerances."""
 
-import tomllib
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
@@ -15,15 +13,8 @@ from vkplan import ModelError, backend
 from vkplan.runtime.format.target import FLOAT64
 
 NAMES = node_cases.names()
-RELEASE = ".".join(onnx.__version__.split(".")[:2])
 PASSING = {"1.23": 1816, "1.24": 2139}  # by release of onnx
-GROUPS = tomllib.loads(Path(__file__).with_name("conformance_failures.toml").read_text(encoding="utf-8"))
-FAILURES = {
-    name: group
-    for group in GROUPS.values()
-    for name in NAMES
-    if group.get("onnx", RELEASE) == RELEASE and any(fnmatchcase(name, pattern) for pattern in group["cases"])
-}
+FAILURES = node_cases.failures()
 
 
 class Prepared(backend.BackendRep):
@@ -71,5 +62,5 @@ def test_node(name):
 
 def test_no_fewer_cases_pass_than_the_readme_says():
     """Every case that is not listed has to pass, so this holds the count. A later onnx only adds cases."""
-    assert len(NAMES) - len(FAILURES) >= PASSING.get(RELEASE, max(PASSING.values()))
+    assert len(NAMES) - len(FAILURES) >= PASSING.get(node_cases.RELEASE, max(PASSING.values()))
     assert f"{PASSING['1.24']:,} of ONNX 1.24's" in Path(__file__).parents[1].joinpath("README.md").read_text("utf-8")

@@ -9,6 +9,7 @@ import pytest
 
 import vkplan
 from support.agreement import TOLERANCES, Reference, assert_agree
+from support.exported import assert_same_bytes_from_c
 from support.third_party import LINES, draw_text
 
 pytestmark = pytest.mark.slow
@@ -96,5 +97,5 @@ def test_an_export_matches_onnxruntime(make, exporter, tmp_path):
     model, inputs, outputs = make()
     path = tmp_path / "model.onnx"
     export(model, inputs, outputs, path, dynamo=exporter == "dynamo")
-    with vkplan.load(vkplan.compile(path)) as session:
-        assert_agree(session.run(inputs), Reference(path).run(inputs), TOLERANCES["fp32"])
+    (found,) = assert_same_bytes_from_c(vkplan.compile(path), inputs)
+    assert_agree(found, Reference(path).run(inputs), TOLERANCES["fp32"])

@@ -12,7 +12,7 @@ from onnx import helper
 import vkplan
 from support.decoders import HEAD, KEY_HEADS, NEW, PAST, TOTAL, VOCABULARY, FedBack, decoder, tokens
 from support.marks import seeds
-from support.oracle import assert_same, model_of, single
+from support.oracle import assert_identical, assert_same, model_of, single
 from support.small_models import normal
 from support.text_models import constants, parse
 from support.validation import validate_python
@@ -26,12 +26,6 @@ KEY = "past_key_values.0.key"
 def plan_of(form, past=(0, ROOM), batch=1, **options):
     dims = {"batch": batch, NEW: (1, 4), PAST: past}
     return vkplan.compile(decoder(form, layers=1), state="auto", dims=dims, **options)
-
-
-def assert_identical(actual, expected):
-    assert list(actual) == list(expected)
-    for name, array in expected.items():
-        np.testing.assert_array_equal(actual[name], array, strict=True)
 
 
 def fail(session, inputs, rng, driver):

@@ -39,12 +39,12 @@ def call(*command, **options):
 
 
 def checking_environment():
-    """A machine without the layer fails one test, in test_run_program.py, and still runs the rest."""
+    """A machine without the layer runs the tests all the same, except in CI."""
     sanitisers = {
         "ASAN_OPTIONS": "protect_shadow_gap=0",  # NVIDIA's driver maps memory there
         "LSAN_OPTIONS": "exitcode=0:symbolize=0",  # drivers leak, so `assert_clean` looks at who allocated
     }
-    return os.environ | sanitisers | (layer_settings() if has_layer() else {})
+    return os.environ | sanitisers | (layer_settings() if has_layer() or os.environ.get("CI") == "true" else {})
 
 
 class Project:
@@ -56,7 +56,7 @@ class Project:
         export(plan, self.folder, "model")
         (self.folder / "weights_path.h").write_text('#define WEIGHTS_PATH "model.weights"\n')
         self._compiler = [tool("cc"), *WARNINGS, *SANITISERS, f"-I{self.folder / 'include'}", f"-I{self.folder}"]
-        self._compiler += ["-idirafter", vulkan_headers()]
+        self._compiler += [f"-I{self.folder / 'src'}", "-idirafter", vulkan_headers()]
 
     def program(self, main, *others):
         if not (program := self.folder / f"{Path(main).stem}.out").exists():
@@ -76,18 +76,22 @@ class Project:
         return kept
 
     def start(self, *arguments, **environment):
-        """Call the `run` program. Nothing may come from the sanitisers or the layer."""
-        command, variables = [self.program("run.c", "src/runtime.c"), *arguments], checking_environment() | environment
-        done = subprocess.run(command, cwd=self.folder, env=variables, capture_output=True, text=True, errors="replace")
-        assert_clean(done.stdout + done.stderr)
-        done.stderr = done.stderr.partition("\n=========")[0]  # the driver's leaks
-        return done
+        """Call the `run` program."""
+        return run_checked(self.program("run.c", "src/runtime.c"), *arguments, cwd=self.folder, **environment)
+
+    def ask_inside(self, question, lines="", **environment):
+        """The lines that c/inside.c answers."""
+        done = run_checked(self.program(C_SOURCES / "inside.c"), question, given=lines, **environment)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.splitlines()
 
     def run(self, *runs, options=(), **environment):
         """The process, and the bytes of each output of each run that ended."""
         arguments, outputs = list(options), []
         for number, inputs in enumerate(runs):
-            arguments += [word for name, size in sizes_of(self.plan, inputs).items() for word in ("--dim", f"{name}={size}")]
+            arguments += [
+                word for name, size in sizes_of(self.plan, inputs).items() for word in ("--dim", f"{name}={size}")
+            ]
             for place, port in enumerate(self.plan.inputs):
                 arguments.append(file := self.folder / f"in{number}-{place}.bin")
                 file.write_bytes(np.asarray(inputs[port.name], port.dtype).tobytes())
@@ -97,6 +101,17 @@ class Project:
                 file.unlink(missing_ok=True)
         done = self.start(*arguments, **environment)
         return done, [[file.read_bytes() for file in files] for files in outputs if all(map(Path.exists, files))]
+
+
+def run_checked(*command, cwd=None, given="", **environment):
+    """Nothing may come from the sanitisers or the layer."""
+    variables = checking_environment() | environment
+    done = subprocess.run(
+        command, cwd=cwd, env=variables, input=given, capture_output=True, text=True, errors="replace"
+    )
+    assert_clean(done.stdout + done.stderr)
+    done.stderr = done.stderr.partition("\n=========")[0]  # the driver's leaks
+    return done
 
 
 def assert_clean(output):

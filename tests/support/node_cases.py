@@ -3,7 +3,9 @@
 import pickle
 import shutil
 import tempfile
+import tomllib
 import warnings
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import ml_dtypes
@@ -13,12 +15,22 @@ import onnx
 # The expected values are computed, so they depend on all three.
 VERSIONS = "-".join(f"{module.__name__}{module.__version__}" for module in (onnx, np, ml_dtypes))
 FOLDER = Path(__file__).parents[2] / "build" / f"node-cases-{VERSIONS}"
+RELEASE = ".".join(onnx.__version__.split(".")[:2])
+GROUPS = tomllib.loads((Path(__file__).parents[1] / "conformance_failures.toml").read_text(encoding="utf-8"))
 
 
 def names():
     if not FOLDER.exists():
         _generate()
     return sorted(path.name for path in FOLDER.iterdir())
+
+
+def failures():
+    """The cases that are known to fail or to be refused, and the group of each."""
+    groups, every = [group for group in GROUPS.values() if group.get("onnx", RELEASE) == RELEASE], names()
+    return {
+        name: group for group in groups for name in every if any(fnmatchcase(name, each) for each in group["cases"])
+    }
 
 
 def load(name):

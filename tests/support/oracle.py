@@ -142,6 +142,12 @@ def reference(model, inputs):
     return ports
 
 
+def assert_identical(actual, expected):
+    assert list(actual) == list(expected)
+    for name, array in expected.items():
+        np.testing.assert_array_equal(actual[name], array, strict=True)
+
+
 def assert_same(actual, expected, rtol=1e-4, atol=1e-5):
     """Outputs by name agree in order, type and shape; floats to the tolerances and all else exactly."""
     assert list(actual) == list(expected)

@@ -72,8 +72,8 @@ static bool vkp_open_device(vkp_device *device, const vkplan_options *options, v
     vkp_functions *vk = &device->adapter.vk;
     if (!(options->vulkan ? borrow_device(device, options->vulkan, error) : make_device(device, options, error)))
         return false;
-#define FIND_OF_DEVICE(name) vk->name = (PFN_vk##name)vk->GetDeviceProcAddr(device->handle, "vk" #name);
-    VKP_DEVICE_FUNCTIONS(FIND_OF_DEVICE)
+#define FIND_FUNCTION(name) vk->name = (PFN_vk##name)vk->GetDeviceProcAddr(device->handle, "vk" #name);
+    VKP_DEVICE_FUNCTIONS(FIND_FUNCTION)
     if (!device->is_lent) vk->GetDeviceQueue(device->handle, device->queue_family, 0, &device->queue);
     vk->GetPhysicalDeviceMemoryProperties(device->adapter.handle, &device->memory);
     return true;

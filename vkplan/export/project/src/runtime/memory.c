@@ -164,7 +164,8 @@ static bool keep_in_step(vkplan_session *s, const vkp_buffer *buffer, uint64_t o
     if (!nbytes || type_of(s, &buffer->memory).propertyFlags & VK_MEMORY_PROPERTY_HOST_COHERENT_BIT) return true;
     uint64_t atom = s->device->adapter.properties.limits.nonCoherentAtomSize;
     uint64_t start = offset / atom * atom, end = vkp_least(vkp_round_up(offset + nbytes, atom), buffer->memory.nbytes);
-    VkMappedMemoryRange atoms = {VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, NULL, buffer->memory.handle, start, end - start};
+    VkMappedMemoryRange atoms = {VK_STRUCTURE_TYPE_MAPPED_MEMORY_RANGE, NULL, buffer->memory.handle, start,
+                                 end - start};
     return vkp_succeeded(function(s->device->handle, 1, &atoms), "keeping the host's cache in step", &s->error);
 }
 

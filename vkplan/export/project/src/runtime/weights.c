@@ -61,7 +61,8 @@ static bool vkp_open_weights(vkp_weights *weights, const vkplan_options *options
     weights->bytes = options->weights ? (vkp_bytes){options->weights, options->weights_bytes} : weights->mapping;
     if (!has_right_head(weights->bytes, error)) return false;
     uint64_t threads = vkp_least(1 + weights->bytes.nbytes / SUMMED_BY_A_THREAD, MOST_READERS);
-    weights->team = vkp_start_team(sum_part, weights, VKP_CHECKED_PARTS, (uint32_t)vkp_least(threads, vkp_processors()));
+    weights->team =
+        vkp_start_team(sum_part, weights, VKP_CHECKED_PARTS, (uint32_t)vkp_least(threads, vkp_processors()));
     return true;
 }
 
