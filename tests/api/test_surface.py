@@ -48,6 +48,7 @@ FLAGS = {
     "compile": f"-o --output {COMPILING} --json",
     "run": f"{READING} -o --output --save-state --output-range --device --variant --json",
     "inspect": f"--glsl --dispatch --html --profile {COMPILING} --device --variant --json",
+    "export": "-o --output --name --json",
     "devices": "--check --device --json",
     "bench": f"{READING} --dim --runs --profile --trace --device --variant --json",
     "verify": f"{READING} --tolerance {COMPILING} --device --json",

@@ -32,8 +32,8 @@ def _is_name(name: str) -> bool:
     return bool(_NAME.fullmatch(name)) and len(name) <= _LONGEST_NAME and name.split("_")[0] != _INTERNAL
 
 
-def export(plan: Plan, folder: Path, name: str) -> None:
-    """Write the project. It may take the place of an earlier export, but of no other file."""
+def export(plan: Plan, folder: Path, name: str) -> Path:
+    """Write the project, and return its weights' path. It may replace an earlier export, but no other file."""
     if not _is_name(name):
         raise Error(f"{name!r:.80} cannot start C's names; use lower-case words and digits, joined by _")
     weights = Weights()
@@ -43,10 +43,11 @@ def export(plan: Plan, folder: Path, name: str) -> None:
     identity = weights.identity("".join([variants, *sources.values()]))
     for path, text in sources.items():
         _write(folder / path, text)
-    with atomic_write(folder / f"{name}.weights") as file:
+    with atomic_write(weights_path := folder / f"{name}.weights") as file:
         checksum = weights.write(file, identity)
     model = _model(variants, len(plan.variants), identity, weights.nbytes, checksum)
     _write(folder / GENERATED, _renamed(GENERATED, model, name))
+    return weights_path
 
 
 def _model(variants: str, count: int, identity: str, nbytes: int, checksum: Checksum) -> str:

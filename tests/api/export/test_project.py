@@ -9,7 +9,16 @@ import numpy as np
 import pytest
 
 import vkplan
-from support.exported import SANITISERS, WARNINGS, assert_clean, call, checking_environment, tool, vulkan_headers
+from support.exported import (
+    SANITISERS,
+    WARNINGS,
+    assert_clean,
+    call,
+    checking_environment,
+    run_checked,
+    tool,
+    vulkan_headers,
+)
 from support.plans import doubling, every_step, every_step_answer
 from support.text_models import ramp
 from vkplan.export.folder import export, name_for
@@ -59,9 +68,10 @@ int main(void) {
     float x[3] = {1, 2, 3}, y[3], z[2];
     features_session *first;
     math_session *second;
+    features_destination between = {.data = y, .nbytes = sizeof y};
     if (features_load(&(features_options){.weights_path = "a/features.weights"}, &first, NULL) ||
         math_load(&(math_options){.weights_path = "b/math.weights"}, &second, NULL) ||
-        features_run(first, &(features_source){.data = x, .nbytes = 12}, &(features_destination){.data = y, .nbytes = 12}, NULL) ||
+        features_run(first, &(features_source){.data = x, .nbytes = 12}, &between, NULL) ||
         math_run(second, &(math_source){.data = y, .nbytes = 8}, &(math_destination){.data = z, .nbytes = 8}, NULL))
         return 1;
     features_close(first);
@@ -98,12 +108,17 @@ def test_no_name_of_a_model_can_make_a_public_name_clash_with_an_inner_one():
     ]
 
 
-def test_the_example_upscales_frames(tmp_path):
+def test_the_example_and_the_manual_upscale_frames(tmp_path):
     plan = vkplan.compile(CHECKOUT / "models/upscaler.onnx", shapes={"image": (1, 3, (8, 32), (8, 32))})
     export(plan, tmp_path, "upscaler")
-    sources = [CHECKOUT / "examples/upscale_frames.c", *(tmp_path / "src").glob("*.c")]
-    includes = [f"-I{tmp_path / 'include'}", "-idirafter", vulkan_headers()]
-    call(tool("cc"), *WARNINGS, *SANITISERS, *includes, *sources, "-l:libvulkan.so.1", "-o", tmp_path / "example.out")
+    compiler = [tool("cc"), *WARNINGS, *SANITISERS, "-Iinclude", "-idirafter", vulkan_headers()]
+    call(*compiler, "-c", "src/model.c", "src/runtime.c", cwd=tmp_path)
+    (manual,) = re.findall(r"(?s)```c\n(.*?)```", (CHECKOUT / "docs/shipping.md").read_text("utf-8"))
+    (tmp_path / "manual.c").write_text(manual)
+    for name, source in (("manual", "manual.c"), ("example", CHECKOUT / "examples/upscale_frames.c")):
+        call(*compiler, source, "model.o", "runtime.o", "-l:libvulkan.so.1", "-o", f"{name}.out", cwd=tmp_path)
+    assert run_checked("./manual.out", cwd=tmp_path).returncode == 0
+
     frames = np.random.default_rng(0).integers(0, 256, (3, 10, 16, 3), np.uint8)
     command = [tmp_path / "example.out", tmp_path / "upscaler.weights", "16", "10"]
     done = subprocess.run(command, input=frames.tobytes(), capture_output=True, env=checking_environment(), check=True)

@@ -106,8 +106,8 @@ def test_a_failed_probe_passes_a_variant_over(tmp_path):
     setup = (b.dispatch("y[0] = 1", 1, y=verdict, ints="y"),)
     probing = b.plan(Copy(x, y), setup=setup, probes=(Probe("rowsInQuads", verdict),))
     project = Project(joined(probing, variant("second")), tmp_path)
-    assert chosen(project)[0] == "second"
-    assert "a trial shows that the driver lacks rowsInQuads" in project.start("--list", "--variant", "portable").stderr
+    name, warnings = chosen(project)
+    assert name == "second" and "a trial shows that the driver lacks rowsInQuads" in warnings
 
 
 def test_weights_that_are_not_whole_are_refused(tmp_path):

@@ -97,7 +97,7 @@ static void vkp_add_family_facts(vkp_abilities *abilities);
 // requirements.c
 static bool vkp_has_fragment(const vkp_abilities *abilities, vkp_fragment fragment);
 static uint32_t vkp_features_of(const vkp_variant *variant);
-// `is_asked_for` waives the rule that a variant for one vendor is not taken on another's device.
-static bool vkp_suits(const vkp_variant *variant, const vkp_adapter *adapter, bool is_asked_for, vkplan_error *error);
+// Another vendor's variant does not, unless it is the only one or was named.
+static bool vkp_suits(const vkp_variant *variant, const vkp_adapter *adapter, bool is_named, vkplan_error *error);
 
 #endif

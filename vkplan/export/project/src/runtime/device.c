@@ -4,14 +4,13 @@
 #include <string.h>
 
 // Asks for what any variant that suits the device would use, since only a load shows which is taken.
-static void request_for_model(vkp_adapter *adapter, const char *asked_for, vkp_request *request) {
+static void request_for_model(vkp_adapter *adapter, bool is_named, vkp_request *request) {
     uint32_t features = VKP_PIPELINE_FEATURES;
     vkp_find_abilities(adapter, adapter->offered);
     for (uint32_t n = 0; n < vkp_model.variants_count; n++) {
         const vkp_variant *variant = vkp_model.variants[n];
         vkplan_error ignored = {VKPLAN_OK, ""};
-        if (vkp_suits(variant, adapter, asked_for || vkp_model.variants_count == 1, &ignored))
-            features |= vkp_features_of(variant);
+        if (vkp_suits(variant, adapter, is_named, &ignored)) features |= vkp_features_of(variant);
     }
     vkp_request_switches(adapter, vkp_switches_for(adapter, features), request);
 }
@@ -21,7 +20,7 @@ vkplan_status vkplan_get_needs(const vkplan_vulkan *vulkan, vkplan_needs **needs
     vkp_adapter adapter = {.instance = NULL};
     vkp_request *request = NULL;
     if (vkp_borrow_adapter(&adapter, vulkan, &failure) && (request = vkp_allocate(1, sizeof *request, &failure)))
-        request_for_model(&adapter, NULL, request);
+        request_for_model(&adapter, false, request);
     free(adapter.extensions);
     *needs = request ? &request->needs : NULL;
     return vkp_report(&failure, error);
@@ -45,7 +44,7 @@ static bool make_device(vkp_device *device, const vkplan_options *options, vkpla
     vkp_adapter *adapter = &device->adapter;
     if (!vkp_choose_adapter(adapter, options->device, &device->queue_family, error)) return false;
     vkp_request request;
-    request_for_model(adapter, options->variant, &request);
+    request_for_model(adapter, options->variant != NULL, &request);
     float priority = 1;
     VkDeviceQueueCreateInfo queue = {
         .sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,

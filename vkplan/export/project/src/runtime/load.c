@@ -52,8 +52,6 @@ static bool load_variant(vkplan_session *s, const vkp_variant *variant, const vk
         .weights = weights->bytes.data,
         .cache_folder = options->cache_folder,
     };
-    if (!vkp_suits(variant, &s->device->adapter, options->variant || vkp_model.variants_count == 1, &s->error))
-        return false;
     if (make_host_side(s) && vkp_open_queue(s) && vkp_build_pipelines(s) && vkp_make_resources(s) && vkp_set_up(s) &&
         vkp_check_driver(s))
         return true;
@@ -93,16 +91,20 @@ static bool load_first(vkplan_session *s, const vkplan_options *options, const v
         if (s->is_lost && !s->device->is_lent) {
             vkp_close_device(s->device);
             if (!vkp_open_device(s->device, options, error)) return false;
+            s->is_lost = false;
         }
-        if (load_variant(s, variant, options, weights)) {
+        vkplan_error misfit = {VKPLAN_OK, ""};
+        if (!vkp_suits(variant, &s->device->adapter, options->variant != NULL, &misfit)) {
+            vkp_explain(&reasons, "; ", "%s: %s", variant->name, misfit.message);
+        } else if (load_variant(s, variant, options, weights)) {
             s->warning = news;
             warn_of_slowness(s);
             return true;
+        } else {
+            vkp_explain(&reasons, "; ", "%s: %s", variant->name, s->error.message);
+            vkp_explain(&news, "; ", "variant %s was passed over: %s", variant->name, s->error.message);
+            reasons.status = s->error.status;
         }
-        vkp_explain(&reasons, "; ", "%s: %s", variant->name, s->error.message);
-        if (s->error.status == VKPLAN_ERROR_UNSUPPORTED) continue;
-        vkp_explain(&news, "; ", "variant %s was passed over: %s", variant->name, s->error.message);
-        reasons.status = s->error.status;
     }
     return vkp_fail(error, reasons.status, "no variant of the plan works on %s. %s",
                     s->device->adapter.properties.deviceName, reasons.message);

@@ -75,7 +75,7 @@ static uint32_t newest_spirv(uint32_t vulkan) {
     return vulkan >= VK_API_VERSION_1_3 ? 0x10600 : vulkan >= VK_API_VERSION_1_2 ? 0x10500 : 0x10300;
 }
 
-static bool vkp_suits(const vkp_variant *variant, const vkp_adapter *adapter, bool is_asked_for, vkplan_error *error) {
+static bool vkp_suits(const vkp_variant *variant, const vkp_adapter *adapter, bool is_named, vkplan_error *error) {
     const vkp_abilities *device = &adapter->abilities;
     vkplan_error lacks = {VKPLAN_OK, ""};
     list_missing_features(variant, device, &lacks);
@@ -84,7 +84,7 @@ static bool vkp_suits(const vkp_variant *variant, const vkp_adapter *adapter, bo
     if (variant->spirv_version > newest_spirv(adapter->version))
         vkp_explain(&lacks, ", ", "SPIR-V 1.%" PRIu32, variant->spirv_version >> 8 & 0xFF);
     if (lacks.message[0]) return vkp_fail(error, VKPLAN_ERROR_UNSUPPORTED, "the device lacks %s", lacks.message);
-    if (!is_asked_for && variant->vendor_id && variant->vendor_id != device->vendor_id)
+    if (!is_named && vkp_model.variants_count > 1 && variant->vendor_id && variant->vendor_id != device->vendor_id)
         return vkp_fail(error, VKPLAN_ERROR_UNSUPPORTED, "it is for another vendor's devices");
     return true;
 }
