@@ -16,7 +16,7 @@ from support.net import Net
 from support.text_models import constants, parse, ramp
 from vkplan.compiler.tuning.records import Record, Records
 from vkplan.runtime.format import target
-from vkplan.runtime.format.records import Binding, Block, Constant, Image, Port, Repeat, Shader, Step, Symbol
+from vkplan.runtime.format.records import Binding, Block, Constant, Image, Port, Repeat, Round, Shader, Step, Symbol
 from vkplan.runtime.format.target import PORTABLE, Target
 from vkplan.runtime.plan import Plan, read_plan
 
@@ -106,7 +106,7 @@ def test_a_pickled_plan_opens():
 
 def test_the_format_page_names_every_field_and_feature():
     page = (FIXTURES.parents[1] / "docs/plan-format.md").read_text("utf-8")
-    records = (Plan, Port, Symbol, Block, Constant, Image, Shader, Binding, *get_args(Step))
-    names = [field.name for record in records for field in fields(record)]
+    records = (Plan, Port, Symbol, Block, Constant, Image, Shader, Binding, Round, *get_args(Step))
+    names = [field.name for record in records for field in fields(record) if field.compare]
     names += [value for name, value in vars(target).items() if name.isupper() and isinstance(value, str)]
     assert [name for name in names if f"`{name}`" not in page] == []

@@ -20,6 +20,7 @@ from vkplan.runtime.rounding import round_up
 THREADS = 64  # as in repack.comp
 STAGED_BYTES = 16 << 20  # at a time, unless one tensor is larger
 ROUND_ELEMENTS = 16 << 20  # at some hundred instructions each, a tenth of a second on a slow GPU
+MOST_ELEMENTS = (1 << 32) - 4096  # of a tensor: the shader counts them in a word, up to the end of their span
 
 Item = TypeVar("Item")
 
@@ -39,6 +40,13 @@ class Repacking(NamedTuple):
     constant: Constant
     stored: Form
 
+    @property
+    def packings(self) -> tuple[Packing, Packing]:
+        """The constant's and the stored copy's, in elements of one width."""
+        assert self.constant.packing is not None
+        bits = min(self.constant.packing.bits, self.stored.packing.bits)
+        return self.constant.packing.narrowed(bits), self.stored.packing.narrowed(bits)
+
 
 class _Piece(NamedTuple):
     """The work of one dispatch."""
@@ -50,7 +58,7 @@ class _Piece(NamedTuple):
 
 
 def with_repacking(plan: Plan, repackings: Sequence[Repacking]) -> Plan:
-    if not repackings:
+    if not (repackings := [each for each in repackings if _can_be_counted(each)]):
         return plan
     budget = min(STAGED_BYTES, plan.target.max_allocation_bytes // 2)  # and as much again for the recipes
     batches = _batches(repackings, lambda each: aligned(each.stored.nbytes), budget)
@@ -67,6 +75,10 @@ def with_repacking(plan: Plan, repackings: Sequence[Repacking]) -> Plan:
         shaders=(*plan.shaders, _shader()),
         repacking=rounds,
     )
+
+
+def _can_be_counted(repacking: Repacking) -> bool:
+    return all(packing.padded_count <= MOST_ELEMENTS for packing in repacking.packings)
 
 
 def _rounds(plan: Plan, batch: Sequence[Repacking]) -> Iterator[Round]:
@@ -91,11 +103,8 @@ def _rounds(plan: Plan, batch: Sequence[Repacking]) -> Iterator[Round]:
 
 
 def _pieces(plan: Plan, repacking: Repacking, staged: Span) -> Iterator[_Piece]:
-    wanted, stored, target = repacking.constant.packing, repacking.stored.packing, plan.target
-    assert wanted is not None
-    bits = min(wanted.bits, stored.bits)
-    wanted, stored = wanted.narrowed(bits), stored.narrowed(bits)
-    digits = digits_between(wanted, stored)
+    (wanted, stored), target = repacking.packings, plan.target
+    bits, digits = wanted.bits, digits_between(wanted, stored)
     most_written = min(target.max_binding_bytes, 4 * THREADS * target.max_workgroups, ROUND_ELEMENTS * bits // 8)
     for written, weights in _parts(repacking.constant.span, most_written):
         for read, source in _parts(staged, target.max_binding_bytes):

@@ -30,12 +30,13 @@ def size_of(*plans):
     return len(link(plans).to_bytes())
 
 
-@pytest.mark.parametrize("name", ["minilm", *slow("ocr-detector")])
-def test_five_unlike_presets(name):
+@pytest.mark.parametrize("name", ["ocr-detector", *slow("minilm")])
+def test_five_unlike_presets(name, monkeypatch):
+    monkeypatch.delenv("VKPLAN_VERIFY_IR", raising=False)  # other tests verify these models' graphs
     plans = [vkplan.compile(fetch(name), target=preset, precision="fp16", **FIXED[name]) for preset in UNLIKE]
     linked = link(plans)
     assert stored_bytes(linked) < 1.02 * min(map(stored_bytes, plans))
-    assert len(linked.to_bytes()) <= 1.5 * size_of(plans[-1])
+    assert len(linked.to_bytes()) <= 1.5 * len(plans[-1].to_bytes())
 
 
 @pytest.mark.slow
@@ -50,5 +51,4 @@ def test_any_five_presets(name, precision, sizes):
         # Linking all 252 would take too long. The five with the most besides their weights stand for them.
         by_code = sorted(zip(plans, alone, strict=True), key=lambda each: each[1] - stored_bytes(each[0]))
         for five in ([plan for plan, _ in by_code[-5:]], [plan for plan in plans if plan.target.name in UNLIKE]):
-            print(f"{size_of(*five) / min(alone):.3f}", min(alone))
             assert size_of(*five) <= 1.5 * min(alone)

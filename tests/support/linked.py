@@ -20,10 +20,12 @@ def loaded_weights(plan):
     with Scope(open_device()) as scope:
         shared, batch = Shared(scope, replace(plan, steps=(), setup=(), images=())), Batch(scope)
         weights = [shared.blocks[number] for number, block in enumerate(plan.blocks) if block.role == "weights"]
-        copies = [Buffer(scope, each.nbytes, "control") for each in weights]
+        copies = [Buffer(scope, each.nbytes, "host") for each in weights]
         transfers = [(each, 0, copy, 0, each.nbytes) for each, copy in zip(weights, copies, strict=True)]
         batch.add(Commands(batch).record_transfers(transfers))
         batch.flush()
+        for copy in copies:
+            copy.invalidate(0, copy.nbytes)
         return [copy.mapped.tobytes() for copy in copies]
 
 

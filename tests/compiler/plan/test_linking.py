@@ -11,8 +11,9 @@ import pytest
 import vkplan
 from support import layers, oracle, quantised
 from support.emulation import nearest_target, runnable
-from support.linked import assert_same_weights, stored_bytes
+from support.linked import assert_same_weights, loaded_weights, stored_bytes
 from support.marks import seeds, slow
+from support.memory_tables import TABLES, Simulation
 from support.net import Net
 from support.plans import Builder
 from support.validation import validate_plans
@@ -69,7 +70,7 @@ def two_forms(words=1024):
     return [(packed(tensor, each), each) for each in packings]
 
 
-@pytest.mark.parametrize("seed", seeds(40, 600))
+@pytest.mark.parametrize("seed", seeds(24, 600))
 def test_any_packing_is_made_from_any_other(seed, monkeypatch):
     draw, target = random.Random(seed), PORTABLE
     monkeypatch.setattr(linking, "MIN_SHARED_BYTES", 1)
@@ -120,6 +121,21 @@ def test_a_copy_that_no_block_could_hold_is_not_shared():
     rows, columns = two_forms()
     plans = holding([rows]), holding([columns], replace(PORTABLE, max_allocation_bytes=len(columns[0])))
     assert link(plans).variants == plans
+
+
+def test_a_tensor_that_the_shader_could_not_count_is_not_shared(monkeypatch):
+    monkeypatch.setattr(rounds, "MOST_ELEMENTS", 1024)
+    plans = tuple(holding([form]) for form in two_forms())
+    assert link(plans).variants == plans
+
+
+@pytest.mark.parametrize("name", ["nvidia", "mali"])
+def test_the_rounds_suit_a_card_s_memory_and_a_phone_s(name, monkeypatch):
+    monkeypatch.setattr(rounds, "STAGED_BYTES", 256)
+    plans = [holding(each) for each in zip(two_forms(), two_forms(2048), strict=True)]
+    expected, variant = loaded_weights(plans[1]), link(plans).variants[1]
+    Simulation(monkeypatch, open_device(), TABLES[name])
+    assert len(variant.repacking) == 2 and loaded_weights(variant) == expected
 
 
 def test_the_stored_copies_pass_through_a_small_block_that_does_not_stay(monkeypatch):

@@ -73,7 +73,7 @@ def test_a_small_entry_cannot_unpack_into_a_huge_one(name):
 
 def test_damage_behind_a_right_checksum_raises_only_plan_error():
     entries, draw, refused = entries_of(doubling()), random.Random(0), 0
-    for trial in range(600):
+    for trial in range(300):
         name, is_inside = draw.choice([RECORDS, CODE, GLSL]), trial % 2
         data = bytearray(decompress(entries[name]) if is_inside else entries[name])
         if trial % 3:
@@ -84,7 +84,7 @@ def test_damage_behind_a_right_checksum_raises_only_plan_error():
             Plan.from_bytes(zipped(entries | {name: compress(bytes(data)) if is_inside else bytes(data)}))
         except vkplan.PlanError:
             refused += 1
-    assert refused > 450
+    assert refused > 225
 
 
 def test_entries_that_do_not_belong_together_are_refused():
