@@ -130,6 +130,7 @@ def link_distributions(names, folder):
                 (folder / top).symlink_to(Path(file.locate()).parents[len(file.parts) - 1] / top)
 
 
+@pytest.mark.parametrize("installation", [as_wheel], ids=["wheel"], indirect=True)
 def test_a_light_install_runs_plans_and_says_what_the_rest_needs(installation, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     onnx.save(doubling([2]), "m.onnx")

@@ -140,11 +140,12 @@ def test_an_order_that_hides_a_variant_is_warned_of(order, caplog):
     assert "a device that suits '{}' will take '{}'".format(*order) in caplog.text
 
 
-def test_each_variant_has_its_own_dumps_and_progress(tmp_path):
+def test_each_variant_has_its_own_dumps_and_progress(cli, tmp_path):
     stages, targets = set(), [replace(PORTABLE, name="../odd", vendor_id=1), "portable"]
     vkplan.compile(doubling(), target=targets, dump_ir=tmp_path, progress=lambda stage, *_: stages.add(stage))
     assert sorted(path.parent.name for path in tmp_path.rglob("00-import.ir")) == ["0-_odd", "1-portable"]
     assert {"../odd: optimise", "portable: optimise"} <= stages
+    assert "1-portable" in cli("inspect", ".", code=1).err
 
 
 def test_only_the_target_that_is_here_is_tuned_and_its_records_apply_elsewhere(tmp_path, monkeypatch, caplog):

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from vkplan.request.checks import listing
 from vkplan.request.dumps import SUFFIX
 from vkplan.runtime.format.errors import Error
 
@@ -12,6 +13,8 @@ _PATTERN = f"[0-9][0-9]-*{SUFFIX}"
 def read(path: Path) -> dict[str, Any]:
     """One file, or a folder of them."""
     files = sorted(path.glob(_PATTERN)) if path.is_dir() else [path]
+    if not files and (variants := sorted({str(file.parent) for file in path.glob(f"*/{_PATTERN}")})):
+        raise Error(f"'{path}' holds the IR of several variants; give one of {listing(variants)}")
     if not files:
         raise Error(f"'{path}' is a folder without IR; fill one with: vkplan compile MODEL --dump-ir FOLDER")
     try:

@@ -13,7 +13,7 @@ from vkplan.request.compilation import Request
 from vkplan.runtime.driver_check import filled, strided
 from vkplan.runtime.format.errors import Error, InputError
 from vkplan.runtime.format.formulas import bounds, evaluate
-from vkplan.runtime.format.records import Bind, Given, Port, Sample, walk
+from vkplan.runtime.format.records import Given, Port, Sample
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.program import hoist_checks
@@ -36,7 +36,7 @@ def make_sample(values: Any, request: Request, model: Model, plan: Plan) -> Samp
         raise InputError(f"the sample does not fit the plan: {error}") from error
     whole = tuple(excerpts.whole(*each) for each in inputs.items())
     # A part that is repeated is other data, for which the user's bound on a size need not hold.
-    is_bounded = any(isinstance(step, Bind) and step.symbol in request.bindings.dims for step in walk(plan.steps))
+    is_bounded = not request.bindings.dims.keys() <= _axis_names(model)
     parts = whole if is_bounded else tuple(excerpts.excerpt(*each) for each in inputs.items())
     small = None
     if parts != whole:
@@ -52,6 +52,11 @@ def make_sample(values: Any, request: Request, model: Model, plan: Plan) -> Samp
     if parts != whole:
         _log.warning("the plan holds all of the sample's inputs, since a part of them shows nothing")
     return sample
+
+
+def _axis_names(model: Model) -> set[str]:
+    axes = ((each.name, at, size) for each in model.description.inputs for at, size in enumerate(each.shape or ()))
+    return {label for name, at, size in axes for label in (f"{name}.{at}", size) if isinstance(label, str)}
 
 
 def _accepted(values: Any, model: Model, plan: Plan) -> tuple[dict[str, Array], dict[str, Array]]:

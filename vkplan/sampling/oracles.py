@@ -53,10 +53,8 @@ def _by_onnxruntime(feeder: Feeder, request: Request, model: Model, inputs: Mapp
 
 def _portable(request: Request, plan: Plan) -> Request:
     """With fp64 if the plan has it, since no target can do without that."""
-    target = replace(
-        PORTABLE, features=tuple(each for each in plan.features if each in (FLOAT64, KEEPS_SPECIAL_DOUBLES))
-    )
-    plain = Options(target=target, tune_for=request.options.tune_for)
+    doubles = tuple(each for each in plan.features if each in (FLOAT64, KEEPS_SPECIAL_DOUBLES))
+    plain = Options(target=replace(PORTABLE, features=doubles), tune_for=request.options.tune_for)
     return Request(request.bindings, plain)
 
 

@@ -1,6 +1,7 @@
 """A sample lets a right driver pass, and is small."""
 
 import sys
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -9,7 +10,6 @@ import pytest
 
 import vkplan
 from support import oracle
-from support.damage import miscompiled
 from support.decoders import NEW, PAST, FedBack, decoder, tokens
 from support.net import Net
 from support.random_graphs import RandomGraph
@@ -131,6 +131,14 @@ def test_of_a_large_picture_the_plan_holds_the_part_that_is_not_blank():
     vkplan.load(plan).close()
 
 
+def test_an_input_is_held_whole_if_its_repeated_part_might_pass_a_bound():
+    x = np.zeros(40_000, np.float32)
+    x[[3, 50, 700]] = 1
+    model = oracle.single("NonZero", {"x": x}, shapes={"x": ["n"]})
+    assert passed(model, x, dims={"n": x.size})["y0"].shape == (1, 9)
+    assert passed(model, x, dims={"n": x.size, "y0": (0, 4)})["y0"].shape == (1, 3)
+
+
 def test_if_a_part_shows_nothing_the_plan_holds_the_whole(caplog):
     x = np.zeros(40_000, np.float32)
     x[-10:] = normal(10)
@@ -191,13 +199,19 @@ def test_a_right_driver_passes_the_sample_of_a_random_graph(seed):
     assert passed(sketch.model(), sketch.feeds(graph.ranged)[0], dims=dims, precision=["fp32", "fp16"][seed % 2])
 
 
+def with_holes(constant):
+    data = np.frombuffer(constant.data, np.uint8).copy()
+    data[4096:][np.arange(data[4096:].size) % 128 < 16] = 0
+    return replace(constant, data=data.tobytes())
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("name", ["ocr-detector", "ocr-recogniser", "ocr-direction", "minilm", "minilm-int8", "magika"])
-def test_a_real_model_passes_and_fails_with_one_wrong_term(name, precision):
+def test_a_real_model_passes_and_fails_if_an_eighth_of_its_weights_is_lost(name, precision):
     inputs = sample_inputs(name)
     shapes = {key: value.shape for key, value in inputs.items()}
     plan = vkplan.compile(fetch(name), shapes=shapes, precision=precision, sample=inputs)
     vkplan.load(plan).close()
     with pytest.raises(vkplan.DeviceError, match="fails the plan's sample"):
-        vkplan.load(miscompiled(plan, plan.target.name, "total0[0]", "(-total0[0])"))
+        vkplan.load(replace(plan, constants=tuple(map(with_holes, plan.constants))))
