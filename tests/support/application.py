@@ -20,12 +20,12 @@ class Failure(Exception):
 class Application:
     """See c/application.c for `features`, and c/pretend.h for the "card" kind of `memory`."""
 
-    def __init__(self, plan, folder, features="needs", memory="real"):
+    def __init__(self, plan, folder, features="needs", version="1.3", memory="real"):
         self._plan, self._folder, self._others = plan, folder, []
         program = Project(plan, folder).program(C_SOURCES / "application.c", "src/runtime.c")
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         self._process = subprocess.Popen(
-            [program, features, memory], cwd=folder, env=checking_environment(), text=True, **pipes
+            [program, features, version, memory], cwd=folder, env=checking_environment(), text=True, **pipes
         )
 
     def __enter__(self):

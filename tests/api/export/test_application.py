@@ -9,7 +9,10 @@ from numpy.testing import assert_array_equal
 
 import vkplan
 from support.application import DEVICE_LOST, OUT_OF_MEMORY, Application, Failure
+from support.environment import require_matrices
+from support.marks import slow
 from support.net import Net
+from support.oracle import assert_identical
 from support.plans import WORKGROUP, Builder, doubling, every_step, every_step_answer
 from support.text_models import constants, parse, ramp
 from vkplan.runtime.format.records import Barrier, Fill, Repeat
@@ -75,6 +78,18 @@ def test_only_the_features_that_the_application_enabled_count(features, tmp_path
         assert_array_equal(*app.run(net.feeds).values(), net.feeds["x0"].astype(np.float16), strict=True)
 
 
+@pytest.mark.parametrize("version", ["1.1", *slow("1.3")])
+def test_what_the_model_needs_is_enough_for_tensor_cores(version, tmp_path):
+    require_matrices()
+    net = Net()
+    net.add("MatMul", net.input(256, 256), net.normal(256, 256))
+    plan = vkplan.compile(net.model(), precision="fp16")
+    with Application(plan, tmp_path, version=version) as app, vkplan.load(plan) as session:
+        assert "cooperativeMatrix" in app.ask("needs")
+        app.load()
+        assert_identical(app.run(net.feeds, "buffers"), session.run(net.feeds))
+
+
 def test_a_wrong_call_is_refused_and_changes_nothing(tmp_path):
     with Application(doubling("n", n=(2, 8, 2)), tmp_path) as app:
         app.load()
@@ -113,7 +128,7 @@ def test_work_is_recorded_once_and_long_work_is_cut(tmp_path):
         assert counts_of(0, 1) in [(6, 5), (7, 5)]  # the fill, five slices, and on a card the output's copy
 
 
-@pytest.mark.parametrize("memory", ["real", pytest.param("card", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("memory", ["real", *slow("card")])
 def test_any_call_of_a_load_may_fail_and_nothing_leaks(memory, tmp_path):
     with Application(every_step(), tmp_path, memory=memory) as app:
         failures = 0

@@ -106,6 +106,10 @@ def test_a_state_that_does_not_fit_is_refused_and_a_full_one_is_kept(tmp_path):
                 app.set_state(full | change)
         assert_identical(app.get_state(), full)
         app.reset()
+        app.ask("size", PAST, 1)
+        with pytest.raises(Failure, match=f"{PAST} is set to 1, but is 0 in the state"):
+            app.run(tokens(1, 2))
+        app.load()
         app.set_state(full)
         with pytest.raises(Failure, match=f"the cache is full: {PAST} is 16, .* from 0 to {ROOM}"):
             app.run(tokens(1, ROOM + 5))

@@ -240,6 +240,7 @@ static void obey(const char *command) {
 
 int main(int argc, char **argv) {
     char line[4096];
+    if (is(argv[2], "1.1")) vulkan.api_version = VK_API_VERSION_1_1;
     make_device(argv[1]);
     pretence.is_card = is(argv[argc - 1], "card");
     while (fgets(line, sizeof line, stdin)) {

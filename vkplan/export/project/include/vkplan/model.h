@@ -159,7 +159,7 @@ vkplan_status vkplan_record(vkplan_session *session, VkCommandBuffer commands, c
                             const vkplan_destination *outputs, vkplan_error *error);
 
 // Once recorded runs have ended: whether any since the last check met bad data, such as an index out of range. If so,
-// its outputs and the state are undefined.
+// its outputs and the state are undefined. What is not checked here fails the next vkplan_run.
 vkplan_status vkplan_check_recorded(vkplan_session *session, vkplan_error *error);
 
 // ------------------------------------------------------------------------------------------------------------ State

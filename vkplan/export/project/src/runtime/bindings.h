@@ -5,15 +5,15 @@
 #include "arithmetic.h"
 #include "errors.h"
 
-#define VKP_INSTANCE_FUNCTIONS(X)                                                                       \
-    X(CreateDevice)                                                                                     \
-    X(DestroyInstance)                                                                                  \
-    X(EnumerateDeviceExtensionProperties)                                                               \
-    X(EnumeratePhysicalDevices)                                                                         \
-    X(GetDeviceProcAddr)                                                                                \
-    X(GetPhysicalDeviceFeatures2)                                                                       \
-    X(GetPhysicalDeviceMemoryProperties) X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) \
-        X(GetPhysicalDeviceQueueFamilyProperties)
+#define VKP_INSTANCE_FUNCTIONS(X)         \
+    X(CreateDevice)                       \
+    X(DestroyInstance)                    \
+    X(EnumerateDeviceExtensionProperties) \
+    X(EnumeratePhysicalDevices)           \
+    X(GetDeviceProcAddr)                  \
+    X(GetPhysicalDeviceFeatures2)         \
+    X(GetPhysicalDeviceMemoryProperties)  \
+    X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceQueueFamilyProperties)
 
 #define VKP_DEVICE_FUNCTIONS(X)                                                                                        \
     X(DestroyDevice)                                                                                                   \
@@ -22,8 +22,9 @@
     X(AllocateMemory)                                                                                                  \
     X(BeginCommandBuffer)                                                                                              \
     X(BindBufferMemory)                                                                                                \
-    X(BindImageMemory) X(CmdBindDescriptorSets) X(CmdBindPipeline) X(CmdCopyBuffer) X(CmdCopyBufferToImage)            \
-        X(CmdDispatch) X(CmdFillBuffer) X(CmdPipelineBarrier) X(CmdPushConstants) X(CmdUpdateBuffer) X(CreateBuffer)   \
+    X(BindImageMemory)                                                                                                 \
+    X(CmdBindDescriptorSets) X(CmdBindPipeline) X(CmdCopyBuffer) X(CmdCopyBufferToImage) X(CmdDispatch)                \
+        X(CmdFillBuffer) X(CmdPipelineBarrier) X(CmdPushConstants) X(CmdUpdateBuffer) X(CreateBuffer)                  \
             X(CreateCommandPool) X(CreateComputePipelines) X(CreateDescriptorPool) X(CreateDescriptorSetLayout)        \
                 X(CreateFence) X(CreateImage) X(CreateImageView) X(CreatePipelineCache) X(CreatePipelineLayout)        \
                     X(CreateShaderModule) X(DestroyBuffer) X(DestroyCommandPool) X(DestroyDescriptorPool)              \

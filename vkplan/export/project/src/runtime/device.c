@@ -5,7 +5,7 @@
 
 // Asks for what any variant that suits the device would use, since only a load shows which is taken.
 static void request_for_model(vkp_adapter *adapter, bool is_named, vkp_request *request) {
-    uint32_t features = VKP_PIPELINE_FEATURES;
+    uint32_t features = VKP_PIPELINE_FEATURES | VKP_FLOAT_CONTROLS; // a family's facts follow from those too
     vkp_find_abilities(adapter, adapter->offered);
     for (uint32_t n = 0; n < vkp_model.variants_count; n++) {
         const vkp_variant *variant = vkp_model.variants[n];

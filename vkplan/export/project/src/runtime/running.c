@@ -142,8 +142,7 @@ static void succeed(vkplan_session *s) {
 }
 
 static void vkp_run(vkplan_session *s, const vkplan_source *inputs, const vkplan_destination *outputs) {
-    if (!accept_inputs(s, inputs)) return;
-    if (s->plan->status != VKP_NONE) *vkp_word(s, s->plan->status) = 0;
+    if (!accept_inputs(s, inputs) || !vkp_check_status(s)) return; // a recorded run may have spoilt the state
     vkp_write_parameters(s, (void *)s->parameters.mapped);
     bool has_begun = vkp_begin_state(s);
     if (has_begun) gather_all(s, inputs, outputs);

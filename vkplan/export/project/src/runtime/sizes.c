@@ -31,7 +31,8 @@ bool vkplan_get_range(const vkplan_session *s, uint32_t index, vkplan_range *ran
 static bool set_size(vkplan_session *s, const char *name, int64_t size) {
     for (uint32_t n = 0; n < s->plan->symbols_count; n++) {
         const vkp_symbol *symbol = &s->plan->symbols[n];
-        if (!symbol->is_input || strcmp(symbol->range.name, name) != 0) continue;
+        bool is_settable = symbol->is_input || symbol->at_reset >= 0; // a run then checks it against the state
+        if (!is_settable || strcmp(symbol->range.name, name) != 0) continue;
         if (!vkp_allows(&symbol->range, size)) {
             vkp_fail(&s->error, VKPLAN_ERROR_INPUT, "%s is %" PRId64 ", but the plan takes it", name, size);
             vkp_explain_range(&s->error, &symbol->range);
