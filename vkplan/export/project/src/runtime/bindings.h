@@ -1,4 +1,4 @@
-// Vulkan's functions, and the structures that are newer than the oldest headers that will do, those of 1.3.204.
+// Vulkan's functions, and the structures that are newer than the oldest headers that will do, those of 1.3.231.
 #ifndef VKP_BINDINGS_H
 #define VKP_BINDINGS_H
 
