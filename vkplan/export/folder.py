@@ -10,7 +10,7 @@ from vkplan.export.syntax import Code, array, initialiser
 from vkplan.export.variant import source_of
 from vkplan.export.weights import Checksum, Weights
 from vkplan.runtime.format.atomic_write import atomic_write
-from vkplan.runtime.format.errors import Error
+from vkplan.runtime.format.errors import Error, PlanError
 from vkplan.runtime.plan import Plan
 
 GENERATED = "src/model.c"
@@ -36,6 +36,8 @@ def export(plan: Plan, folder: Path, name: str) -> Path:
     """Write the project, and return its weights' path. It may replace an earlier export, but no other file."""
     if not _is_name(name):
         raise Error(f"{name!r:.80} cannot start C's names; use lower-case words and digits, joined by _")
+    if len(set(map(_interface_of, plan.variants))) > 1:
+        raise PlanError("the plan is damaged: its variants differ in their inputs, outputs or state")
     weights = Weights()
     variants = "\n".join(source_of(each, f"vkp_variant{n}", weights) for n, each in enumerate(plan.variants))
     sources = {_renamed_path(path, name): _renamed(path, text, name) for path, text in _fixed_files()}
@@ -48,6 +50,11 @@ def export(plan: Plan, folder: Path, name: str) -> Path:
     model = _model(variants, len(plan.variants), identity, weights.nbytes, checksum)
     _write(folder / GENERATED, _renamed(GENERATED, model, name))
     return weights_path
+
+
+def _interface_of(plan: Plan) -> object:
+    groups = plan.inputs, plan.outputs, [state.past for state in plan.states]
+    return tuple(tuple((port.name, port.dtype) for port in ports) for ports in groups)
 
 
 def _model(variants: str, count: int, identity: str, nbytes: int, checksum: Checksum) -> str:

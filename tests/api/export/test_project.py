@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -155,6 +156,8 @@ def test_an_export_replaces_only_an_export(tmp_path):
     ]:
         with pytest.raises(vkplan.Error, match=message):
             export(doubling(), tmp_path / folder, name)
+    with pytest.raises(vkplan.PlanError, match="variants differ"):
+        export(replace(doubling(), alternatives=(replace(doubling(), inputs=()),)), tmp_path / "ours", "model")
     assert contents() == before
 
 

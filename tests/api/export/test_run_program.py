@@ -100,6 +100,18 @@ def test_a_sample_of_any_type_tells_right_from_wrong(dtype, tmp_path):
     )
 
 
+def test_a_fault_in_the_sample_or_a_wrong_shape_counts_against_the_driver(tmp_path):
+    right = variant("right")
+    faulty = replace(variant("faulty"), steps=(Check(0, "an index is out of range"),))
+    misshapen = replace(
+        variant("misshapen"), sample=replace(right.sample, outputs=(Expected("y", (2, 4), 1, b"", 0.0),))
+    )
+    name, warnings = chosen(Project(joined(faulty, misshapen, right), tmp_path))
+    assert (
+        name == "right" and "faults on this driver: an index is out of range" in warnings and "the shape of" in warnings
+    )
+
+
 def test_a_failed_probe_passes_a_variant_over(tmp_path):
     b = Builder()
     x, y, verdict = b.port("input", "x", [8]), b.port("output", "y", [8]), b.span("control")

@@ -23,10 +23,14 @@ static struct {
         MAY_FAIL();                                                                          \
         return REAL(Create##Kind)(device, info, callbacks, handle);                          \
     }
-#define KINDS(X)                                                                                            \
-    X(Buffer)                                                                                               \
-    X(CommandPool) X(DescriptorPool) X(DescriptorSetLayout) X(Fence) X(Image) X(ImageView) X(PipelineCache) \
-        X(PipelineLayout)
+// clang-format off
+#define KINDS(X) \
+    X(Buffer) X(CommandPool) X(DescriptorPool) X(DescriptorSetLayout) X(Fence) X(Image) X(ImageView) X(PipelineCache) \
+    X(PipelineLayout)
+#define OTHERS(X) \
+    X(AllocateMemory) X(CmdDispatch) X(FlushMappedMemoryRanges) X(FreeMemory) X(GetBufferMemoryRequirements) \
+    X(GetDeviceProcAddr) X(GetPhysicalDeviceMemoryProperties) X(InvalidateMappedMemoryRanges) X(MapMemory) X(QueueSubmit)
+// clang-format on
 KINDS(CREATE)
 
 // The card's memory cannot be mapped, and the host's cached memory is not coherent: the host sees a copy of it.
@@ -130,8 +134,6 @@ static PFN_vkVoidFunction pretend(VkInstance instance, const char *name) {
     if (strcmp(name, "vk" #function) == 0) return (PFN_vkVoidFunction)function;
 #define OFFER_CREATE(Kind) OFFER(Create##Kind)
     KINDS(OFFER_CREATE)
-    OFFER(GetPhysicalDeviceMemoryProperties)
-    OFFER(GetBufferMemoryRequirements) OFFER(GetDeviceProcAddr) OFFER(AllocateMemory) OFFER(FreeMemory) OFFER(MapMemory)
-        OFFER(FlushMappedMemoryRanges) OFFER(InvalidateMappedMemoryRanges) OFFER(QueueSubmit)
-            OFFER(CmdDispatch) return pretence.find(instance, name);
+    OTHERS(OFFER)
+    return pretence.find(instance, name);
 }

@@ -144,8 +144,7 @@ typedef struct vkplan_destination {
     VkDeviceSize offset;
 } vkplan_destination;
 
-// Runs after all that was submitted to the queue, and waits for the device. If `outputs` is NULL, the session keeps
-// all.
+// Runs after all that was submitted to the queue, and waits for the device. If `outputs` is NULL, all are kept.
 vkplan_status vkplan_run(vkplan_session *session, const vkplan_source *inputs, const vkplan_destination *outputs,
                          vkplan_error *error);
 

@@ -5,37 +5,25 @@
 #include "arithmetic.h"
 #include "errors.h"
 
-#define VKP_INSTANCE_FUNCTIONS(X)         \
-    X(CreateDevice)                       \
-    X(DestroyInstance)                    \
-    X(EnumerateDeviceExtensionProperties) \
-    X(EnumeratePhysicalDevices)           \
-    X(GetDeviceProcAddr)                  \
-    X(GetPhysicalDeviceFeatures2)         \
-    X(GetPhysicalDeviceMemoryProperties)  \
+// clang-format off
+#define VKP_INSTANCE_FUNCTIONS(X) \
+    X(CreateDevice) X(DestroyInstance) X(EnumerateDeviceExtensionProperties) X(EnumeratePhysicalDevices) \
+    X(GetDeviceProcAddr) X(GetPhysicalDeviceFeatures2) X(GetPhysicalDeviceMemoryProperties) \
     X(GetPhysicalDeviceProperties) X(GetPhysicalDeviceProperties2) X(GetPhysicalDeviceQueueFamilyProperties)
 
-#define VKP_DEVICE_FUNCTIONS(X)                                                                                        \
-    X(DestroyDevice)                                                                                                   \
-    X(AllocateCommandBuffers)                                                                                          \
-    X(AllocateDescriptorSets)                                                                                          \
-    X(AllocateMemory)                                                                                                  \
-    X(BeginCommandBuffer)                                                                                              \
-    X(BindBufferMemory)                                                                                                \
-    X(BindImageMemory)                                                                                                 \
-    X(CmdBindDescriptorSets) X(CmdBindPipeline) X(CmdCopyBuffer) X(CmdCopyBufferToImage) X(CmdDispatch)                \
-        X(CmdFillBuffer) X(CmdPipelineBarrier) X(CmdPushConstants) X(CmdUpdateBuffer) X(CreateBuffer)                  \
-            X(CreateCommandPool) X(CreateComputePipelines) X(CreateDescriptorPool) X(CreateDescriptorSetLayout)        \
-                X(CreateFence) X(CreateImage) X(CreateImageView) X(CreatePipelineCache) X(CreatePipelineLayout)        \
-                    X(CreateShaderModule) X(DestroyBuffer) X(DestroyCommandPool) X(DestroyDescriptorPool)              \
-                        X(DestroyDescriptorSetLayout) X(DestroyFence) X(DestroyImage) X(DestroyImageView)              \
-                            X(DestroyPipeline) X(DestroyPipelineCache) X(DestroyPipelineLayout) X(DestroyShaderModule) \
-                                X(EndCommandBuffer) X(FlushMappedMemoryRanges) X(FreeMemory)                           \
-                                    X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetFenceStatus)                 \
-                                        X(GetImageMemoryRequirements) X(GetPipelineCacheData)                          \
-                                            X(InvalidateMappedMemoryRanges) X(MapMemory) X(QueueSubmit)                \
-                                                X(QueueWaitIdle) X(ResetFences) X(UpdateDescriptorSets)                \
-                                                    X(WaitForFences)
+#define VKP_DEVICE_FUNCTIONS(X) \
+    X(AllocateCommandBuffers) X(AllocateDescriptorSets) X(AllocateMemory) X(BeginCommandBuffer) X(BindBufferMemory) \
+    X(BindImageMemory) X(CmdBindDescriptorSets) X(CmdBindPipeline) X(CmdCopyBuffer) X(CmdCopyBufferToImage) \
+    X(CmdDispatch) X(CmdFillBuffer) X(CmdPipelineBarrier) X(CmdPushConstants) X(CmdUpdateBuffer) X(CreateBuffer) \
+    X(CreateCommandPool) X(CreateComputePipelines) X(CreateDescriptorPool) X(CreateDescriptorSetLayout) \
+    X(CreateFence) X(CreateImage) X(CreateImageView) X(CreatePipelineCache) X(CreatePipelineLayout) \
+    X(CreateShaderModule) X(DestroyBuffer) X(DestroyCommandPool) X(DestroyDescriptorPool) \
+    X(DestroyDescriptorSetLayout) X(DestroyDevice) X(DestroyFence) X(DestroyImage) X(DestroyImageView) \
+    X(DestroyPipeline) X(DestroyPipelineCache) X(DestroyPipelineLayout) X(DestroyShaderModule) X(EndCommandBuffer) \
+    X(FlushMappedMemoryRanges) X(FreeMemory) X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetFenceStatus) \
+    X(GetImageMemoryRequirements) X(GetPipelineCacheData) X(InvalidateMappedMemoryRanges) X(MapMemory) \
+    X(QueueSubmit) X(QueueWaitIdle) X(ResetFences) X(UpdateDescriptorSets) X(WaitForFences)
+// clang-format on
 
 #define VKP_DECLARE(name) PFN_vk##name name;
 

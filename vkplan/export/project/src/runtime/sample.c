@@ -14,12 +14,12 @@ static void *repeated(vkplan_session *s, vkp_piece piece, uint64_t nbytes) {
     return data;
 }
 
-static bool run_sample(vkplan_session *s) {
+static void run_sample(vkplan_session *s) {
     const vkp_variant *plan = s->plan;
     for (uint32_t n = 0; n < plan->symbols_count; n++)
         if (plan->symbols[n].is_input) s->given[n] = plan->sample_sizes[n];
     vkplan_source *inputs = vkp_find_next_sizes(s) ? vkp_allocate(plan->inputs_count, sizeof *inputs, &s->error) : NULL;
-    if (!inputs) return false;
+    if (!inputs) return;
     for (uint32_t n = 0; n < plan->inputs_count; n++) {
         inputs[n].nbytes = s->inputs[n].nbytes;
         inputs[n].data = repeated(s, plan->sample_inputs[n], inputs[n].nbytes);
@@ -27,7 +27,6 @@ static bool run_sample(vkplan_session *s) {
     if (vkp_is_well(s)) vkp_run(s, inputs, NULL);
     for (uint32_t n = 0; n < plan->inputs_count; n++) free((void *)(uintptr_t)inputs[n].data);
     free(inputs);
-    return vkp_is_well(s);
 }
 
 static bool is_near(const vkplan_session *s, const vkp_expected *expected) {
@@ -46,26 +45,25 @@ static bool is_near(const vkplan_session *s, const vkp_expected *expected) {
     return squares <= 1;
 }
 
-static bool agrees(vkplan_session *s, const vkp_expected *expected) {
+static void compare_output(vkplan_session *s, const vkp_expected *expected) {
     const vkp_port *port = &s->plan->outputs[expected->output];
     vkplan_tensor tensor;
     vkp_measure(s, port, s->values, &tensor);
     bool has_shape = tensor.rank == (int)expected->rank;
     for (uint32_t n = 0; has_shape && n < expected->rank; n++)
         has_shape = tensor.shape[n] == s->values[s->plan->words[expected->shape + n]];
-    return (has_shape && is_near(s, expected)) ||
-           vkp_fail(&s->error, VKPLAN_ERROR_DISAGREES,
-                    "the driver gets the %s of output '%s' wrong for the plan's sample", has_shape ? "values" : "shape",
-                    port->name);
+    if (!has_shape || !is_near(s, expected))
+        vkp_fail(&s->error, VKPLAN_ERROR_DISAGREES, "the driver gets the %s of output '%s' wrong for the plan's sample",
+                 has_shape ? "values" : "shape", port->name);
 }
 
 static void try_sample(vkplan_session *s) {
-    if (run_sample(s))
-        for (uint32_t n = 0; n < s->plan->sample_outputs_count && agrees(s, &s->plan->sample_outputs[n]); n++) continue;
-    if (s->error.status == VKPLAN_ERROR_INPUT) {
-        s->error.status = VKPLAN_ERROR_DISAGREES;
-        vkp_explain(&s->error, ", ", "says the driver of the plan's sample, wrongly");
-    }
+    run_sample(s);
+    for (uint32_t n = 0; n < s->plan->sample_outputs_count && vkp_is_well(s); n++)
+        compare_output(s, &s->plan->sample_outputs[n]);
+    vkplan_error fault;
+    if (s->error.status == VKPLAN_ERROR_INPUT && vkp_report(&s->error, &fault))
+        vkp_fail(&s->error, VKPLAN_ERROR_DISAGREES, "the plan's sample faults on this driver: %s", fault.message);
     vkp_start_afresh(s);
 }
 

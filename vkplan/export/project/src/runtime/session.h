@@ -12,7 +12,7 @@
 #define VKP_REMEMBERED_LISTS 32
 #define VKP_MOST_PENDING_LISTS 8
 
-// ------------------------------------------------------------------------------------------------------- memory.c
+// ----------------------------------------------------------------------------------------------------------- memory.c
 
 typedef enum vkp_place {
     VKP_ON_DEVICE, // only the device uses it
@@ -52,7 +52,7 @@ static void vkp_free_texture(vkplan_session *s, vkp_texture *texture);
 static bool vkp_publish(vkplan_session *s, const vkp_buffer *buffer, uint64_t offset, uint64_t nbytes);
 static bool vkp_refresh(vkplan_session *s, const vkp_buffer *buffer, uint64_t offset, uint64_t nbytes);
 
-// ----------------------------------------------------------------------------------------- commands.c, recorder.c
+// --------------------------------------------------------------------------------------------- commands.c, recorder.c
 
 typedef enum vkp_verb { VKP_DISPATCH, VKP_COPY, VKP_FILL, VKP_PREPARE_IMAGE, VKP_COPY_TO_IMAGE } vkp_verb;
 
@@ -110,7 +110,7 @@ static void vkp_forget_recordings(vkplan_session *s);
 static void vkp_write_commands(const vkplan_session *s, VkCommandBuffer handle, const vkp_list *list, bool is_foreign);
 static void vkp_write_outer_barrier(const vkplan_session *s, VkCommandBuffer handle);
 
-// ------------------------------------------------------------------------------------------------------ transfer.c
+// --------------------------------------------------------------------------------------------------------- transfer.c
 
 static void vkp_copy_on_host(void *destination, const void *source, uint64_t nbytes);
 // The data may be freed at once, but are on the device only after a flush.
@@ -121,7 +121,7 @@ static bool vkp_download(vkplan_session *s, const vkp_buffer *buffer, uint64_t o
 // Flushes, and frees the memory that the data went through.
 static bool vkp_end_transfers(vkplan_session *s);
 
-// ----------------------------------------------------------------------------------------------- weights.c, cache.c
+// ------------------------------------------------------------------------------------------------- weights.c, cache.c
 
 #define VKP_CHECKED_PARTS 64
 
@@ -140,7 +140,7 @@ static vkp_checksum vkp_checksum_of(vkp_bytes bytes);
 static bool vkp_read_cache(const vkplan_session *s, const char *kind, vkp_bytes *file, vkp_bytes *entry);
 static void vkp_write_cache(const vkplan_session *s, const char *kind, vkp_bytes entry);
 
-// ---------------------------------------------------------------------------------------- pipelines.c, resources.c
+// ------------------------------------------------------------------------------------------- pipelines.c, resources.c
 
 typedef struct vkp_layout {
     VkDescriptorSetLayout set;
@@ -155,7 +155,7 @@ static bool vkp_make_resources(vkplan_session *s);
 static bool vkp_set_up(vkplan_session *s);
 static void vkp_free_resources(vkplan_session *s);
 
-// ------------------------------------------------------------------------------------------------ sizes.c, steps.c
+// --------------------------------------------------------------------------------------------------- sizes.c, steps.c
 
 static bool vkp_allows(const vkplan_range *range, int64_t size);
 static bool vkp_evaluate(vkplan_session *s, int64_t *values);
@@ -176,8 +176,7 @@ static void vkp_write_parameters(const vkplan_session *s, uint32_t *words);
 // Fails with what a shader reported in work that has ended, if anything, and clears the report.
 static bool vkp_check_status(vkplan_session *s);
 
-// ------------------------------------------------------------------------------------ state.c, state_access.c,
-// sample.c
+// -------------------------------------------------------------------------------------------- state.c, state_access.c
 
 typedef struct vkp_kept {
     uint64_t owed_bytes;  // of the present, that have yet to be copied over the past
@@ -198,14 +197,14 @@ static bool vkp_make_baseline(vkplan_session *s);
 static void vkp_save_baseline(vkplan_session *s);
 static void vkp_measure_past(const vkplan_session *s, const vkp_state *state, vkplan_tensor *tensor);
 
-static bool vkp_check_driver(vkplan_session *s);
+// ------------------------------------------------------------------------------------------------ sample.c, numbers.c
 
-// numbers.c
+static bool vkp_check_driver(vkplan_session *s);
 static double vkp_element_as_double(const vkp_port *port, const uint8_t *element);
 static float vkp_from_half(uint16_t half);
 static uint16_t vkp_to_half(float single);
 
-// ------------------------------------------------------------------------------------------------------ the session
+// -------------------------------------------------------------------------------------------------------- the session
 
 // How an input or an output crosses to or from the host.
 typedef struct vkp_crossing {
