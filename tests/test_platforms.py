@@ -59,6 +59,7 @@ def cases():
     for platform, releases in PLATFORMS.items():
         for python, release in zip(PYTHONS, releases, strict=True):
             marks = [no_marker] if release is ... else []
+            marks += [pytest.mark.slow] if python in PYTHONS[1:3] else []
             yield pytest.param(platform, python, release, marks=marks, id=f"{platform}, {python}")
 
 

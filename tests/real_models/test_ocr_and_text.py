@@ -46,8 +46,14 @@ def plan_file(tmp_path_factory):
     return compiled
 
 
-@pytest.mark.parametrize("precision", TOLERANCES)
-@pytest.mark.parametrize("name", FLAGS)
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [
+        *((name, "fp32") for name in FLAGS),
+        *((name, "fp16") for name in ("ocr-detector", "minilm")),
+        *(pytest.param(name, "fp16", marks=pytest.mark.slow) for name in ("ocr-recogniser", "ocr-direction")),
+    ],
+)
 def test_the_commands_match_onnxruntime(plan_file, name, precision, tmp_path):
     inputs = sample_inputs(name, **SIZES[name][0])
     np.savez(tmp_path / "in.npz", **inputs)
