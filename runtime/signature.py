@@ -56,14 +56,11 @@ def _dtype(port: Port) -> np.dtype[Any]:
     try:
         if port.dtype not in np.sctypeDict:
             importlib.import_module("ml_dtypes")  # teaches NumPy the names of bfloat16, float8 and the like
-        dtype = np.dtype(port.dtype)
+        return np.dtype(port.dtype)
     except ImportError as error:
         raise Error(f"'{port.name}' has type {port.dtype}, which NumPy lacks; run: pip install ml_dtypes") from error
     except TypeError as error:
         raise PlanError(f"'{port.name}' has type {port.dtype}, which neither NumPy nor ml_dtypes knows") from error
-    if dtype.itemsize != port.itemsize:
-        raise PlanError(f"the plan is damaged: '{port.name}' has type {port.dtype} and {port.itemsize}-byte items")
-    return dtype
 
 
 def shape_text(shape: Iterable[Formula]) -> str:

@@ -49,6 +49,12 @@ def _require(holds: object, otherwise: str) -> None:
         raise PlanError(f"the plan is damaged: {otherwise}")
 
 
+def _itemsize_of(dtype: str) -> int:
+    """A name's first number is its bits. A narrower element than a byte has one to itself."""
+    bits = re.search(r"\d{1,3}", dtype)
+    return max(int(bits[0]) // 8, 1) if bits else 1
+
+
 def _is_word(number: int) -> bool:
     return -(1 << 31) <= number < 1 << 32
 
@@ -77,6 +83,9 @@ class _Validator:
         _require(len({state.past.name for state in plan.states}) == len(plan.states), "two states share a name")
         for state in plan.states:
             self.check_state(state)
+        for port in (*plan.inputs_and_pasts, *plan.outputs):
+            what = f"'{port.name}' has type {port.dtype} and {port.itemsize}-byte items"
+            _require(port.itemsize == _itemsize_of(port.dtype), what)
         if plan.status:
             self.check_span(plan.status, "control")
         for probe in plan.probes:

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 from support.plans import Builder, doubling, entries_of, every_step, zipped
-from vkplan.runtime.device import open_device
 from vkplan.runtime.format.compression import compress, decompress
 from vkplan.runtime.format.errors import Error, PlanError
 from vkplan.runtime.format.records import Binding, Constant, Copy, Derived, Fill, Image, Repeat, Span, Symbol, While
@@ -124,8 +123,6 @@ def nested(wrap, core, depth=300):
 
 def test_ranges_and_indices_are_checked_before_the_driver_sees_them(driver):
     plan = doubling()
-    open_device()  # which shows the driver nothing of a plan, and which an earlier test may or may not have done
-    driver.calls.clear()
     (step,), (x,), (constant,) = plan.steps, plan.inputs, plan.constants
 
     def dispatch(**fields):
