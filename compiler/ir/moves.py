@@ -8,14 +8,14 @@ from vkplan.compiler.ir.dense_copy import dense_copy
 from vkplan.compiler.ir.dtypes import Array
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import lift
-from vkplan.compiler.ir.indexing import Index, flatten
+from vkplan.compiler.ir.indexing import Index, flatten, round_up
 from vkplan.compiler.ir.rewriting import substitution
 from vkplan.compiler.ir.values import Load
 from vkplan.runtime.format.packing import Move
 
 
 def padding(shape: Sequence[int], multiples: Sequence[int]) -> Move:
-    padded = (size + -size % multiple for size, multiple in zip(shape, multiples, strict=True))
+    padded = (round_up(size, multiple) for size, multiple in zip(shape, multiples, strict=True))
     return Move(tuple(shape), tuple(padded), tuple(range(len(shape))))
 
 

@@ -15,7 +15,7 @@ from vkplan.compiler.plan.recipes import digits_between
 from vkplan.runtime.format.packing import Packing
 from vkplan.runtime.format.records import ALIGNMENT, Binding, Block, Constant, Dispatch, Round, Shader, Span
 from vkplan.runtime.plan import Plan
-from vkplan.runtime.rounding import round_up
+from vkplan.runtime.rounding import ceil_div, round_up
 
 THREADS = 64  # as in repack.comp
 STAGED_BYTES = 16 << 20  # at a time, unless one tensor is larger
@@ -124,7 +124,7 @@ def _parts(span: Span, most: int) -> Iterator[tuple[int, Span]]:
 
 def _dispatch(shader: int, piece: _Piece, recipe: Span) -> Dispatch:
     bindings = Binding(recipe), Binding(piece.stored), Binding(piece.weights, written=True)
-    return Dispatch(shader, bindings, (-(-piece.weights.nbytes // (4 * THREADS)), 1, 1), kernel="repack")
+    return Dispatch(shader, bindings, (ceil_div(piece.weights.nbytes, 4 * THREADS), 1, 1), kernel="repack")
 
 
 def _batches(items: Iterable[Item], size_of: Callable[[Item], int], budget: int) -> Iterator[list[Item]]:

@@ -116,6 +116,11 @@ static bool is_pending(const vkp_queue *queue, VkCommandBuffer handle) {
     return false;
 }
 
+static void vkp_start_list(vkplan_session *s) {
+    s->queue.gathered.count = 0;
+    s->queue.owes_barrier = s->queue.is_foreign = false;
+}
+
 static void vkp_end_list(vkplan_session *s) {
     vkp_queue *queue = &s->queue;
     if (queue->only_gathers) {
@@ -131,8 +136,7 @@ static void vkp_end_list(vkplan_session *s) {
             recording->last_use = ++queue->uses;
         }
     }
-    queue->gathered.count = 0;
-    queue->owes_barrier = queue->is_foreign = false;
+    vkp_start_list(s);
 }
 
 static bool vkp_flush(vkplan_session *s) {

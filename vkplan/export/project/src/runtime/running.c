@@ -177,12 +177,6 @@ static void write_with_parameters(vkplan_session *s, VkCommandBuffer commands, u
     s->runs++;
 }
 
-static void drop_gathered(vkp_queue *queue) {
-    queue->gathered.count = 0;
-    queue->seconds = 0;
-    queue->owes_barrier = queue->is_foreign = false;
-}
-
 static void record(vkplan_session *s, VkCommandBuffer commands, const vkplan_source *inputs,
                    const vkplan_destination *outputs) {
     if (!accept_inputs(s, inputs) || !is_recordable(s, inputs, outputs)) return;
@@ -190,13 +184,14 @@ static void record(vkplan_session *s, VkCommandBuffer commands, const vkplan_sou
     s->queue.only_gathers = true;
     // A rehearsal finds any failure while the state is still untouched.
     bool will_succeed = parameters && gather_all(s, inputs, outputs);
-    drop_gathered(&s->queue);
+    vkp_start_list(s);
     if (will_succeed && vkp_begin_state(s) && gather_all(s, inputs, outputs)) {
         write_with_parameters(s, commands, parameters);
         succeed(s);
     }
-    drop_gathered(&s->queue);
+    vkp_start_list(s);
     s->queue.only_gathers = false;
+    s->queue.seconds = 0;
     free(parameters);
 }
 

@@ -99,6 +99,8 @@ static void vkp_gather(vkplan_session *s, vkp_command command, double seconds);
 static void vkp_gather_copy(vkplan_session *s, VkBuffer source, uint64_t from, VkBuffer destination, uint64_t to,
                             uint64_t nbytes);
 static void vkp_gather_fill(vkplan_session *s, VkBuffer buffer, uint64_t offset, uint64_t nbytes, uint32_t word);
+// Drops any gathered commands.
+static void vkp_start_list(vkplan_session *s);
 // Makes the gathered commands a command buffer, which the next submit will hold.
 static void vkp_end_list(vkplan_session *s);
 // Runs all that was gathered, even after a failure, and waits. Returns whether all is well.
