@@ -1,5 +1,6 @@
 """Compiling without being told what to pin and what to bound."""
 
+import math
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -16,8 +17,10 @@ from vkplan.runtime.loader import load
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.session import Session
+from vkplan.runtime.signature import Tensor
+from vkplan.runtime.tensors import DeviceTensor
 
-Feeds: TypeAlias = Mapping[str, Array | None]  # None for an optional input that is absent
+Feeds: TypeAlias = Mapping[str, Tensor | None]  # None for an optional input that is absent
 Bounds: TypeAlias = dict[str, tuple[int, int]]
 
 _FIRST_BOUND = 512
@@ -37,7 +40,7 @@ class Planner:
 
     def pinned(self, feeds: Feeds) -> dict[str, Array | None]:
         return {
-            name: None if value is None else value.copy()
+            name: None if value is None else on_host(value).copy()
             for name, value in feeds.items()
             if value is None or name in self._pinned
         }
@@ -121,8 +124,12 @@ class Planner:
         return bool(pinnable)
 
 
-def _is_like_a_shape(value: Array) -> bool:
-    return value.ndim <= 1 and value.size <= _LONGEST_SHAPE
+def on_host(value: Tensor) -> Array:
+    return value.numpy() if isinstance(value, DeviceTensor) else value
+
+
+def _is_like_a_shape(value: Tensor) -> bool:
+    return len(value.shape) <= 1 and math.prod(value.shape) <= _LONGEST_SHAPE
 
 
 def _is_valid_model(error: BaseException | None) -> bool:

@@ -8,15 +8,17 @@ import threading
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from operator import contains
+from typing import Any
 
 from vkplan.compat.footprint import Footprint
 from vkplan.compat.plan_cache import Compiled
-from vkplan.compat.planner import Bounds, Feeds, Planner
+from vkplan.compat.planner import Bounds, Feeds, Planner, on_host
 from vkplan.compat.ranges import FREE_BYTES, Cost, Extents, History, largest
 from vkplan.runtime.format.errors import DataFault, DeviceError, InputError, ModelError, SizeOutOfRange
 from vkplan.runtime.format.records import Remedy
 from vkplan.runtime.memory import Array
 from vkplan.runtime.session import Session
+from vkplan.runtime.signature import Tensor
 from vkplan.samples import sizes_of
 
 MAX_PLANS = 8  # loaded at once; the others come back from the cache on disk
@@ -27,7 +29,7 @@ class _Entry:
     session: Session
     dimensions: Mapping[str, str]  # by symbol
     remedies: tuple[Remedy, ...]
-    pinned: Feeds
+    pinned: Mapping[str, Array | None]
     bounds: Bounds
     extents: Extents
     sizes: dict[str, tuple[range, ...]]
@@ -43,16 +45,22 @@ class _Entry:
         return (
             feeds.keys() == self.pinned.keys() | self.sizes.keys()
             and all(_same(feeds[name], value) for name, value in self.pinned.items())
-            and all(getattr(feeds[name], "ndim", None) == len(axes) for name, axes in self.sizes.items())
+            and all(
+                (fed := feeds[name]) is not None and len(fed.shape) == len(axes) for name, axes in self.sizes.items()
+            )
         )
+
+    def run(self, feeds: Feeds, on_device: Collection[str]) -> dict[str, Any]:
+        kept = [port.name for port in self.session.outputs if port.name in on_device] if on_device else ()
+        return self.session.run({name: feeds[name] for name in self.sizes}, on_device=kept)
 
     def serves(self, feeds: Feeds) -> bool:
         shapes = _shapes(feeds)
         return self.is_akin(feeds) and all(all(map(contains, axes, shapes[name])) for name, axes in self.sizes.items())
 
 
-def _same(a: Array | None, b: Array | None) -> bool:
-    return a is b if a is None or b is None else a.shape == b.shape and a.tobytes() == b.tobytes()
+def _same(a: Tensor | None, b: Array | None) -> bool:
+    return a is b if a is None or b is None else a.shape == b.shape and on_host(a).tobytes() == b.tobytes()
 
 
 class PlanPool:
@@ -68,11 +76,12 @@ class PlanPool:
         """One for each process: a forked child lacks the thread that would release its parent's."""
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
-    def run(self, feeds: Feeds) -> dict[str, Array]:
+    def run(self, feeds: Feeds, on_device: Collection[str] = ()) -> dict[str, Any]:
+        """Outputs named in `on_device` come back as DeviceTensors. A name that this run does not give is ignored."""
         entry = self._find(feeds) or self._add(feeds)
         while True:
             try:
-                return entry.session.run({name: feeds[name] for name in entry.sizes})
+                return entry.run(feeds, on_device)
             except InputError as error:
                 entry = self._successor(entry, feeds, error)
 
