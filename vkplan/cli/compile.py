@@ -8,8 +8,9 @@ import click
 
 from vkplan import api
 from vkplan.cli.options import PATH, compile_options
-from vkplan.cli.terminal import bytes_text, counted, json_option, progress_line, say, say_json
+from vkplan.cli.terminal import bytes_text, counted, json_option, say, say_json
 from vkplan.cli.views import say_sample, say_state, say_variants
+from vkplan.progress import progress_line
 from vkplan.reports.plan import overview, summary
 from vkplan.request.checks import destination
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import click
 
 from vkplan.cli.options import device_option
-from vkplan.cli.terminal import bytes_text, progress_line, say, say_json, say_table
+from vkplan.cli.terminal import bytes_text, say, say_json, say_table
+from vkplan.progress import progress_line
 from vkplan.request import targets
 from vkplan.runtime.device import adapters, describe_device
 from vkplan.runtime.format.target import Target

@@ -10,8 +10,9 @@ import click
 
 from vkplan import api, samples
 from vkplan.cli.options import PATH, compile_options, device_option, variant_option
-from vkplan.cli.terminal import json_option, progress_line, say, say_json
+from vkplan.cli.terminal import json_option, say, say_json
 from vkplan.cli.views import say_dumps, say_model, say_plan
+from vkplan.progress import progress_line
 from vkplan.reports import dumps, page
 from vkplan.reports.plan import describe, overview
 from vkplan.reports.timing import describe_profile

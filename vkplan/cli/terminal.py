@@ -4,25 +4,17 @@ import json
 import logging
 import math
 import shlex
-import shutil
 import sys
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
 
-from vkplan.request.types import Progress
+from vkplan.progress import columns_of, printable
 
 _CLEAR_LINE = "\r\x1b[K"
-_BAR_WIDTH = 24
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
-
-
-def printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def shell_word(text: str) -> str:
@@ -57,19 +49,13 @@ def _finite(item: Any) -> Any:
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A heading that starts with ">" aligns its column to the right."""
     lines = [[title.lstrip(">") for title in header], *([printable(str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(columns_of, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = []
         for title, cell, width in zip(header, line, widths, strict=True):
-            padding = " " * (width - _width(cell))
+            padding = " " * (width - columns_of(cell))
             cells.append(padding + cell if title.startswith(">") else cell + padding)
         click.echo("  ".join(cells).rstrip())
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
 def bytes_text(count: float) -> str:
@@ -89,24 +75,6 @@ def shape_text(shape: Iterable[object]) -> str:
 
 def nodes_text(nodes: Sequence[str], most: int = 4) -> str:
     return ", ".join(nodes[:most]) + (f" and {len(nodes) - most} more" if len(nodes) > most else "")
-
-
-@contextmanager
-def progress_line() -> Iterator[Progress | None]:
-    """One line that is redrawn in place and then erased; nothing at all unless stderr is a terminal."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-
-    def draw(stage: str, done: int, total: int) -> None:
-        bar = "#" * (_BAR_WIDTH * min(done, total) // max(total, 1))
-        line = f"[{bar:<{_BAR_WIDTH}}] {done}/{total} {printable(stage)}"
-        click.echo(_CLEAR_LINE + line[: shutil.get_terminal_size().columns - 1], err=True, nl=False)
-
-    try:
-        yield draw
-    finally:
-        click.echo(_CLEAR_LINE, err=True, nl=False)
 
 
 class WarningHandler(logging.Handler):

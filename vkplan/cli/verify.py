@@ -13,7 +13,8 @@ from vkplan import api
 from vkplan.cli.images import ImageOptions
 from vkplan.cli.inputs import read_inputs
 from vkplan.cli.options import PATH, compile_options, device_option, image_options, input_option
-from vkplan.cli.terminal import json_option, nodes_text, progress_line, say, say_json, say_table, shape_text, shell_word
+from vkplan.cli.terminal import json_option, nodes_text, say, say_json, say_table, shape_text, shell_word
+from vkplan.progress import progress_line
 
 if TYPE_CHECKING:
     from vkplan.verification.divergence import Divergence

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from itertools import islice, pairwise
 from typing import Any
 
-from vkplan.cli.terminal import bytes_text, counted, printable, say, say_table, shape_text
+from vkplan.cli.terminal import bytes_text, counted, say, say_table, shape_text
+from vkplan.progress import printable
 from vkplan.reports.plan import STRIPPED
 
 

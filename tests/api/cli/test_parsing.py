@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import vkplan
 from vkplan import cli
 from vkplan.cli import parsing
-from vkplan.cli.terminal import printable
+from vkplan.progress import printable
 
 
 @pytest.mark.parametrize(
