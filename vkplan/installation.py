@@ -27,3 +27,17 @@ def needing_all(purpose: str) -> Iterator[None]:
             "as with `pip install .` in its folder",
             name=error.name,
         ) from error
+
+
+@contextmanager
+def needing_extra(extra: str, module: str, purpose: str) -> Iterator[None]:
+    """Around imports of a module that an extra brings."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if isinstance(error, NotInstalled) or (error.name or "").partition(".")[0] != module:
+            raise
+        raise NotInstalled(
+            f"{purpose} needs the package {module}, which the extra '{extra}' brings; run: pip install {module}",
+            name=module,
+        ) from error

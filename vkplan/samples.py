@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 
 from vkplan.request import checks
 from vkplan.runtime.format.formulas import Formulas, evaluate
+from vkplan.runtime.format.records import Port
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.program import hoist_checks
@@ -51,10 +52,14 @@ class Slot:
 
 def slots_of(plan: Plan) -> list[Slot]:
     """The inputs, and then the state."""
+    return slots_for(plan, plan.inputs_and_pasts)
+
+
+def slots_for(plan: Plan, ports: Iterable[Port]) -> list[Slot]:
     known: dict[Any, range] = {each.name: sizes_of((each.low, each.high, each.multiple)) for each in plan.symbols}
     return [
         Slot(p.name, p.dtype, tuple(sizes_of(a) if isinstance(a, int) else known.get(a, ANY_SIZE) for a in p.shape))
-        for p in plan.inputs_and_pasts
+        for p in ports
     ]
 
 

@@ -24,7 +24,7 @@ def atomic_write(path: str | os.PathLike[str], *, durable: bool = True) -> Itera
             with open(path, "wb") as file:
                 yield file
             return
-        with open(draft, "xb") as file:
+        with open(draft, "x+b") as file:  # a TIFF's pages are linked by reading back
             yield file
             if durable:
                 file.flush()

@@ -13,6 +13,10 @@ class Outcome:
     err: str
 
     @property
+    def errors(self):
+        return [line for line in self.err.splitlines() if line.startswith("error: ")]
+
+    @property
     def json(self):
         return json.loads(self.out, parse_constant=lambda word: pytest.fail(f"{word} is not JSON"))
 

@@ -64,7 +64,7 @@ def _read_tensor_proto(path: Path) -> dict[str, Array]:
 
 def write_npy(path: Path, array: Array) -> None:
     with atomic_write(path) as file:
-        np.lib.format.write_array(file, _standard(array), allow_pickle=False)
+        np.lib.format.write_array(file, standard(array), allow_pickle=False)
 
 
 def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
@@ -72,10 +72,10 @@ def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, _standard(array), allow_pickle=False)
+                np.lib.format.write_array(member, standard(array), allow_pickle=False)
 
 
-def _standard(array: Array) -> Array:
+def standard(array: Array) -> Array:
     """The .npy format cannot name ml_dtypes' types, so they are widened, which is exact."""
     if array.dtype.type.__module__ == "numpy":
         return array

@@ -1,17 +1,19 @@
-"""Images as tensors, and tensors as images."""
+"""Pixels as tensors, and tensors as pixels. Both go a band of rows at a time, so that no wide copy is ever whole."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from vkplan.cli.pixels import MODES, check_size, decode
-from vkplan.runtime.format.atomic_write import atomic_write
+from vkplan.cli.pixels import MODES, check_size
 from vkplan.runtime.format.errors import Error, InputError
 from vkplan.runtime.memory import Array
+from vkplan.runtime.signature import as_array
 from vkplan.samples import Slot
+
+_BAND_PIXELS = 1 << 16  # as doubles, they stay in a core's cache
 
 
 @dataclass(frozen=True)
@@ -23,43 +25,86 @@ class ImageOptions:
     bgr: bool = False
 
 
-def read_image(path: Path, slot: Slot, options: ImageOptions) -> Array:
+def channels_of(slot: Slot, options: ImageOptions) -> int:
+    allowed = dict(zip(_axis_letters(slot, options.layout), slot.axes, strict=True))
+    return next(count for count in MODES if count in allowed.get("c", [1]))
+
+
+def tensor_of(pixels: Array, slot: Slot, options: ImageOptions) -> Array:
     axes = _axis_letters(slot, options.layout)
     allowed = dict(zip(axes, slot.axes, strict=True))
-    channels = next(count for count in MODES if count in allowed.get("c", [1]))
-    pixels = decode(path, channels)
     pixels = _resized(pixels, options.resize, allowed["w"], allowed["h"])
-    height, width = pixels.shape[:2]
+    height, width, channels = pixels.shape
     if width not in allowed["w"] or height not in allowed["h"]:
         nearest = f"{_nearest(width, allowed['w'])}x{_nearest(height, allowed['h'])}"
         raise InputError(f"input '{slot.name}' does not take {width}x{height} pixels; add --resize {nearest}")
-    values = _normalised(_swapped(pixels) if options.bgr else pixels, slot, options)
-    return np.asarray(np.einsum(f"nhwc->{axes}", values[None]))
+    means = _per_channel("--mean", options.mean or [0], slot, channels)
+    scales = _per_channel("--scale", options.scale or [1 / 255 if slot.is_float else 1], slot, channels)
+    sizes = {"n": 1, "c": channels, "h": height, "w": width}
+    tensor = np.empty([sizes[axis] for axis in axes], slot.dtype if slot.dtype in np.sctypeDict else np.float64)
+    for rows in _bands(height, width):
+        for channel, plane in enumerate(_planes(tensor, axes)[:, rows]):
+            values = pixels[rows, :, _order(channels, options)[channel]].astype(np.float64)
+            values -= means[channel]
+            values *= scales[channel]
+            if not slot.is_float:
+                np.rint(values, out=values)
+            as_array([values.min(), values.max()], f"input '{slot.name}'", tensor.dtype)  # refuses what cannot be held
+            plane[:] = values
+    return tensor
 
 
-def write_image(path: Path, name: str, array: Array, options: ImageOptions, span: tuple[float, float] | None) -> None:
-    """`span` holds the values that become black and white."""
-    slot = Slot.of_array(name, array)
-    axes = _axis_letters(slot, options.layout)
-    if not array.size or ("n" in axes and len(array) != 1):
-        raise Error(f"output '{name}' has shape {list(array.shape)}, which is not one image; write a .npz")
-    low, high = span or ((0, 1) if slot.is_float or slot.dtype == "bool" else (0, 255))
-    values = np.einsum(f"{axes}->hw{'c' * ('c' in axes)}", array.astype(np.float64))
-    if bad := np.count_nonzero(np.isnan(values)):
-        raise Error(f"output '{name}' holds {bad} NaNs, which an image cannot show; write a .npz")
-    pixels = np.atleast_3d(np.rint(np.clip((values - low) / (high - low), 0, 1) * 255).astype(np.uint8))
-    pixels = _swapped(pixels) if options.bgr else pixels
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    with atomic_write(path) as file:
-        try:
-            image.save(file, image_format(path))
-        except ValueError as error:
-            raise Error(f"cannot write '{path}': {error}") from error
+class Rendering:
+    """An output as a picture. `span` holds the values that become black and white."""
+
+    def __init__(self, name: str, array: Array, options: ImageOptions, span: tuple[float, float] | None) -> None:
+        slot = Slot.of_array(name, array)
+        axes = _axis_letters(slot, options.layout)
+        if not array.size or ("n" in axes and len(array) != 1):
+            raise Error(f"output '{name}' has shape {list(array.shape)}, which is not one image; write a .npz")
+        self._name, self._planes = name, _planes(array, axes)
+        self._span = span or ((0, 1) if slot.is_float or slot.dtype == "bool" else (0, 255))
+        self.channels, self.height, self.width = self._planes.shape
+        self._order = _order(self.channels, options)
+
+    def image(self) -> Image.Image:
+        image = Image.new(MODES[self.channels], (self.width, self.height))
+        for rows in _bands(self.height, self.width):
+            planes = [Image.fromarray(plane) for plane in self._levels(rows, np.uint8)]
+            image.paste(Image.merge(image.mode, planes), (0, rows.start))
+        return image
+
+    def deep_pixels(self) -> Array:
+        """Of 16 bits, as [height, width, channels]."""
+        return np.vstack([np.dstack(list(self._levels(rows, np.uint16))) for rows in _bands(self.height, self.width)])
+
+    def _levels(self, rows: slice, dtype: type[np.uint8 | np.uint16]) -> Iterator[Array]:
+        low, high = self._span
+        for channel in self._order:
+            values = self._planes[channel, rows].astype(np.float64)
+            if np.isnan(values).any():
+                count = np.count_nonzero(np.isnan(self._planes))
+                raise Error(f"output '{self._name}' holds {count} NaNs, which an image cannot show; write a .npz")
+            values -= low
+            values /= high - low
+            np.clip(values, 0, 1, out=values)
+            values *= np.iinfo(dtype).max
+            yield np.rint(values, out=values).astype(dtype)
 
 
-def image_format(path: Path) -> str | None:
-    format = Image.registered_extensions().get(path.suffix.lower())
-    return format if format in Image.SAVE else None
+def picture_channels(output: Slot, source: Slot, options: ImageOptions) -> int | None:
+    """The channels of an output that is surely a picture made from that input. Scores and boxes also have two axes."""
+    try:
+        made, given = (dict(zip(_axis_letters(s, options.layout), s.axes, strict=True)) for s in (output, source))
+    except InputError:
+        return None
+    channels, heights, widths = made.get("c", range(1, 2)), made["h"], made["w"]
+    if len(channels) > 1 or 1 not in made.get("n", [1]) or 1 in (heights[-1], widths[-1]):
+        return None
+    if "n" in made or (len(heights) > 1, len(widths) > 1) == (len(given["h"]) > 1, len(given["w"]) > 1) != (0, 0):
+        return channels[0]
+    is_in_proportion = math.isclose(heights[0] * given["w"][0], widths[0] * given["h"][0], rel_tol=0.1)
+    return channels[0] if is_in_proportion else None
 
 
 def _axis_letters(slot: Slot, layout: str) -> str:
@@ -86,22 +131,31 @@ def _resized(pixels: Array, resize: tuple[int, int] | str | None, widths: range,
         return pixels
     height, width = pixels.shape[:2]
     size = (_nearest(width, widths), _nearest(height, heights)) if isinstance(resize, str) else resize
+    if size == (width, height):
+        return pixels
     check_size(*size)
-    planes = [Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR) for plane in pixels.transpose(2, 0, 1)]
-    return np.dstack([np.asarray(plane) for plane in planes])
+    planes = (Image.fromarray(plane.astype(np.float32)) for plane in pixels.transpose(2, 0, 1))
+    return np.dstack([np.asarray(plane.resize(size, Image.Resampling.BILINEAR)) for plane in planes])
 
 
-def _swapped(pixels: Array) -> Array:
-    return pixels if pixels.shape[2] == 1 else pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
+def _planes(tensor: Array, axes: str) -> Array:
+    """A view, as [channels, height, width]."""
+    missing = [axis for axis in "nc" if axis not in axes]
+    letters = [*missing, *axes]
+    planes: Array = tensor[(None,) * len(missing)].transpose([letters.index(axis) for axis in "nchw"])[0]
+    return planes
 
 
-def _normalised(pixels: Array, slot: Slot, options: ImageOptions) -> Array:
-    def per_channel(flag: str, values: Sequence[float]) -> Array:
-        if len(values) not in (1, pixels.shape[2]):
-            raise InputError(f"{flag} has {len(values)} numbers, but '{slot.name}' has {pixels.shape[2]} channels")
-        return np.asarray(values, np.float64)
+def _bands(height: int, width: int) -> Iterator[slice]:
+    rows = max(_BAND_PIXELS // width, 1)
+    return (slice(top, top + rows) for top in range(0, height, rows))
 
-    mean = per_channel("--mean", options.mean or [0])
-    scale = per_channel("--scale", options.scale or [1 / 255 if slot.is_float else 1])
-    values: Array = (pixels - mean) * scale
-    return values if slot.is_float else np.rint(values)
+
+def _order(channels: int, options: ImageOptions) -> Sequence[int]:
+    return [2, 1, 0, 3][:channels] if options.bgr and channels > 1 else range(channels)
+
+
+def _per_channel(flag: str, values: Sequence[float], slot: Slot, channels: int) -> Array:
+    if len(values) not in (1, channels):
+        raise InputError(f"{flag} has {len(values)} numbers, but '{slot.name}' has {channels} channels")
+    return np.broadcast_to(np.asarray(values, np.float64), channels)

@@ -160,7 +160,8 @@ input_option = click.option(
     "files",
     multiple=True,
     metavar="[NAME=]FILE",
-    help="A .npy, .npz, .pb or image. Without a name: a .npz of inputs, or the only input.",
+    help="A .npy, .npz, .pb or image; for run, also a video or a folder. Without a name: a .npz of inputs, or "
+    "the only input.",
 )
 device_option = click.option("--device", help="An index from 'vkplan devices', or a part of a name.")
 variant_option = click.option("--variant", metavar="TARGET", help="Use this one of the plan's variants.")

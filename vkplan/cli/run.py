@@ -1,24 +1,29 @@
 """`vkplan run`."""
 
+import os
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import click
-import numpy as np
 
 from vkplan.cli import parsing
-from vkplan.cli.arrays import write_npy, write_npz
-from vkplan.cli.images import ImageOptions, image_format, write_image
-from vkplan.cli.inputs import read_inputs
+from vkplan.cli.arrays import read_arrays, write_npz
+from vkplan.cli.batch import Batch, batch_of
+from vkplan.cli.conveyor import Stages, convey
+from vkplan.cli.file_work import FileWork
+from vkplan.cli.images import ImageOptions
+from vkplan.cli.naming import Naming, format_suffix
 from vkplan.cli.options import PATH, device_option, image_options, input_option, variant_option
-from vkplan.cli.terminal import json_option, say_json, say_table, shape_text
-from vkplan.request.checks import destination, listing
-from vkplan.runtime.format.errors import Error, InputError
+from vkplan.cli.run_report import Tally, say_failure, say_folder, say_one, say_passed_over
+from vkplan.cli.terminal import json_option
+from vkplan.progress import progress_line
+from vkplan.request.checks import destination
+from vkplan.runtime.format.errors import Error
 from vkplan.runtime.memory import Array
-from vkplan.runtime.plan import open_plan
+from vkplan.runtime.plan import Plan, open_plan
 from vkplan.runtime.session import Session
-from vkplan.samples import slots_of, with_state_set
+from vkplan.samples import slots_for, slots_of
 
 
 @click.command("run")
@@ -30,7 +35,13 @@ from vkplan.samples import slots_of, with_state_set
     "outputs",
     multiple=True,
     metavar="[NAME=]FILE",
-    help="A .npz for all outputs, or a .npy or image for one.",
+    help="A .npz for all outputs; a .npy, image or video for one; or a folder.",
+)
+@click.option(
+    "--format",
+    type=parsing.Parsed(format_suffix, "png, mp4 or npz"),
+    metavar="SUFFIX",
+    help="The format of the results in a folder.  [default: each input's]",
 )
 @click.option("--save-state", type=PATH, metavar="FILE", help="Write the state to a .npz, which -i reads.")
 @image_options
@@ -47,66 +58,52 @@ def command(
     plan_file: Path,
     files: Sequence[str],
     outputs: Sequence[str],
+    format: str | None,
     save_state: Path | None,
     image: ImageOptions,
     output_range: tuple[float, float] | None,
     device: str | None,
     variant: str | None,
     as_json: bool,
-) -> None:
-    """Run a plan once, and summarise its outputs."""
+) -> int:
+    """Run a plan on arrays, a picture, a video, or a folder of them."""
     stored = open_plan(plan_file)
     plan = stored.variant_at(0)  # all have the same inputs and outputs
-    destinations = [_destination(text, [port.name for port in plan.outputs], plan_file) for text in outputs]
+    naming = Naming({slot.name: slot for slot in slots_for(plan, plan.outputs)}, image, format)
+    batch = batch_of(files, outputs, slots_of(plan), [port.name for port in plan.inputs], naming, plan_file)
     if save_state:
-        if not plan.states:
-            raise Error("the plan has no state to save; compile it with --state")
-        if destination(save_state, sources=[plan_file]).suffix.lower() != ".npz":
-            raise Error(f"the state is saved as a .npz, and '{save_state}' is not named as one")
-    inputs = read_inputs(files, slots_of(plan), image)
-    if missing := [port.name for port in plan.inputs if port.name not in inputs]:
-        raise InputError(f"missing input {listing(missing)}; give each with -i NAME=FILE")
-    with Session(stored, device, variant) as session:
-        results = session.run(with_state_set(session, inputs))
-        state = session.get_state() if save_state else {}
-    for names, path in destinations:
-        if path.suffix.lower() != ".npz" and names[0] not in results:
-            raise Error(f"with these inputs the model gives no '{names[0]}', so there is nothing to write to '{path}'")
-    for names, path in destinations:
-        match path.suffix.lower():
-            case ".npz":
-                write_npz(path, {name: results[name] for name in names if name in results})
-            case ".npy":
-                write_npy(path, results[names[0]])
-            case _:
-                write_image(path, names[0], results[names[0]], image, output_range)
-    if save_state:  # last, so that a failed command can be given again
-        write_npz(save_state, state)
-    summaries = [_summary(name, array) for name, array in results.items()]
-    if as_json:
-        say_json({"variant": session.variant, "outputs": summaries})
-        return
-    rows = (
-        [s["name"], s["dtype"], shape_text(s["shape"]), *(f"{s[key]:.6g}" for key in ("min", "mean", "max"))]
-        for s in summaries
-    )
-    say_table(["output", "type", "shape", ">min", ">mean", ">max"], rows)
+        _check_state_file(save_state, plan, batch, plan_file)
+    say_passed_over(batch.others)
+    with Session(stored, device, variant) as session, progress_line() as progress:
+
+        def run(inputs: dict[str, Array]) -> dict[str, Array]:
+            return session.run(inputs)
+
+        work = FileWork(batch, session, run, Tally(batch.jobs, progress).starting, image, output_range)
+        with closing(convey(batch.jobs, Stages(work.read, work.compute, work.write))) as finished:
+            for job in finished:
+                if job.error and not batch.is_folder:
+                    raise job.error
+                if job.error:
+                    say_failure(job)
+        if save_state:  # last, so that a failed command can be given again
+            write_npz(save_state, session.get_state())
+    if batch.is_folder:
+        say_folder(batch.jobs, batch.others, session.variant, as_json)
+    else:
+        say_one(batch.jobs[0], session.variant, as_json)
+    return 1 if any(job.error for job in batch.jobs) else 0
 
 
-def _destination(text: str, names: list[str], plan_file: Path) -> tuple[list[str], Path]:
-    """The outputs that go to a file, and the file."""
-    name, path = parsing.named_path(text, names)
-    chosen = names if name is None else [name]
-    if path.suffix.lower() != ".npz":
-        if path.suffix.lower() != ".npy" and not image_format(path):
-            raise Error(f"cannot tell what to write to '{path}'; end its name in .npz, .npy or an image's suffix")
-        if len(chosen) != 1:
-            raise Error(f"'{path}' can hold one output; choose it with -o NAME=FILE from {listing(names)}")
-    return chosen, destination(path, sources=[plan_file])
-
-
-def _summary(name: str, array: Array) -> dict[str, Any]:
-    values = array.astype(np.float64) if array.size else np.array(np.nan)
-    with np.errstate(all="ignore"):
-        statistics = {"min": float(values.min()), "mean": float(values.mean()), "max": float(values.max())}
-    return {"name": name, "dtype": array.dtype.name, "shape": array.shape, **statistics}
+def _check_state_file(path: Path, plan: Plan, batch: Batch, plan_file: Path) -> None:
+    if not plan.states:
+        raise Error("the plan has no state to save; compile it with --state")
+    if batch.is_folder:
+        raise Error("each file of a folder has a state of its own, so there is no one state to save")
+    if destination(path, sources=[plan_file]).suffix.lower() != ".npz":
+        raise Error(f"the state is saved as a .npz, and '{path}' is not named as one")
+    if os.path.realpath(path) in [os.path.realpath(each.path) for each in batch.jobs[0].destinations]:
+        raise Error(f"cannot write the state to '{path}': an output goes there")
+    is_read = path.is_file() and any(each.exists() and path.samefile(each) for each in batch.given)
+    if is_read and read_arrays(path).keys() != {state.past.name for state in plan.states}:  # a state may move on
+        raise Error(f"cannot write '{path}': it is what this command reads")

@@ -22,6 +22,7 @@ from vkplan.runtime.memory import Array
 _WHITE_IS_ZERO, _BLACK_IS_ZERO = 0, 1
 _UNSIGNED, _SIGNED, _FLOAT = 1, 2, 3
 _INTERLEAVED = 1
+_SUBFILE_TYPE, _PREVIEW, _MASK = 254, 1, 4
 _ADVICE = "save it with unsigned 8-bit or 16-bit samples, or as .npy"
 
 
@@ -31,10 +32,20 @@ def is_tiff(path: Path) -> bool:
 
 
 class Tiff(TiffImagePlugin.TiffImageFile):
-    white_is_zero = False
+    def pages(self) -> list[int]:
+        """The numbers of its frames, but for those that are smaller copies or masks of another."""
+        numbers = []
+        for number in range(self.n_frames):
+            self.seek(number)
+            if self._is_page:
+                numbers.append(number)
+        return numbers
 
     def _setup(self) -> None:
-        tags = self.tag_v2
+        tags, self.white_is_zero = self.tag_v2, False
+        self._is_page = self.tell() == 0 or not tags.get(_SUBFILE_TYPE, 0) & (_PREVIEW | _MASK)
+        if not self._is_page:
+            return
         self._bits, count = tags.get(BITSPERSAMPLE, (1,))[0], tags.get(SAMPLESPERPIXEL, 1)
         if (kind := tags.get(SAMPLEFORMAT, (_UNSIGNED,))[0]) != _UNSIGNED:
             name = {_SIGNED: "signed integers", _FLOAT: "floats"}.get(kind, "samples of an unusual type")

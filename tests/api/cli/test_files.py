@@ -12,7 +12,8 @@ from PIL import Image
 import vkplan
 from support.oracle import model_of, single
 from support.small_models import doubling, normal
-from vkplan.cli.images import ImageOptions, read_image, write_image
+from vkplan.cli.images import ImageOptions, Rendering
+from vkplan.cli.inputs import read_inputs
 from vkplan.samples import Slot, sizes_of
 
 X = normal(2, 3)
@@ -98,6 +99,10 @@ def slot(*shape, dtype="float32"):
     return Slot("x", dtype, tuple(map(sizes_of, shape)))
 
 
+def read_image(path, slot, options):
+    return read_inputs([str(path)], [slot], options)["x"]
+
+
 def rotated(path):
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -163,8 +168,7 @@ def test_an_image_goes_through_a_plan_and_comes_out_the_same(cli):
         np.testing.assert_array_equal(Image.open("out.png"), RGB)
 
 
-def test_what_is_not_one_image_is_not_written(tmp_path):
+def test_what_is_not_one_image_is_not_written():
     for array, message in [(np.zeros((2, 3, 5, 5)), "not one image"), (np.full((5, 5), np.nan), "25 NaNs")]:
         with pytest.raises(vkplan.Error, match=message):
-            write_image(tmp_path / "out.png", "y", array, ImageOptions(), None)
-    assert not list(tmp_path.iterdir())
+            Rendering("y", array, ImageOptions(), None).image()

@@ -9,10 +9,15 @@ import pytest
 from PIL import Image
 
 import vkplan
-from vkplan.cli.pixels import decode
+from vkplan.cli import pixels
 
 RANDOM = np.random.default_rng(0)
 FORMATS = {"u": 1, "i": 2, "f": 3}
+
+
+def decode(path, channels):
+    (picture,) = pixels.decode(path, channels)
+    return picture.pixels
 
 
 def levels(bits, *channels):
