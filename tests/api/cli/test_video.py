@@ -96,6 +96,13 @@ def test_sound_that_the_container_cannot_hold_is_encoded_again(cli, av, sound, r
     assert np.abs(np.fft.rfft(samples)).argmax() * rate / len(samples) == pytest.approx(4410 / (2 * np.pi), abs=3)
 
 
+def test_sound_whose_channels_have_no_places_is_copied(cli, av):
+    film(av, "a.avi", times=range(0, 400, 40), sound="pcm_s16le")
+    cli("run", saved_plan("same"), "-i", "a.avi", "-o", "b.mp4")
+    before, after = (b"".join(data for _, data in sound_of(av, path)) for path in ("a.avi", "b.mp4"))
+    assert after == before
+
+
 def test_an_avi_with_reordered_frames_keeps_its_rate(cli, av):
     film(av, "a.avi", times=range(0, 400, 40))
     for result in ("b.avi", "b.mp4"):
@@ -133,6 +140,8 @@ def test_the_model_sees_true_colours_and_the_result_is_coded_as_its_source(cli, 
         assert getattr(after, fact) == getattr(before, fact)
     assert after.format.name == before.format.name
     np.testing.assert_allclose(corners(after), corners(before), atol=3)
+    cli("run", "same.vkplan", "-i", "a.mp4", "-o", "b.webm")
+    np.testing.assert_allclose(corners(*frames_of(av, "b.webm")), corners(before), atol=8)
 
 
 def test_animations_and_videos_become_each_other(cli, av):

@@ -34,6 +34,8 @@ class Tracks:
             added: Stream
             if stream.codec_context is not None and stream.codec_context.codec.name in held:
                 added = self._copies[stream.index] = output.add_stream_from_template(stream)
+                if isinstance(added, av.AudioStream) and added.layout.name.endswith(" channels"):
+                    added.layout = _usual_layout(added)  # an MP4 must say where each channel goes
             elif stream.codec_context is not None and isinstance(stream, av.AudioStream):
                 added = self._encoders[stream.index] = _encoder_for(stream, output)
             else:
@@ -66,11 +68,15 @@ class Tracks:
             self._output.mux(encoder.encode(None))
 
 
+def _usual_layout(stream: av.AudioStream) -> av.AudioLayout:
+    return av.AudioLayout(f"{stream.channels}c")
+
+
 def _encoder_for(stream: av.AudioStream, output: OutputContainer) -> av.AudioStream:
     codec = "libopus" if output.format.name == "webm" else "aac"
     rates = av.Codec(codec, "w").audio_rates or [stream.rate]
     encoder = output.add_stream(codec, stream.rate if stream.rate in rates else 48_000)
     assert isinstance(encoder, av.AudioStream)
-    encoder.layout = f"{stream.channels}c"  # the usual layout of so many, which every encoder takes
+    encoder.layout = _usual_layout(stream)  # which every encoder takes
     encoder.bit_rate = _BITS_A_CHANNEL * stream.channels
     return encoder

@@ -72,6 +72,9 @@ class VideoFile:
 
     def _begin(self, first: Rendering, footage: Footage) -> None:
         self._footage, width, height = footage, first.width, first.height
+        aspect = footage.pixel_aspect
+        if self._format == "webm" and aspect != 1:  # only the container could state it, and PyAV cannot set that
+            width, aspect = 2 * round(width * aspect / 2), Fraction(1)
         self._tick = 1 / footage.rate if self._format == "avi" else footage.time_base  # an AVI stores every tick
         self._output = self._opened.enter_context(av.open(self._file, "w", self._format))
         codec, options = _ENCODERS.get(self._format, _H264)
@@ -79,10 +82,11 @@ class VideoFile:
         assert isinstance(stream, av.VideoStream)
         self._stream, context, colours = stream, stream.codec_context, footage.colours
         chroma = "444" if width % 2 or height % 2 else footage.chroma  # halved colour needs even sizes
-        context.pix_fmt = f"yuv{chroma}p{'10le' * footage.is_deep}"
+        is_deep = footage.is_deep and f"yuv{chroma}p10le" in [each.name for each in context.codec.video_formats or ()]
+        context.pix_fmt = f"yuv{chroma}p10le" if is_deep else f"yuv{chroma}p"
         context.colorspace, context.color_range = matrix_tag(colours, width, height), colours.range
         context.color_primaries, context.color_trc = colours.primaries, colours.transfer
-        context.sample_aspect_ratio, context.thread_type = footage.pixel_aspect, "AUTO"
+        context.sample_aspect_ratio, context.thread_type = aspect, "AUTO"
 
     def _frame(self, rendering: Rendering, traits: Traits) -> av.VideoFrame:
         if self._footage.is_deep and rendering.channels != 4 and traits.alpha is None:
