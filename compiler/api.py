@@ -26,14 +26,17 @@ from vkplan.compiler.ir.nodes import Bind
 from vkplan.compiler.ir.printer import format_graph
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.pipeline import Observer, compile_graph
-from vkplan.compiler.plan.build import Dump, Progress
+from vkplan.compiler.plan.build import Dump
 from vkplan.compiler.plan.linking import link
 from vkplan.compiler.snapshots import Snapshot
+from vkplan.compiler.tiling.survey import survey
 from vkplan.compiler.tuning.preference import Preference
 from vkplan.compiler.tuning.records import Records
 from vkplan.compiler.tuning.tuner import Tuner
 from vkplan.runtime.format.records import Symbol
+from vkplan.runtime.format.tilings import Tiling
 from vkplan.runtime.plan import Plan
+from vkplan.runtime.progress import Progress
 
 __all__ = [
     "ALGORITHMS",
@@ -102,6 +105,10 @@ class ImportedModel:
         """For each size that the data decides, by its symbol's name, the dimension in `Bindings` that bounds it."""
         binds = (node for region in self.graph.nested() for node in region if isinstance(node, Bind))
         return {bind.symbol.symbol.name: bind.dimension for bind in binds if bind.dimension}
+
+    def tilings(self) -> tuple[Tiling, ...]:
+        """How inputs beyond these sizes can be cut. Ask before `compile`."""
+        return survey(self.graph, self._model, self._bindings)
 
     def evaluate(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """What the model means at fixed sizes, by NumPy. Ask before `compile`, so that no pass has a part in it."""

@@ -43,12 +43,13 @@ from vkplan.compiler.passes.target.pack_weights import pack_weights
 from vkplan.compiler.passes.target.split_reductions import split_reductions
 from vkplan.compiler.passes.target.stage_prologues import stage_prologues
 from vkplan.compiler.passes.target.track_peaks import track_peaks
-from vkplan.compiler.plan.build import Dump, Progress, build_plan
+from vkplan.compiler.plan.build import Dump, build_plan
 from vkplan.compiler.plan.program import linearise
 from vkplan.compiler.plan.unread import skip_unread
 from vkplan.compiler.snapshots import Snapshot, snapshot_of
 from vkplan.compiler.tuning.tuner import Tuner
 from vkplan.runtime.plan import Plan
+from vkplan.runtime.progress import Progress
 
 Pass = Callable[[Graph, Options], None]
 Observer = Callable[[Snapshot], None]

@@ -11,7 +11,7 @@ from vkplan.runtime.format.formulas import Sizes
 from vkplan.runtime.format.records import Bind, walk
 from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
-from vkplan.runtime.signature import Signature, quoted
+from vkplan.runtime.signature import Shape, Signature, quoted
 from vkplan.runtime.tensors import DeviceTensor
 
 _OVERLAP_WORK = 1 << 20  # telling interleaved views from overlapping ones is NP-complete, and easy for real ones
@@ -23,7 +23,7 @@ class Destinations:
         self._places = {name: place for place, name in enumerate(self._dtypes)}
         self._inputs_decide_shapes = not any(isinstance(step, Bind) for step in walk(plan.steps))
 
-    def accept(self, on_device: object, out: object, sizes: Sizes) -> set[str]:
+    def accept(self, on_device: object, out: object, sizes: Sizes | None) -> set[str]:
         """Return the names of the outputs that stay on the device."""
         kept = self._kept(on_device)
         if out is None:
@@ -34,7 +34,7 @@ class Destinations:
         if kept and (both := kept.intersection(out)):
             raise InputError(f"output {quoted(sorted(both))} is in both on_device and out; choose one")
         for name, array in out.items():
-            self._check_array(name, array, sizes)
+            check_array(name, array, self._dtypes[name], self._shape_of(name, sizes))
         for (first, a), (second, b) in combinations(out.items(), 2):
             if _overlap(a, b):
                 raise InputError(f"out['{first}'] and out['{second}'] overlap; give each output memory of its own")
@@ -61,24 +61,28 @@ class Destinations:
                 continue
             raise InputError(f"{problem}; the plan's outputs are {quoted(self._dtypes)}")
 
-    def _check_array(self, name: str, array: object, sizes: Sizes) -> None:
+    def _shape_of(self, name: str, sizes: Sizes | None) -> Shape | None:
         """A shape that the data decides is checked by the run, before it writes any output."""
-        dtype, shapes = self._dtypes[name], self._inputs_decide_shapes and self._signature.output_shapes(sizes)
-        shape = shapes[self._places[name]][0] if shapes else None
-        if type(array) is DeviceTensor:
-            problem = "is a DeviceTensor, which never changes; name the output in on_device to get a new one"
-        elif type(array) is not np.ndarray:
-            problem = f"has type {type(array).__name__}" + "; give np.asarray of it" * isinstance(array, np.ndarray)
-        elif array.dtype != dtype or (shape is not None and array.shape != shape):
-            problem = f"is {array.dtype} of shape {list(array.shape)}"
-        elif not array.flags.forc and _overlaps_itself(array):
-            problem = "its elements overlap each other"
-        elif not array.flags.writeable:
-            problem = "is read-only"
-        else:
-            return
-        of_shape = "" if shape is None else f" of shape {list(shape)}"
-        raise InputError(f"out['{name}'] must be a writable {dtype} array{of_shape}, but {problem}")
+        if sizes is None or not self._inputs_decide_shapes:
+            return None
+        return self._signature.output_shapes(sizes)[self._places[name]][0]
+
+
+def check_array(name: str, array: object, dtype: np.dtype[Any], shape: Shape | None) -> None:
+    if type(array) is DeviceTensor:
+        problem = "is a DeviceTensor, which never changes; name the output in on_device to get a new one"
+    elif type(array) is not np.ndarray:
+        problem = f"has type {type(array).__name__}" + "; give np.asarray of it" * isinstance(array, np.ndarray)
+    elif array.dtype != dtype or (shape is not None and array.shape != shape):
+        problem = f"is {array.dtype} of shape {list(array.shape)}"
+    elif not array.flags.forc and _overlaps_itself(array):
+        problem = "its elements overlap each other"
+    elif not array.flags.writeable:
+        problem = "is read-only"
+    else:
+        return
+    of_shape = "" if shape is None else f" of shape {list(shape)}"
+    raise InputError(f"out['{name}'] must be a writable {dtype} array{of_shape}, but {problem}")
 
 
 def _overlap(a: Array, b: Array) -> bool:

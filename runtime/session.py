@@ -23,11 +23,13 @@ from vkplan.runtime.memory import Array
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.profile import Profile, check_settings, measure
 from vkplan.runtime.program import hoist_checks
+from vkplan.runtime.progress import Progress
 from vkplan.runtime.resources import Shared
 from vkplan.runtime.signature import Signature, as_array
 from vkplan.runtime.state import Contents, KeptState, check_state_names
 from vkplan.runtime.state_memory import StateMemory
 from vkplan.runtime.tensors import DeviceTensor, Pool, checked_form
+from vkplan.runtime.tiled_run import TiledRun
 from vkplan.runtime.upload import uploading
 from vkplan.runtime.variants import load_first_fit
 
@@ -114,6 +116,25 @@ class Session:
             run = Run(self, *self._start(inputs, on_device, out))
             self._in_flight.append(run)
             return run
+
+    def run_tiled(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        overlap: int | None = None,
+        out: Mapping[str, Array] | None = None,
+        progress: Progress | None = None,
+    ) -> dict[str, Any]:
+        """As `run`, but an input that is larger than the plan takes is cut into tiles, whose outputs are joined.
+
+        They join exactly, or else this raises. With an `overlap`, in elements of the input, such tiles are blended.
+        `progress` is called with "tiles", how many are done and how many there are.
+        """
+        tiled = TiledRun(self._shared.plan, self._signature, inputs, overlap)
+        if not tiled.cuts:
+            return self.run(inputs, out=out)
+        self._destinations.accept((), out, None)
+        return tiled.run(self, MAX_IN_FLIGHT, out or {}, progress)
 
     def reset(self) -> None:
         """Empty the state, or make it zeros where its size is fixed."""

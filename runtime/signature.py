@@ -121,6 +121,10 @@ class Signature:
             sizes = self._known[shapes, held] = self._bind(shapes, held)
         return tensors, sizes
 
+    def check_names(self, inputs: object) -> None:
+        if not isinstance(inputs, Mapping) or inputs.keys() != self.input_dtypes.keys():
+            raise self._wrong_names(inputs)
+
     def output_shapes(self, sizes: Sizes) -> list[tuple[Shape | None, int]]:
         """The shape and the bytes of each output. One that this run does not give has no shape."""
         if sizes is not self._last_outputs[0]:

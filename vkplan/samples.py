@@ -56,7 +56,7 @@ def slots_of(plan: Plan) -> list[Slot]:
 
 
 def slots_for(plan: Plan, ports: Iterable[Port]) -> list[Slot]:
-    known: dict[Any, range] = {each.name: sizes_of((each.low, each.high, each.multiple)) for each in plan.symbols}
+    known: dict[Any, range] = {each.name: each.sizes for each in plan.symbols}
     return [
         Slot(p.name, p.dtype, tuple(sizes_of(a) if isinstance(a, int) else known.get(a, ANY_SIZE) for a in p.shape))
         for p in ports
@@ -80,8 +80,7 @@ def sizes_for(plan: Plan, given: Mapping[str, Any], chosen: Mapping[str, int]) -
 
     for symbol in reversed(free):  # as a cache gives way to the new tokens, where their total is bounded
         if is_refused(symbol.name, symbol.high) and not is_refused(symbol.name, symbol.low):
-            allowed = sizes_of((symbol.low, symbol.high, symbol.multiple))
-            sizes[symbol.name] = allowed[bisect(allowed, False, key=partial(is_refused, symbol.name)) - 1]
+            sizes[symbol.name] = symbol.sizes[bisect(symbol.sizes, False, key=partial(is_refused, symbol.name)) - 1]
     return sizes
 
 

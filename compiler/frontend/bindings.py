@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
+from vkplan.runtime.format.records import Symbol
+
 # A size, or a range as (low, high) or (low, high, multiple).
 Extent: TypeAlias = int | tuple[int, ...]
 
@@ -20,3 +22,5 @@ class Bindings:
     state: Literal["auto"] | Mapping[str, str] = field(default_factory=dict)  # by input, the output that follows it
     # Whether a cache that the caller feeds back may have spare rows whatever its declared sizes, as in onnxruntime.
     lenient_caches: bool = False
+    # By input and axis: lengths that replace any other, in a graph that is only studied, and so may be of any size.
+    opened: Mapping[tuple[str, int], Symbol] = field(default_factory=dict)

@@ -150,8 +150,11 @@ def _ports(declared: Declaration, bindings: Bindings) -> list[Declaration]:
 
 
 def _add_input(port: Declaration, shape: tuple[Dim, ...]) -> Tensor:
+    opened = builder().bindings.opened
+    shape = tuple(symbolic(opened[port.name, n]) if (port.name, n) in opened else size for n, size in enumerate(shape))
     try:
-        check_shape(shape, f"input '{port.name}'")
+        if not opened:
+            check_shape(shape, f"input '{port.name}'")
     except ValueError as error:
         raise ModelError(str(error)) from error
     value = Value(port.name, shape, _dtype(port))

@@ -171,7 +171,8 @@ class Scope:
         if not self.context.defined.issuperset(tensors_in(item)):  # a sequence brings its old tensors along
             item = with_each_tensor(item, with_short_sizes)
             for tensor in tensors_in(item):
-                check_shape(tensor.shape, "a result" if self.anonymous else f"'{name}'")
+                if not builder().bindings.opened:
+                    check_shape(tensor.shape, "a result" if self.anonymous else f"'{name}'")
                 self.context.defined.add(tensor)
         self.items[name] = item
         if isinstance(item, Tensor):

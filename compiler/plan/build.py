@@ -9,9 +9,9 @@ from vkplan.compiler.plan.barriers import place_barriers
 from vkplan.compiler.plan.memory import Memory
 from vkplan.compiler.plan.program import Program
 from vkplan.runtime.plan import Plan
+from vkplan.runtime.progress import Progress
 
 Dump: TypeAlias = Callable[[str, str], None]  # a stage's name and its text
-Progress: TypeAlias = Callable[[str, int, int], None]  # a stage's name, the steps done and the steps in all
 
 
 def build_plan(program: Program, options: Options, dump: Dump | None = None, progress: Progress | None = None) -> Plan:

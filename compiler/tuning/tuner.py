@@ -12,10 +12,10 @@ from vkplan.compiler.codegen.signature import signature_of
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Primitive, Scatter
 from vkplan.compiler.passes.options import Options
-from vkplan.compiler.plan.build import Progress
 from vkplan.compiler.tuning.records import Record, Records
 from vkplan.compiler.tuning.trials import Trial, bytes_needed, run_trials
 from vkplan.runtime.format.target import Target
+from vkplan.runtime.progress import Progress
 
 TRIED = 20  # schedules of each kernel
 PER_ROUND = 5  # so that a short budget is spent on the best guesses of every kernel

@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias
 from vkplan.runtime.format.formulas import Bounds, Formula, Sizes, bounds, evaluate
 from vkplan.runtime.format.packing import Packing
 from vkplan.runtime.format.target import Target
+from vkplan.runtime.format.tilings import Tiling
 
 ALIGNMENT = 256
 
@@ -29,6 +30,10 @@ class Symbol:
 
     def allows(self, value: int) -> bool:
         return self.low <= value <= self.high and value % self.multiple == 0
+
+    @property
+    def sizes(self) -> range:
+        return range(self.low + -self.low % self.multiple, self.high + 1, self.multiple)
 
     @property
     def range_text(self) -> str:
@@ -322,6 +327,7 @@ class PlanRecord:
     states: tuple[State, ...] = ()  # they are neither among the inputs nor among the outputs
     repacking: tuple[Round, ...] = ()  # at load, after the constants and before `setup`
     sample: Sample | None = None
+    tilings: tuple[Tiling, ...] = ()
     alternatives: tuple[PlanRecord, ...] = ()  # the later variants, which have none of their own
 
     @property

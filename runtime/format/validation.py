@@ -26,6 +26,7 @@ from vkplan.runtime.format.records import (
     Step,
     While,
 )
+from vkplan.runtime.format.tilings import Tiling
 
 MAX_NESTING = 64  # of steps in steps
 MAX_FORMULA_DEPTH = 256
@@ -100,6 +101,23 @@ class _Validator:
             self.check_formulas(tensor.shape, any_symbol=True)
         if plan.sample:
             self.check_sample(plan.sample)
+        for tiling in plan.tilings:
+            self.check_tiling(tiling)
+
+    def check_tiling(self, tiling: Tiling) -> None:
+        inputs, outputs = ({port.name: port.shape for port in ports} for ports in (self.plan.inputs, self.plan.outputs))
+        _require(tiling.inputs and min(tiling.alignment, tiling.multiple) > 0, "a tiling has no input or no alignment")
+        for name, axis in tiling.inputs:
+            _require(
+                0 <= axis < len(inputs.get(name, ())), f"'{name}' has no axis {axis}"
+            )
+            size = inputs[name][axis]
+            has_sizes = isinstance(size, int) or any(each.name == size and each.sizes for each in self.plan.symbols)
+            _require(has_sizes, f"a tiling cuts axis {axis} of '{name}', which has no range")
+        for field in tiling.fields:
+            _require(0 <= field.axis < len(outputs.get(field.output, ())), f"'{field.output}' has no axis {field.axis}")
+            in_range = min(field.elements, field.per) > 0 and min(field.before, field.after) >= 0
+            _require(in_range, f"'{field.output}' has a wrong stride or margin")
 
     def check_sample(self, sample: Sample) -> None:
         inputs, outputs = ({port.name: port for port in ports} for ports in (self.plan.inputs, self.plan.outputs))

@@ -109,7 +109,8 @@ class Request:
         if self.options.tune_for:
             usual = self.options.tune_for
             checks.within({name: usual[name] for name in usual.keys() - imported.totals}, imported.symbols())
-        return self.compile_imported(imported, observe=observe, probes=probes)
+        tilings = () if probes else imported.tilings()
+        return replace(self.compile_imported(imported, observe=observe, probes=probes), tilings=tilings)
 
     def imported(self, model: Model) -> ImportedModel:
         return ImportedModel(model, self.bindings)

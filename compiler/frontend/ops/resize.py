@@ -86,8 +86,12 @@ class _Axis:
             return None
         if self.transform == "asymmetric":
             return at * down, up
-        if self.transform == "half_pixel" or (self.transform == "pytorch_half_pixel" and lift(self.resized).low > 1):
+        if self.transform == "tf_half_pixel_for_nn":
+            return (2 * at + 1) * down, 2 * up
+        if self.transform == "half_pixel":
             return (2 * at + 1) * down - up, 2 * up
+        if self.transform == "pytorch_half_pixel":
+            return where(lift(self.resized) > 1, (2 * at + 1) * down - up, 0), 2 * up
         return None
 
     def clamped(self, place: Expr) -> Expr:
