@@ -108,9 +108,7 @@ class _Validator:
         inputs, outputs = ({port.name: port.shape for port in ports} for ports in (self.plan.inputs, self.plan.outputs))
         _require(tiling.inputs and min(tiling.alignment, tiling.multiple) > 0, "a tiling has no input or no alignment")
         for name, axis in tiling.inputs:
-            _require(
-                0 <= axis < len(inputs.get(name, ())), f"'{name}' has no axis {axis}"
-            )
+            _require(0 <= axis < len(inputs.get(name, ())), f"'{name}' has no axis {axis}")
             size = inputs[name][axis]
             has_sizes = isinstance(size, int) or any(each.name == size and each.sizes for each in self.plan.symbols)
             _require(has_sizes, f"a tiling cuts axis {axis} of '{name}', which has no range")

@@ -18,6 +18,7 @@ class LocalNetwork(Sketch):
         self.names = ("h", "w")[: self.rank]
         self.x, self.channels = self.input(1, 2, *self.names), 2
         self.shrunk, self.multiple = 1, 1  # a bound on how much shorter than the input `x` has become
+        self.grown = 1  # and on how much longer
         self.has_whole_scale = True  # whether the length of `x` is the input's divided by at most `shrunk`, exactly
         depth = depth or self.choose(2, 3, 4, 5)
         stranger_at = self.generator.integers(depth) if with_stranger else -1
@@ -44,6 +45,11 @@ class LocalNetwork(Sketch):
         self.has_whole_scale = False
         return strides
 
+    def enlargements(self, *options):
+        factors = self.each(*(each for each in options if each * self.grown <= 6), 1)
+        self.grown *= max(*factors, 1)
+        return factors
+
     def same(self, x, channels):
         """A convolution that keeps the lengths."""
         weights = self.weights(channels, self.channels, *[3] * self.rank)
@@ -63,7 +69,7 @@ class LocalNetwork(Sketch):
         self.channels = out
 
     def transposed(self):
-        strides, weights = self.each(1, 2, 2, 3), self.weights(self.channels, 2, *self.each(1, 2, 3, 4))
+        strides, weights = self.enlargements(2, 2, 3), self.weights(self.channels, 2, *self.each(1, 2, 3, 4))
         geometry = {
             "pads": self.each(0, 1) + self.each(0, 1),
             "dilations": self.each(1, 1, 2),
@@ -79,7 +85,7 @@ class LocalNetwork(Sketch):
         self.x = self.add(operator, self.x, pads=pads, **geometry, **counting)
 
     def resize(self):
-        scales = self.each(2, 2, 3, 1.5, *[0.5] * (self.shrunk < 3))
+        scales = self.enlargements(2, 2, 3, 1.5, *[0.5] * (self.shrunk < 3))
         mode = self.choose("nearest", "linear", "cubic" if self.rank == 2 else "linear")
         self.x = self.add(
             "Resize",
@@ -104,7 +110,7 @@ class LocalNetwork(Sketch):
 
     def shuffle(self):
         """As an operator, or as PyTorch spells it."""
-        size = self.choose(2, 3)
+        size = max(self.enlargements(2, 2, 3))
         x, self.channels = self.same(self.x, 2 * size**self.rank), 2
         if self.rank == 2 and self.choose(True, False):
             self.x = self.add("DepthToSpace", x, blocksize=size, mode=self.choose("DCR", "CRD"))
@@ -123,7 +129,8 @@ class LocalNetwork(Sketch):
         """Down and up again, to the shape of the tensor that it then joins."""
         if self.has_whole_scale and self.shrunk < 3:
             channels, self.multiple = self.channels, 2 * self.shrunk
-            low = self.same(self.add("MaxPool", self.x, kernel_shape=[2] * self.rank, strides=[2] * self.rank), channels)
+            low = self.add("MaxPool", self.x, kernel_shape=[2] * self.rank, strides=[2] * self.rank)
+            low = self.same(low, channels)
             up = self.add("Resize", low, "", "", self.add("Shape", self.x), mode=self.choose("nearest", "linear"))
             self.x, self.channels = self.add("Concat", up, self.x, axis=1), 2 * channels
 
@@ -150,7 +157,20 @@ class LocalNetwork(Sketch):
 
 LAYERS = [
     getattr(LocalNetwork, name)
-    for name in "conv conv transposed pool resize pad crop shuffle unshuffle skip residual across_channels".split()
+    for name in [
+        "conv",
+        "conv",
+        "transposed",
+        "pool",
+        "resize",
+        "pad",
+        "crop",
+        "shuffle",
+        "unshuffle",
+        "skip",
+        "residual",
+        "across_channels",
+    ]
 ]
 
 

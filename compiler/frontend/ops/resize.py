@@ -12,6 +12,7 @@ from typing import TypeGuard
 import numpy as np
 
 from vkplan.compiler.frontend.analysis.static_values import bind, dims, required, static_value
+from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.ops.interpolation import (
     Tap,
     blend,
@@ -36,6 +37,7 @@ _fast_div = partial(apply, Op.DIV)
 
 # Up to this numerator and denominator, float32 coordinates fall on the same side of every tie as exact ones.
 _SIMPLE_RATIO = 64
+_STUDIED_SIZES = 1 << 14  # of a length that is open, for which tiles take the exact ratio
 _TIE = 1e-6  # onnxruntime takes a coordinate this near to a half for one
 
 
@@ -100,7 +102,8 @@ class _Axis:
 
 def _scaled_size(size: Dim, scale: float) -> Dim:
     """The floor of a float32 product, as index arithmetic if that gives the same over the whole range."""
-    sizes = np.arange(max(lift(size).low, 0), capacity(size) + 1)
+    least, most = max(lift(size).low, 0), capacity(size)
+    sizes = np.arange(least, (min(most, least + _STUDIED_SIZES) if builder().bindings.opened else most) + 1)
     scaled = (sizes.astype(np.float32) * np.float32(scale)).astype(np.int64)
     if isinstance(size, int):
         return int(scaled[0])

@@ -20,6 +20,7 @@ def tilings_of(net, **dims):
 def check_claims(net, tilings):
     """Cut each axis that is said to be local at its start, at its end and at both."""
     options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(net.model().SerializeToString(), options)
 
