@@ -155,23 +155,9 @@ class LocalNetwork(Sketch):
         return self.add("Cast", self.add("Range", np.int64(0), count, np.int64(1)), to=1)
 
 
-LAYERS = [
-    getattr(LocalNetwork, name)
-    for name in [
-        "conv",
-        "conv",
-        "transposed",
-        "pool",
-        "resize",
-        "pad",
-        "crop",
-        "shuffle",
-        "unshuffle",
-        "skip",
-        "residual",
-        "across_channels",
-    ]
-]
+LAYERS = [LocalNetwork.conv, LocalNetwork.conv, LocalNetwork.transposed, LocalNetwork.pool, LocalNetwork.resize]
+LAYERS += [LocalNetwork.pad, LocalNetwork.crop, LocalNetwork.shuffle, LocalNetwork.unshuffle, LocalNetwork.skip]
+LAYERS += [LocalNetwork.residual, LocalNetwork.across_channels]
 
 
 def _stranger(make):

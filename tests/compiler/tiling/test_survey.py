@@ -1,5 +1,7 @@
 """What a plan records of its axes, held against onnxruntime's results for tiles and for the whole."""
 
+import re
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -29,7 +31,7 @@ def check_claims(net, tilings):
 
     for tiling in (each for each in tilings if not each.reason):
         ((_, axis),), step = tiling.inputs, tiling.alignment
-        lengths = {name: 48 for name in net.names}
+        lengths = dict.fromkeys(net.names, 48)
         length = max(tiling.least, 48) + int(net.generator.integers(12))
         length += -length % np.lcm(net.multiple, tiling.multiple)
         cut = step * net.multiple * int(net.generator.integers(1, 4) + 60 // (step * net.multiple))
@@ -60,3 +62,73 @@ def test_a_local_network_is_found_to_be_local_and_its_margins_hold(seed):
 def test_no_claim_is_false_of_a_network_that_is_not_local(seed):
     net = LocalNetwork(seed, with_stranger=True)
     check_claims(net, tilings_of(net, **dict.fromkeys(net.names, TILE)))
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("operator", "weights", "attributes", "field", "alignment"),
+    [
+        ("Relu", [], {}, (1, 1, 0, 0), 1),
+        ("Conv", [ones(1, 1, 5)], {"pads": [2, 2]}, (1, 1, 2, 2), 1),
+        ("Conv", [ones(1, 1, 5)], {}, (1, 1, 0, 4), 1),
+        ("Conv", [ones(1, 1, 3)], {"pads": [8, 0], "dilations": [4]}, (1, 1, 8, 0), 1),
+        ("Conv", [ones(1, 1, 4)], {"strides": [4]}, (1, 4, 0, 3), 4),
+        ("ConvTranspose", [ones(1, 1, 4)], {"strides": [2], "pads": [1, 1]}, (2, 1, 2, 1), 1),
+        ("Pad", [ints(0, 0, 3, 0, 0, 3)], {"mode": "reflect"}, (1, 1, 3, 0), 1),
+    ],
+)
+def test_the_field_of_one_layer(operator, weights, attributes, field, alignment):
+    net = Sketch()
+    name = net.output(operator, net.input(1, 1, "n"), *weights, **attributes)
+    (tiling,) = tilings_of(net, n=(5, 64))
+    assert (tiling.fields, tiling.alignment, tiling.reason) == ((Field(name, 2, *field),), alignment, "")
+
+
+@pytest.mark.parametrize("size", [64, (1, 64)])
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda net, x: net.add("InstanceNormalization", x, ones(1), ones(1)), "sees the whole"),
+        (lambda net, x: net.add("CumSum", x, np.int64(2)), "sees the whole"),
+        (lambda net, x: net.add("Pad", x, ints(0, 0, 1, 0, 0, 1), mode="wrap"), "sees the whole|from afar"),
+        (lambda net, x: net.add("Slice", x, ints(0), ints(5000), ints(2)), "sees the whole|from afar"),
+        (lambda net, x: net.add("Resize", x, "", "", ints(1, 1, 128), mode="linear"), "sees the whole|length"),
+        (lambda net, x: net.add("Add", x, ones(64)), "length"),
+    ],
+)
+def test_the_node_that_is_not_local_is_named(make, reason, size):
+    net = Sketch()
+    culprit = make(net, net.add("Relu", net.input(1, 1, "n")))
+    net.output("Neg", culprit)
+    (tiling,) = tilings_of(net, n=size)
+    assert tiling.obstacle == culprit and re.search(reason, tiling.reason)
+
+
+def test_a_model_that_declares_fixed_sizes_is_local_all_the_same():
+    net = Sketch()
+    name = net.output("Conv", net.input(1, 3, 32, 32), ones(2, 3, 3, 3), pads=[1] * 4)
+    assert [each.fields for each in tilings_of(net)] == [(Field(name, axis, 1, 1, 1, 1),) for axis in (2, 3)]
+
+
+def test_a_size_that_a_reshape_spells_out_leaves_only_blending():
+    net = Sketch()
+    name = net.output("Reshape", net.add("Relu", net.input(1, 2, 32)), ints(1, 2, 1, 32))
+    (tiling,) = tilings_of(net)
+    assert (tiling.obstacle, tiling.fields) == (name, (Field(name, 3, 1, 1),))
+
+
+def test_axes_that_an_output_runs_together_cannot_be_joined():
+    net = Sketch()
+    net.output("Reshape", net.input(1, 2, "h", "w"), ints(1, 2, -1))
+    assert [(each.fields, bool(each.reason)) for each in tilings_of(net, h=32, w=32)] == [((), True)] * 2
+
+
+def test_a_picture_and_its_mask_are_cut_together():
+    net = Sketch()
+    net.output("Mul", net.input(1, 3, None, None), net.input(None, None))
+    shapes = {"x0": (1, 3, (1, 32), (1, 32)), "x1": ((1, 32), (1, 32))}
+    tilings = ImportedModel(load_model(net.model()), Bindings(shapes=shapes)).tilings()
+    assert [(each.inputs, each.reason) for each in tilings] == [((("x0", n + 2), ("x1", n)), "") for n in range(2)]
