@@ -14,6 +14,7 @@ from vkplan.runtime.format.errors import DeviceError, InputError
 from vkplan.runtime.memory import Array, Buffer, warn_if_displaced
 from vkplan.runtime.memory_types import Place
 from vkplan.runtime.rounding import round_up
+from vkplan.runtime.upload import uploading
 
 MAX_IDLE_BYTES = 256 << 20
 _MAX_IDLE_PER_SIZE = 256
@@ -73,6 +74,13 @@ class Pool:
         if sum(size * len(buffers) for size, buffers in list(self.idle.items())) > MAX_IDLE_BYTES:
             self.idle.clear()
         return Lease(self, self._allocate(size))
+
+    def upload(self, array: Array) -> "DeviceTensor":
+        """A copy of a dense array, in one of these buffers."""
+        lease = self.lease(array.nbytes)
+        with uploading(self._device) as uploader:
+            uploader.write(lease.buffer, 0, array.ravel().view(np.uint8))
+        return DeviceTensor(array.shape, array.dtype, array.nbytes, lease)
 
     def reserve(self, nbytes: int) -> None:
         """Keep a buffer ready for any lease of up to this size."""
@@ -135,6 +143,10 @@ class DeviceTensor:
     dtype: np.dtype[Any]
     nbytes: int = field(repr=False)
     _lease: Lease = field(repr=False)
+
+    @property
+    def device(self) -> Device:
+        return self._lease.buffer.scope.device
 
     def numpy(self) -> Array:
         """Copy the tensor to the host."""

@@ -7,14 +7,9 @@ if not os.path.isdir(os.path.join(__path__[0], "runtime")):
     __path__.append(os.path.dirname(__path__[0]))
 
 from vkplan.api import compile, load, verify
-from vkplan.compat.session import InferenceSession
-from vkplan.compat.settings import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    SessionOptions,
-    get_available_providers,
-    get_device,
-)
+from vkplan.compat.ort import interface as _onnxruntimes
+from vkplan.compat.ort.interface import *  # noqa: F403
+from vkplan.compat.ort.patch import patch_onnxruntime
 from vkplan.runtime.device import devices
 from vkplan.runtime.format.errors import DeviceError, Error, InputError, ModelError, PlanError
 from vkplan.runtime.format.target import Target
@@ -27,21 +22,17 @@ __all__ = [
     "DeviceError",
     "DeviceTensor",
     "Error",
-    "ExecutionMode",
-    "GraphOptimizationLevel",
-    "InferenceSession",
     "InputError",
     "ModelError",
     "Plan",
     "PlanError",
     "Session",
-    "SessionOptions",
     "Target",
     "__version__",
     "compile",
     "devices",
-    "get_available_providers",
-    "get_device",
     "load",
+    "patch_onnxruntime",
     "verify",
 ]
+__all__ += _onnxruntimes.__all__

@@ -1,6 +1,6 @@
 """Between a model's inputs and outputs, which may be sequences or absent, and a plan's, which are all arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import count, takewhile
 from typing import Any
 
@@ -11,8 +11,13 @@ from vkplan.request import checks
 from vkplan.request.checks import listing
 from vkplan.runtime.format.errors import InputError
 from vkplan.runtime.memory import Array
-from vkplan.runtime.signature import as_array
+from vkplan.runtime.signature import Tensor, as_array
+from vkplan.runtime.tensors import DeviceTensor
 from vkplan.samples import ANY_SIZE, Slot, sizes_of
+
+
+class MissingInput(InputError, ValueError):
+    """A ValueError, as in onnxruntime."""
 
 
 class Feeder:
@@ -24,8 +29,7 @@ class Feeder:
 
     def arrays(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The inputs as arrays of the declared types, under a plan's names for them."""
-        if not isinstance(inputs, Mapping):
-            raise InputError(f"give the inputs as a dictionary by name, not as {type(inputs).__name__}")
+        _check_is_mapping(inputs)
         if unknown := [name for name in inputs if name not in self.declared]:
             raise InputError(f"unknown input {listing(unknown)}; the model's inputs are {listing(self.declared)}")
         arrays = {}
@@ -42,12 +46,25 @@ class Feeder:
                 raise InputError(f"input '{name}' is a sequence; give a list of arrays")
         return arrays
 
-    def complete(self, inputs: Mapping[str, Any]) -> dict[str, Array | None]:
-        """As `arrays`, for a whole run: none may be missing but the optional ones, which are then None."""
-        arrays = self.arrays(inputs)
-        if missing := [name for name in self._required if name not in inputs]:
-            raise InputError(f"missing input {listing(missing)}")
-        return {name: None for name in self._absent if inputs.get(name) is None} | arrays
+    def complete(self, inputs: Mapping[str, Any]) -> dict[str, Tensor | None]:
+        """As `arrays`, for a whole run of onnxruntime's kind, whose inputs may be on the device.
+
+        None is as good as no value. None may be missing but the optional inputs, which are then None.
+        """
+        _check_is_mapping(inputs)
+        given = {name: value for name, value in inputs.items() if value is not None}
+        self.check_names(given)
+        feeds: dict[str, Tensor | None] = {name: None for name in self._absent if name not in given}
+        for name in [name for name, value in given.items() if type(value) is DeviceTensor and name in self.declared]:
+            feeds[name] = self._on_device(self.declared[name], given.pop(name))
+        return feeds | self.arrays(given)
+
+    def check_names(self, given: Collection[str]) -> None:
+        if missing := [name for name in self._required if name not in given]:
+            unknown = [name for name in given if name not in self.declared]
+            raise MissingInput(
+                f"missing input {listing(missing)}" + f"; unknown input {listing(unknown)}" * bool(unknown)
+            )
 
     def as_the_model_takes(self, inputs: Mapping[str, Array], constants: Mapping[str, Any]) -> dict[str, Any]:
         """A plan's inputs, and those that were pinned when it was compiled."""
@@ -70,6 +87,15 @@ class Feeder:
         names = takewhile(results.__contains__, (item_name(declared.name, at) for at in count()))
         return [results[name] for name in names] or (None if declared.optional else [])
 
+    def _on_device(self, declared: Declaration, tensor: DeviceTensor) -> DeviceTensor:
+        if declared.kind != "tensor" or tensor.dtype != self._dtypes[declared.name]:
+            wanted = declared.dtype if declared.kind == "tensor" else "a sequence"
+            raise InputError(
+                f"input '{declared.name}' must be {wanted}, but is a tensor of {tensor.dtype} on the device"
+            )
+        _check_shape(declared, tensor.shape)
+        return tensor
+
     def _array(self, name: str, value: Any) -> Array:
         dtype = self._dtypes[name]
         return (
@@ -84,6 +110,11 @@ def named_inputs(values: Any, names: list[str]) -> Mapping[str, Any]:
     if len(names) != 1:
         raise InputError(f"say which input the array is for; the inputs are {listing(names)}")
     return {names[0]: values}
+
+
+def _check_is_mapping(inputs: object) -> None:
+    if not isinstance(inputs, Mapping):
+        raise InputError(f"give the inputs as a dictionary by name, not as {type(inputs).__name__}")
 
 
 def _dtype(declared: Declaration) -> np.dtype[Any] | None:

@@ -87,14 +87,21 @@ class FrozenModel(Model):
         if model.path is None:  # it may be the caller's, who is free to go on editing it
             proto = onnx.ModelProto()
             proto.CopyFrom(model.proto)
+        return FrozenModel.owning(proto, model.path, {})
+
+    @staticmethod
+    def owning(proto: onnx.ModelProto, path: Path | None, files: Mapping[str, bytes]) -> "FrozenModel":
+        """Of a ModelProto that nothing else will change. `files` stand in for those of their names beside it."""
         data: dict[Extent, Array] = {}
         for tensor in external_tensors(proto):
             try:
-                if (extent := _extent_of(tensor)) not in data:
-                    data[extent] = extent.read(model.path, tensor.name)
+                if (extent := _extent_of(tensor)).location in files:
+                    data[extent] = np.frombuffer(files[extent.location], np.uint8, extent.count, extent.offset)
+                elif extent not in data:
+                    data[extent] = extent.read(path, tensor.name)
             except (ValueError, NotImplementedError) as error:
                 raise ModelError(f"the external data of tensor '{tensor.name}' cannot be read: {error}") from error
-        return FrozenModel(proto, model.path, data=data)
+        return FrozenModel(proto, path, data=data)
 
     @cached_property
     def digest(self) -> str:

@@ -14,12 +14,12 @@ import pytest
 import vkplan
 from support.small_models import doubling
 from vkplan import cli
+from vkplan.compat.ort import interface
 
 CHECKOUT = Path(__file__).parents[2]
 
-NAMES = """DeviceError DeviceTensor Error ExecutionMode GraphOptimizationLevel InferenceSession InputError ModelError
-Plan PlanError Session SessionOptions Target __version__ compile devices get_available_providers
-get_device load verify"""
+NAMES = """DeviceError DeviceTensor Error InputError ModelError Plan PlanError Session Target __version__ compile
+devices load patch_onnxruntime verify"""  # and onnxruntime's, which compat/ort/test_interface.py holds
 
 SIGNATURES = {
     vkplan.compile: "(model, *, shapes=None, dims=None, constants=None, state=None, precision='fp32', keep_fp32=(), "
@@ -32,13 +32,13 @@ SIGNATURES = {
     vkplan.Session.run: "(self, inputs, *, on_device=(), out=None)",
     vkplan.Session.submit: "(self, inputs, *, on_device=(), out=None)",
     vkplan.InferenceSession: "(path_or_bytes, sess_options=None, providers=None, provider_options=None, *, "
-    "device=None, precision='fp32', keep_fp32=(), tune=False, **kwargs)",
+    "device=None, precision=None, keep_fp32=None, tune=None, **kwargs)",
+    vkplan.patch_onnxruntime: "(precision='fp32', *, device=None, keep_fp32=(), tune=False, providers=())",
     vkplan.InferenceSession.run: "(self, output_names, input_feed, run_options=None)",
 }
 
 METHODS = {
     vkplan.Session: "close empty get_state profile reset run set_state submit to_device",
-    vkplan.InferenceSession: "get_inputs get_modelmeta get_outputs get_overridable_initializers get_providers run",
 }
 
 COMPILING = """--shape --dim --const --state --precision --keep-fp32 --target --storage --elempack --algorithm --tune
@@ -56,7 +56,7 @@ FLAGS = {
 
 
 def test_names():
-    assert vkplan.__all__ == NAMES.split()
+    assert vkplan.__all__ == NAMES.split() + interface.__all__
     assert all(hasattr(vkplan, name) for name in vkplan.__all__)
     assert all(issubclass(getattr(vkplan, name), vkplan.Error) for name in vkplan.__all__ if name.endswith("Error"))
     for owner, methods in METHODS.items():
@@ -93,7 +93,7 @@ def test_flags():
 def test_every_flag_and_name_is_documented():
     commands, api = ((CHECKOUT / "docs" / page).read_text(encoding="utf-8") for page in ("cli.md", "python-api.md"))
     assert [flag for flags in FLAGS.values() for flag in flags.split() if flag not in commands] == []
-    assert [name for name in (*vkplan.__all__, *inspect.signature(vkplan.compile).parameters) if name not in api] == []
+    assert [name for name in (*NAMES.split(), *inspect.signature(vkplan.compile).parameters) if name not in api] == []
 
 
 def test_the_version_is_the_projects():

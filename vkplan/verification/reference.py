@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from vkplan.compat.ort.real import real_module
 from vkplan.compiler.api import Model, item_name
 from vkplan.runtime.format.errors import Error
 from vkplan.runtime.memory import Array
@@ -22,10 +23,10 @@ _READABLE = {f"tensor({name})" for name in _NUMBERS}  # what onnxruntime can han
 
 def import_onnxruntime() -> Any:
     try:
-        import onnxruntime
+        return real_module()
     except ImportError as error:
-        raise Error("verifying needs onnxruntime; install it with: pip install onnxruntime") from error
-    return onnxruntime
+        problem = "verifying needs onnxruntime itself, to compare with; install it with: pip install onnxruntime"
+        raise Error(f"{problem} ({error})") from error
 
 
 def with_outputs(model: Model, names: Iterable[str]) -> Model:

@@ -1,0 +1,1 @@
+"""What inference needs of `onnxruntime.transformers`, where the real package is not installed."""
