@@ -14,7 +14,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
-from vkplan.runtime import vk
+from vkplan.runtime import advice, vk
 from vkplan.runtime.adapter import Adapter, enumerate_all, text
 from vkplan.runtime.forking import FORKED, skip_inherited_exit_handlers
 from vkplan.runtime.format.errors import DeviceError
@@ -176,11 +176,9 @@ class Device:
         name = self.target.name
         if result == vk.VK_ERROR_DEVICE_LOST:
             self.lost = True
-            return DeviceError(f"{name} was lost while {doing} (it was reset or it faulted); load the plan again")
+            return DeviceError(advice.for_lost_device(f"{name} was lost while {doing} (it was reset or it faulted)"))
         if result in (vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.VK_ERROR_OUT_OF_HOST_MEMORY):
-            return DeviceError(
-                f"{name} ran out of memory while {doing}; close other sessions, or compile for smaller sizes or fp16"
-            )
+            return DeviceError(advice.for_lack_of_memory(f"{name} ran out of memory while {doing}"))
         return DeviceError(f"{name} failed while {doing}: {_name(result)}")
 
     def drain(self) -> None:

@@ -4,7 +4,7 @@ import ctypes
 
 FORKED = (
     "this process was forked after its parent began to use Vulkan, which does not survive a fork; start it with "
-    "multiprocessing's 'spawn' method, and load the plan there"
+    "multiprocessing's 'spawn' method, and make its sessions there"
 )
 
 

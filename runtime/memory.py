@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from vkplan.runtime import vk
+from vkplan.runtime import advice, vk
 from vkplan.runtime.copying import copy_flat
 from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.format.records import Image
@@ -56,18 +56,14 @@ def _own(scope: Scope, memory: vk.Handle, nbytes: int, heap: dict[object, int]) 
     scope.own(memory, free)
 
 
-def warn_if_displaced(device: Device, contents: Mapping[str, Iterable[Allocation]]) -> bool:
+def warn_if_displaced(device: Device, contents: Mapping[str, Iterable[Allocation]], can_halve: bool = False) -> bool:
     """Say how much of each kind of content is in the host's memory for lack of room. Return whether it warned."""
     if device.memory.is_unified:  # the same chips, at much the same speed
         return False
     totals = {name: sum(each.nbytes for each in held if each.is_displaced) for name, held in contents.items()}
     if moved := [f"{_size_text(nbytes)} of {name}" for name, nbytes in totals.items() if nbytes]:
-        logging.getLogger("vkplan").warning(
-            "%s has no room for %s, so it uses host memory, which can be far slower; "
-            "close other sessions, or compile for smaller sizes or fp16",
-            device.target.name,
-            " and ".join(moved),
-        )
+        problem = f"{device.target.name} has no room for {' and '.join(moved)}, so it uses host memory"
+        logging.getLogger("vkplan").warning(advice.for_lack_of_memory(f"{problem}, which can be far slower", can_halve))
     return bool(moved)
 
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from vkplan.runtime import advice
 from vkplan.runtime.commands import Batch
 from vkplan.runtime.durations import fits_a_submit, seconds_at
 from vkplan.runtime.format.errors import DataFault, InputError, SizeOutOfRange
@@ -121,8 +122,9 @@ class Program:
         if self._status is not None and (number := int(self._status[0])):
             faults = self._resources.plan.faults
             message = faults[number - 1] if 0 < number <= len(faults) else f"a shader reported fault {number}"
-            remedies = (remedy.dimension for remedy in self._resources.plan.remedies if remedy.fault == number)
-            raise DataFault(message, next(remedies, None))
+            if remedy := next((each for each in self._resources.plan.remedies if each.fault == number), None):
+                raise DataFault(advice.with_remedy(message, remedy.dimension, remedy.high), remedy.dimension)
+            raise DataFault(message)
 
     def _build(self, steps: Iterable[Step], repeated: bool) -> Iterator[_Node]:
         straight: list[Straight] = []
@@ -208,7 +210,7 @@ class Program:
         value, symbol = self._read(bind.source), self._symbols[bind.symbol]
         if not symbol.allows(value):
             message = f"{bind.message} (it is {value}, and the plan allows {symbol.range_text})"
-            raise SizeOutOfRange(message, symbol.name, value)
+            raise SizeOutOfRange(advice.with_wider_bound(message, bind.dimension), symbol.name, value)
         return value
 
     def _set(self, sizes: Sizes) -> None:

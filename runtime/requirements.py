@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import fields
 
+from vkplan.runtime import advice
 from vkplan.runtime.adapter import Adapter
 from vkplan.runtime.format import needs
 from vkplan.runtime.format.errors import DeviceError
@@ -17,7 +18,7 @@ def check_requirements(plan: Plan, adapter: Adapter) -> None:
     if lacks := lacks_of(plan, adapter):
         raise DeviceError(
             f"the plan needs what {adapter.target.name} lacks: {'; '.join(lacks)}. "
-            "Compile the model for this device, or with --target portable"
+            f"Compile the model for this device, or with {advice.option('target', 'portable')}"
         )
 
 
@@ -26,11 +27,12 @@ def lacks_of(plan: Plan, adapter: Adapter) -> list[str]:
 
 
 def failed_probes(features: list[str], device: Target) -> DeviceError:
-    return DeviceError(
-        f"the plan relies on {' and '.join(features)}, and a trial shows that {device.name} lacks it under this "
-        "driver. Save the device's description with: vkplan devices --json > device.json; take that out of its "
-        "features, and compile the model with --target device.json"
+    problem = f"the plan relies on {' and '.join(features)}, and a trial shows that {device.name} lacks it"
+    way = (
+        "save the device's description with `vkplan devices --json > device.json`, take that out of its features, "
+        f"and compile the model with {advice.option('target', 'device.json')}"
     )
+    return DeviceError(advice.advised(f"{problem} under this driver", way, in_session="try another driver"))
 
 
 def loadable_presets(adapter: Adapter) -> list[str]:

@@ -48,7 +48,7 @@ class Shared:
         self.blocks = arena | weights
         self.textures = [texture for _, texture in sorted((scratch_images | weight_images).items())]
         contents = {"weights": _memory_of(weights, weight_images), "activations": _memory_of(arena, scratch_images)}
-        warn_if_displaced(device, contents)
+        warn_if_displaced(device, contents, can_halve=plan.precision != "fp16")
         with uploading(device) as uploader:
             for index, buffer in weights.items():
                 held = (c for c in plan.constants if c.span.block == index)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from vkplan.runtime import advice
 from vkplan.runtime.format.errors import Error, InputError, PlanError
 from vkplan.runtime.format.formulas import Completion, Formula, Formulas, Sizes, bounds, evaluate, show, symbols_in
 from vkplan.runtime.format.records import Check, Port, Symbol
@@ -21,6 +22,7 @@ Held: TypeAlias = tuple[tuple[str, int], ...]  # the symbols that a session's st
 Tensor: TypeAlias = Array | DeviceTensor
 
 _REMEMBERED_SHAPES = 256
+_MOST_QUOTED = 12
 _NUMERIC = re.compile(r"bool|u?int\d+|b?float\d\w*")  # by name, since the kind of ml_dtypes' types says nothing
 
 
@@ -68,7 +70,9 @@ def shape_text(shape: Iterable[Formula]) -> str:
 
 
 def quoted(names: Iterable[object]) -> str:
-    return ", ".join(map(repr, names)) or "none"
+    every = list(map(repr, names))
+    more = f" and {len(every) - _MOST_QUOTED} more" * (len(every) > _MOST_QUOTED)
+    return ", ".join(every[:_MOST_QUOTED]) + more or "none"
 
 
 class Signature:
@@ -187,8 +191,12 @@ def _refusal(port: Port, shape: Shape, why: str = "") -> InputError:
 def _beyond_range(symbol: Symbol, size: int) -> InputError:
     problem = f"{symbol.name} is {size}, and the plan takes it {symbol.range_text}"
     if size > symbol.high:
-        return InputError(f"the cache is full: {problem}; call reset(), or compile with a wider range")
-    return InputError(f"the state does not fit: {problem}; call set_state(), or compile with a range that holds it")
+        reset = advice.spelt(command="", python="call reset()")
+        return InputError(advice.advised(f"the cache is full: {problem}", reset, "compile with a wider range"))
+    replace = advice.spelt(command="", python="call set_state()")
+    return InputError(
+        advice.advised(f"the state does not fit: {problem}", replace, "compile with a range that holds it")
+    )
 
 
 def _values_in(formula: Formula, sizes: Sizes) -> str:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 
+from vkplan.runtime import advice
 from vkplan.runtime.adapter import Adapter
 from vkplan.runtime.device import Device, open_device
 from vkplan.runtime.format.errors import DeviceError
@@ -38,8 +39,9 @@ def load_first_fit(
         for number, each in enumerate(variants)
     )
     has_fallback = any(not variant.target.vendor_id and not variant.features for variant in variants)
-    advice = "" if has_fallback else "\nCompile the model for this device too, or with --target portable last"
-    raise DeviceError(f"no variant of the plan suits {device.target.name}:{''.join(refusals)}{advice}")
+    portable = advice.spelt(command="--target portable last", python="'portable' as its last target")
+    way = "" if has_fallback else f"\nCompile the model for this device too, or with {portable}"
+    raise DeviceError(f"no variant of the plan suits {device.target.name}:{''.join(refusals)}{way}")
 
 
 def _is_foreign(target: Target, adapter: Adapter) -> bool:

@@ -1,7 +1,6 @@
 """Giving a model's inputs their shapes, from what it declares and what the user adds."""
 
 import difflib
-import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.description import Declaration, Description, item_name
 from vkplan.compiler.frontend.limits import MAX_ELEMENTS, check_shape
 from vkplan.compiler.frontend.model import dtype_of
+from vkplan.compiler.frontend.open_sizes import OpenInput, request_for
 from vkplan.compiler.frontend.state_names import Total
 from vkplan.compiler.frontend.structures import Absent, Item, TensorList
 from vkplan.compiler.frontend.tensor import Tensor, require
@@ -21,6 +21,7 @@ from vkplan.compiler.ir.dtypes import DType
 from vkplan.compiler.ir.expr import Dim, Expr, dim
 from vkplan.compiler.ir.indexing import round_up, symbolic
 from vkplan.compiler.ir.values import Value
+from vkplan.runtime import advice
 from vkplan.runtime.format.errors import InputError, ModelError
 from vkplan.runtime.format.records import Symbol
 from vkplan.runtime.signature import as_array, quoted
@@ -49,6 +50,10 @@ class Range:
 
     def __str__(self) -> str:
         return str(self.low) if self.low == self.high else f"{self.low}:{self.high}"
+
+    @property
+    def as_given(self) -> int | tuple[int, ...]:
+        return self.low if self.low == self.high else (self.low, self.high, self.multiple)[: 2 + (self.multiple > 1)]
 
     def symbol(self, name: str) -> Symbol:
         """A new symbol, called `name` if that is free."""
@@ -82,8 +87,8 @@ def bind_inputs(
     _refuse_unknown("dims", [name for name in bindings.dims if name not in tensor_names], axes, "dimension")
 
     sizes = _Sizes(every, bindings, totals)
-    if problems := [problem for port in every if (problem := sizes.problem(port))]:
-        raise ModelError("\n".join(problems))
+    if lacks := [lack for port in every if (lack := sizes.lack(port))]:
+        raise ModelError(request_for(lacks))
     for each in declared:
         if each.name in ports:
             tensors = tuple(_add_input(port, sizes.shape(port)) for port in ports[each.name])
@@ -97,7 +102,7 @@ def _refuse_unknown(option: str, given: Iterable[str], names: Sequence[str], kin
         if name not in known:
             close = difflib.get_close_matches(str(name), known, 1)
             hint = f"did you mean '{close[0]}'?" if close else f"its {kind}s are {quoted(known)}"
-            raise ModelError(f"{option} names {name!r}, but the model has no such {kind}; {hint}")
+            raise ModelError(f"{advice.option(option)} names {name!r}, but the model has no such {kind}; {hint}")
 
 
 def _dtype(declared: Declaration) -> DType:
@@ -142,22 +147,21 @@ def _ports(declared: Declaration, bindings: Bindings) -> list[Declaration]:
         return [declared]
     names = list(takewhile(bindings.shapes.__contains__, (item_name(declared.name, n) for n in count())))
     if not names:
-        raise ModelError(
-            f"input '{declared.name}' is a sequence; give the shape of each tensor in it with "
-            f"--shape '{item_name(declared.name, 0)}=...' --shape '{item_name(declared.name, 1)}=...'"
-        )
+        example = advice.shapes({item_name(declared.name, at): ["A", "B", "..."] for at in range(2)})
+        way = f"give the shape of each tensor in it with {example}"
+        raise ModelError(advice.advised(f"input '{declared.name}' is a sequence", way))
     return [replace(declared, name=name, shape=None) for name in names]  # its tensors may differ in shape
 
 
 def _add_input(port: Declaration, shape: tuple[Dim, ...]) -> Tensor:
     opened = builder().bindings.opened
     shape = tuple(symbolic(opened[port.name, n]) if (port.name, n) in opened else size for n, size in enumerate(shape))
+    value = Value(port.name, shape, _dtype(port))
     try:
         if not opened:
-            check_shape(shape, f"input '{port.name}'")
+            check_shape(shape, f"input '{port.name}'", [value])
     except ValueError as error:
         raise ModelError(str(error)) from error
-    value = Value(port.name, shape, _dtype(port))
     builder().inputs.append(value)
     builder().graph.inputs.append(value)
     return Tensor(value)
@@ -185,7 +189,7 @@ class _Sizes:
         }
         self._named |= {name: Range.of(given, f"'{name}'", -MAX_ELEMENTS) for name, given in bindings.dims.items()}
         self._shared: dict[str, Dim] = {}
-        self._totals: dict[str, Total] = {}
+        self._derivable, self._totals = totals, dict[str, Total]()
         for name, total in totals.items():
             self._consider(name, total, is_state=bool(bindings.state))
 
@@ -203,21 +207,23 @@ class _Sizes:
         shape = port.shape if port.shape is not None else [None] * len(self._explicit[port.name])
         return [_axis_name(port, axis) if size is None else size for axis, size in enumerate(shape)]
 
-    def problem(self, port: Declaration) -> str | None:
+    def lack(self, port: Declaration) -> OpenInput | None:
         if port.name in self._explicit:
             return None
         if port.shape is None:
-            return f"input '{port.name}' has no declared shape; give it with --shape {shlex.quote(port.name)}=A,B,..."
+            return OpenInput(port, (), ())
         names = self._names(port)
-        if all(isinstance(name, int) or name in self._named or name in self._totals for name in names):
+        unknown = [each for each in names if isinstance(each, str) and each not in self._named.keys() | self._totals]
+        if not unknown:
             return None
-        letters = {4: "1CHW", 5: "1CDHW"}.get(len(names), "1" * (len(names) > 1) + "NMKJIHGFEDCBA")
-        example = [
-            str(name if isinstance(name, int) else self._named.get(name, letters[axis % len(letters)]))
-            for axis, name in enumerate(names)
+        known = [
+            each if isinstance(each, int) else given.as_given if (given := self._named.get(each)) else None
+            for each in names
         ]
-        option = shlex.quote(f"{port.name}={','.join(example)}")
-        return f"input '{port.name}' has shape {port.shape_text}; give its size with --shape {option}"
+        if not all(port.shape.count(name) == 1 for name in unknown):
+            return OpenInput(port, known, ())
+        parts = (part for name in unknown for part in self._derivable.get(name, [name]))
+        return OpenInput(port, known, [part for part in parts if isinstance(part, str) and part not in self._named])
 
     def shape(self, port: Declaration) -> tuple[Dim, ...]:
         explicit, shape = self._explicit.get(port.name), []

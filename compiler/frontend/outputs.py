@@ -14,6 +14,7 @@ from vkplan.compiler.frontend.tensor import Tensor
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.enumeration import may_hold
 from vkplan.compiler.ir.expr import TRUE, Dim, Expr, any_of, lift
+from vkplan.runtime import advice
 from vkplan.runtime.format.errors import ModelError
 
 
@@ -36,10 +37,9 @@ def _ports(name: str, condition: Expr, item: Item) -> Iterator[tuple[str, Expr, 
         yield name, condition, item
     elif isinstance(item, TensorStack):
         if (most := lift(item.length).high) > MAX_SEQUENCE:
-            raise ModelError(
-                f"output '{name}' is a sequence of up to {most:,} tensors, and an output holds up to {MAX_SEQUENCE:,}; "
-                "narrow the range of its length, or join them with ConcatFromSequence"
-            )
+            problem = f"output '{name}' is a sequence of up to {most:,} tensors, and the limit is {MAX_SEQUENCE:,}"
+            join = "join them with ConcatFromSequence"
+            raise ModelError(advice.advised(problem, "narrow the range of its length", join, in_session=join))
         for position in range(most):
             exists = condition & (lift(position) < item.length)
             yield item_name(name, position), exists, row_of(item, lift(position), exists)

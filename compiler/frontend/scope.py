@@ -82,7 +82,7 @@ class Subgraph:
         """Give all its outputs, or only those at these places."""
         names = [self.proto.output[place].name for place in places or range(len(self.proto.output))]
         scope = replace(self.outer, parent=self._constants, items=dict(inputs), stored={}, depth=self.outer.depth + 1)
-        for name, item in inputs.items():  # a loop's states get their names, so that --dim can bound them
+        for name, item in inputs.items():  # a loop's states get their names, so that `dims` can bound them
             if isinstance(item, Tensor) and item.value in builder().graph.inputs:
                 scope.name(item.value, name)
         scope.lower(self._nodes if places is None else needed_nodes(self._nodes, names))
@@ -172,7 +172,7 @@ class Scope:
             item = with_each_tensor(item, with_short_sizes)
             for tensor in tensors_in(item):
                 if not builder().bindings.opened:
-                    check_shape(tensor.shape, "a result" if self.anonymous else f"'{name}'")
+                    check_shape(tensor.shape, "a result" if self.anonymous else f"'{name}'", builder().graph.inputs)
                 self.context.defined.add(tensor)
         self.items[name] = item
         if isinstance(item, Tensor):

@@ -1,6 +1,5 @@
 """Joining the inputs and outputs that a session keeps, and appending in place where that is all a run does."""
 
-import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -17,6 +16,7 @@ from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.nodes import Map
 from vkplan.compiler.ir.state import Carried
 from vkplan.compiler.ir.values import Value
+from vkplan.runtime import advice
 from vkplan.runtime.format.errors import ModelError
 
 _USES_CACHE = "use_cache_branch"
@@ -95,8 +95,8 @@ def _check_fit(past: Value, present: Value, pair: Pair) -> None:
     for axis, (before, after) in enumerate(zip(past.shape, present.shape, strict=True)):
         if isinstance(before, int) and equal(before, after) is FALSE:
             declared = pair.past.shape[axis] if pair.past.shape else None
-            option = shlex.quote(f"{declared or f'{past.name}.{axis}'}=0:N")
-            raise ModelError(problem + f"; give its range with --dim {option}" * (not isinstance(declared, int)))
+            way = f"give its range with {advice.dims({str(declared or f'{past.name}.{axis}'): (0, 'N')})}"
+            raise ModelError(advice.advised(problem, way * (not isinstance(declared, int))))
 
 
 def _in_place(builder: Builder, past: Value, output: Value) -> Carried | None:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from vkplan.compiler.frontend.bindings import Bindings
 from vkplan.compiler.frontend.description import Declaration, Description
+from vkplan.runtime import advice
 from vkplan.runtime.format.errors import ModelError
 from vkplan.runtime.signature import quoted
 
@@ -51,9 +52,10 @@ def pairs_of(model: Description, bindings: Bindings) -> list[Pair]:
         and "sequence" not in (past.kind, outputs[name].kind)
     ]
     if bindings.state and not pairs:
+        pairing = advice.spelt(command="--state INPUT=OUTPUT", python="state={INPUT: OUTPUT}")
         raise ModelError(
             "state is 'auto', but no input named past... has an output named present...; pair them with "
-            f"--state INPUT=OUTPUT. The inputs are {quoted(inputs)}, and the outputs {quoted(outputs)}"
+            f"{pairing}. The inputs are {quoted(inputs)}, and the outputs {quoted(outputs)}"
         )
     return pairs
 

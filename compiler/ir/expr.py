@@ -21,6 +21,7 @@ import numpy as np
 from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX, U32, Array, DType
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.scalar import INDEX_LIMIT, OPERATIONS, compute, convert
+from vkplan.runtime import advice
 from vkplan.runtime.format.records import Symbol
 
 Dim: TypeAlias = Union[int, "Expr"]  # a fixed size is written as the plain integer
@@ -137,7 +138,9 @@ class Expr:
         return int(self._fixed())
 
     def _fixed(self) -> float:
-        raise NotFixed(f"'{self}' must be known at compile time; fix the sizes it depends on with --dim or --shape")
+        names = sorted(each.symbol.name for each in self.variables if isinstance(each, SymbolRef))
+        way = advice.one_size_for(names) * bool(names)
+        raise NotFixed(advice.advised(f"'{self}' must be known at compile time", way))
 
     def __add__(self, other: Operand) -> Expr:
         return apply(Op.ADD, self, other)

@@ -26,6 +26,7 @@ from vkplan.compiler.plan.faults import number_faults, remedies_for
 from vkplan.compiler.plan.formulas import FormulaWriter
 from vkplan.compiler.plan.memory import Memory
 from vkplan.compiler.plan.program import Control, Fence, Item, Launch, Program, describe, flattened
+from vkplan.runtime import advice
 from vkplan.runtime.format import records
 from vkplan.runtime.format.errors import ModelError
 from vkplan.runtime.format.formulas import Formula
@@ -153,7 +154,7 @@ class _Assembler:
             return records.Repeat(test, bodies[0]) if item.kind == "repeat" else records.Branch(test, *bodies)
         flag = self.span(item.test)
         if item.bind:
-            return records.Bind(item.bind.symbol.symbol.name, flag, item.bind.message)
+            return records.Bind(item.bind.symbol.symbol.name, flag, item.bind.message, item.bind.dimension)
         return records.While(flag, bodies[0]) if item.kind == "while" else records.Branch(flag, *bodies)
 
     def launch(self, node: Primitive, variant: Variant, kernel: Kernel) -> tuple[list[Step], Binder]:
@@ -172,11 +173,12 @@ class _Assembler:
             elif number != STATUS and operands[number].stored.in_fragments:
                 self._unswizzled.add(spans[number])
         if (moved := gathered(spans, self.memory.gathering_block, self.target)) is None:
-            raise ModelError(
+            problem = (
                 f"{describe(node)}: its tensors take {sum(span.nbytes for span in spans.values())} bytes, more than "
-                f"the {self.target.max_storage_buffers} bindings of {self.target.name} can reach; "
-                "compile for the device itself, or for smaller sizes"
+                f"the {self.target.max_storage_buffers} bindings of {self.target.name} can reach"
             )
+            way = "compile for the device itself, or for smaller sizes"
+            raise ModelError(advice.advised(problem, way, in_session="use smaller inputs"))
         binder = self.bind(node, kernel, operands, {**places, **moved})
         dispatch = self.dispatch(node, variant, kernel, binder)
         if not moved:
@@ -262,10 +264,9 @@ class _Assembler:
         if (key := (kernel.code, declarations, kernel.in_bytes)) not in self._sources:
             glsl, features = source_of(kernel, declarations, binder.capabilities, self.target)
             if missing := [feature for feature in features if feature not in self.target.features]:
-                raise ModelError(
-                    f"{describe(node)}: needs {' and '.join(missing)}, which {self.target.name} lacks; "
-                    "compile for a device that has it"
-                )
+                problem = f"{describe(node)}: needs {' and '.join(missing)}, which {self.target.name} lacks"
+                way = "a device that has it"
+                raise ModelError(advice.advised(problem, f"compile for {way}", in_session=f"choose {way}"))
             self.features.update(features)
             shader = Shader(b"", glsl, kernel.threads, kernel.shared_bytes, kernel.subgroup_size)
             self._sources[key] = self.shaders.setdefault(shader, len(self.shaders))

@@ -16,7 +16,7 @@ Dump: TypeAlias = Callable[[str, str], None]  # a stage's name and its text
 
 def build_plan(program: Program, options: Options, dump: Dump | None = None, progress: Progress | None = None) -> Plan:
     place_barriers(program)
-    memory = Memory(program, options.target)
+    memory = Memory(program, options.target, options.precision)
     if dump:
         dump("place_barriers", str(program))
         dump("plan_memory", str(memory))

@@ -5,9 +5,11 @@ from functools import reduce
 
 from vkplan.compiler.ir.dtypes import BOOL, INDEX
 from vkplan.compiler.ir.expr import Const, Dim, Expr, Sum, SymbolRef
+from vkplan.compiler.ir.indexing import symbols_among
 from vkplan.compiler.ir.named_sizes import NamedSize, unsettled_names
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.spans import terms_of
+from vkplan.runtime import advice
 from vkplan.runtime.format.errors import ModelError
 from vkplan.runtime.format.formulas import Formula
 from vkplan.runtime.format.records import Derived, Symbol
@@ -52,7 +54,8 @@ class FormulaWriter:
         if size.op is Op.CAST and size.args[0].dtype is BOOL:
             return self(size.args[0])
         if size.op not in _OPERATORS or any(arg.dtype not in (INDEX, BOOL) for arg in size.args):
-            raise ModelError(f"the size {size} cannot be worked out at the run; fix the dimensions in it with --dim")
+            way = advice.one_size_for([atom.symbol.name for atom in symbols_among([size])])
+            raise ModelError(advice.advised(f"the size {size} cannot be worked out at the run", way))
         operator, operands = _OPERATORS[size.op], [self(arg) for arg in size.args]
         return (operator, *operands) if size.op in (Op.NOT, Op.WHERE) else _joined(operator, operands)
 
@@ -70,7 +73,8 @@ class FormulaWriter:
 
     def _check_count(self) -> None:
         if len(self._words) > MAX_SYMBOLS:
-            raise ModelError(f"the plan needs over {MAX_SYMBOLS:,} sizes that vary; fix some with --dim or --shape")
+            problem = f"the plan needs over {MAX_SYMBOLS:,} sizes that vary"
+            raise ModelError(advice.advised(problem, advice.one_size_for(["some dimensions"])))
 
     def _term(self, monomial: Expr, weight: int) -> Formula:
         factor: Formula

@@ -7,12 +7,15 @@ from dataclasses import replace
 from typing import Literal
 
 from vkplan.compiler.codegen.images import format_of, image_size
+from vkplan.compiler.ir.dtypes import F32
+from vkplan.compiler.ir.narrowing import way_to_shrink
 from vkplan.compiler.ir.printer import format_value
 from vkplan.compiler.ir.state import Carried
 from vkplan.compiler.ir.values import Value
 from vkplan.compiler.plan.arena import Need, aligned, block_sizes, pack
 from vkplan.compiler.plan.program import Control, Fence, Item, Launch, Program
 from vkplan.compiler.plan.stored_bytes import packing_of, stored_bytes
+from vkplan.runtime import advice
 from vkplan.runtime.format.duplicates import Numbering
 from vkplan.runtime.format.errors import ModelError
 from vkplan.runtime.format.records import Block, Constant, Image, Span
@@ -57,14 +60,14 @@ def lifetimes_of(items: Sequence[Item]) -> dict[Value, Lifetime]:
 
 
 class Memory:
-    def __init__(self, program: Program, target: Target) -> None:
+    def __init__(self, program: Program, target: Target, precision: str) -> None:
         self.blocks: list[Block] = []
         self.constants: list[Constant] = []
         self.images: list[Image] = []
         self.places: dict[Value, Span | int] = {}  # an int indexes the images
         self.roles: dict[Value, Role] = {}
         self.lifetimes = lifetimes_of(program.items)
-        self._target = target
+        self._target, self._precision, self._program = target, precision, program
         self._gathering_block: int | None = None
         # With few bindings, tensors share one, which has to span their block.
         self._block_limit = target.max_allocation_bytes
@@ -119,11 +122,22 @@ class Memory:
     def _nbytes(self, value: Value) -> int:
         nbytes = value.stored.nbytes(value.shape)
         if nbytes > self._target.max_allocation_bytes or nbytes * 8 // value.stored.bits >= 1 << 31:
-            raise ModelError(
-                f"tensor '{value.name}' needs {nbytes} bytes, which is more than one buffer of {self._target.name} "
-                "can hold; narrow the ranges, use --precision fp16, or compile for a larger device"
-            )
+            raise self._too_large(value, nbytes)
         return nbytes
+
+    def _too_large(self, value: Value, nbytes: int) -> ModelError:
+        target, inputs = self._target, self._program.inputs
+        indexable = ((1 << 31) - 1) * value.stored.bits // 8
+        most = min(target.max_allocation_bytes, indexable)
+        problem = f"tensor '{value.name}' needs {nbytes:,} bytes, and one buffer of {target.name} can hold {most:,}"
+        is_weight, is_port = value.data is not None, value in (*inputs, *self._program.outputs)
+        smaller = "" if is_weight else way_to_shrink(value.shape, value.capacity * most // nbytes, inputs)
+        # Inputs and outputs keep their types, and halves are no easier to index.
+        can_halve = self._precision != "fp16" and value.stored.format is F32 and not is_port
+        halves = f"use {advice.option('precision', 'fp16')}" * (can_halve and nbytes <= min(2 * most, indexable))
+        larger = "compile for a device with larger buffers" * (nbytes <= indexable)
+        in_session = ", or ".join(filter(None, ["use smaller inputs" * (not is_weight), halves]))
+        return ModelError(advice.advised(problem, smaller, halves, larger, in_session=in_session))
 
     def _place_in_turn(self, role: Role, values: Iterable[Value]) -> None:
         for value in values:

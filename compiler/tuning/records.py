@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from vkplan.runtime import advice
 from vkplan.runtime.cache import Cache
 from vkplan.runtime.format.atomic_write import atomic_write
 from vkplan.runtime.format.errors import Error
@@ -67,7 +68,7 @@ class Records:
         except OSError as error:
             raise Error(f"cannot read the tuning records '{path}': {error.strerror}") from error
         except (ValueError, RecursionError) as error:
-            raise Error(f"'{path}' is not a file that --export-records wrote: {error}") from error
+            raise Error(f"'{path}' is not a file that {advice.option('export_records')} wrote: {error}") from error
 
     def write(self, path: str | os.PathLike[str]) -> None:
         with atomic_write(Path(path)) as file:

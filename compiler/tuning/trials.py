@@ -24,6 +24,7 @@ from vkplan.compiler.passes.target.split_reductions import spread_over_device
 from vkplan.compiler.plan.build import build_plan
 from vkplan.compiler.plan.program import linearise
 from vkplan.compiler.tuning.stand_ins import stand_ins
+from vkplan.runtime import advice
 from vkplan.runtime.device import devices
 from vkplan.runtime.format.errors import DeviceError
 from vkplan.runtime.format.records import Barrier, Dispatch, Step
@@ -69,7 +70,8 @@ def _device_for(target: Target) -> int:
     for number, device in enumerate(devices()):
         if (device.name, device.driver) == (target.name, target.driver):
             return number
-    raise DeviceError(f"cannot tune for {target.name}, which is not a device here; tune there and use --export-records")
+    way = f"tune there and use {advice.option('export_records')}"
+    raise DeviceError(advice.advised(f"cannot tune for {target.name}, which is not a device here", way))
 
 
 def _rehearsed(

@@ -224,6 +224,7 @@ class Bind:
     symbol: str
     source: Span
     message: str
+    dimension: str = ""  # under which the model can be compiled with a wider range
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ def test_a_saved_plan_loads_by_path(tmp_path):
         ({"algorithm": "magic"}, "no algorithm 'magic'"),
         ({"keep_fp32": ["Secnd"]}, "'Secnd'.*'Second'"),
         ({"tune": "yes"}, "tune must be"),
-        ({"tune_seconds": 5}, "add --tune"),
+        ({"tune_seconds": 5}, "add tune=True"),
         ({"tune": True, "tune_seconds": float("nan")}, "above 0"),
         ({"tune_for": {"m": 2}}, "no ranged dimension 'm'.*'n'"),
         ({"tune_for": {"n": 99}}, "from 1 to 8"),

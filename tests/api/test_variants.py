@@ -84,7 +84,7 @@ def test_if_none_suits_the_error_says_what_each_lacks(plan):
         vkplan.load(plan)
     _, foreign, large, demanding, advice = str(refusal.value).splitlines()
     assert "foreign: it is for vendor 0xabcd" in foreign and "max_invocations of 1048576" in large
-    assert "portable: the device lacks teleportation" in demanding and "--target portable" in advice
+    assert "portable: the device lacks teleportation" in demanding and "'portable' as its last target" in advice
 
 
 RUN_AND_SAVE = """

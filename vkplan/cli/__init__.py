@@ -14,6 +14,7 @@ import click
 from vkplan.cli import bench, compile, devices, export, inspect, run, verify
 from vkplan.cli.terminal import WarningHandler, complain
 from vkplan.installation import needing_all
+from vkplan.runtime import advice
 from vkplan.runtime.format.errors import Error
 from vkplan.version import __version__
 
@@ -46,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 def _exit_code(arguments: Sequence[str] | None) -> int:
     try:
-        with needing_all("this command"):
+        with needing_all("this command"), advice.speaking_for("command"):
             return int(vkplan.main(arguments, prog_name="vkplan", standalone_mode=False) or 0)
     except click.UsageError as error:
         if error.ctx and error.ctx.command is vkplan and error.message.startswith("Usage:"):

@@ -14,6 +14,7 @@ from vkplan.compat.footprint import Footprint
 from vkplan.compat.plan_cache import Compiled
 from vkplan.compat.planner import Bounds, Feeds, Planner, on_host
 from vkplan.compat.ranges import FREE_BYTES, Cost, Extents, History, largest
+from vkplan.runtime import advice
 from vkplan.runtime.format.errors import DataFault, DeviceError, InputError, ModelError, SizeOutOfRange
 from vkplan.runtime.format.records import Remedy
 from vkplan.runtime.memory import Array
@@ -78,6 +79,10 @@ class PlanPool:
 
     def run(self, feeds: Feeds, on_device: Collection[str] = ()) -> dict[str, Any]:
         """Outputs named in `on_device` come back as DeviceTensors. A name that this run does not give is ignored."""
+        with advice.speaking_for("InferenceSession"):
+            return self._run(feeds, on_device)
+
+    def _run(self, feeds: Feeds, on_device: Collection[str]) -> dict[str, Any]:
         entry = self._find(feeds) or self._add(feeds)
         while True:
             try:

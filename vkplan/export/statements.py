@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from vkplan.export.syntax import indented, string
 from vkplan.export.tables import Tables
+from vkplan.runtime import advice
 from vkplan.runtime.format.formulas import Formula
 from vkplan.runtime.format.records import (
     Barrier,
@@ -64,7 +65,9 @@ def statements_of(steps: Iterable[Step], tables: Tables, depth: int = 0) -> Iter
                 yield f"vkp_fill(s, {spans[span]}, {word % (1 << 32):#x});"
             case Check(condition, message):
                 yield f"vkp_check(s, {value(condition)}, {string(message[:_LONGEST_MESSAGE])});"
-            case Bind(symbol, source, message):
+            case Bind(symbol, source, problem, dimension):
+                with advice.speaking_for("command"):
+                    message = advice.with_wider_bound(problem, dimension)
                 slot = tables.slots.slot(symbol)
                 yield f"vkp_bind(s, {slot}, {spans[source]}, {string(message[:_LONGEST_MESSAGE])});"
             case Repeat(count, body):

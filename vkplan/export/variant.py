@@ -6,6 +6,7 @@ from vkplan.export.statements import reads_back, statements_of, statements_of_se
 from vkplan.export.syntax import NONE, Code, Value, array, function, initialiser, string
 from vkplan.export.tables import Tables
 from vkplan.export.weights import Weights
+from vkplan.runtime import advice
 from vkplan.runtime.format import needs
 from vkplan.runtime.format.records import PlanRecord
 from vkplan.runtime.plan import Plan
@@ -64,6 +65,13 @@ def _add_needs(variant: _Definition, plan: PlanRecord) -> None:
     variant.add_table("vkp_fragment", "fragments", shapes)
 
 
+def _faults_with_advice(plan: Plan) -> list[str]:
+    remedies = {remedy.fault: (remedy.dimension, remedy.high) for remedy in plan.remedies}
+    with advice.speaking_for("command"):
+        numbered = enumerate(plan.faults, 1)
+        return [advice.with_remedy(fault, *remedies[n]) if n in remedies else fault for n, fault in numbered]
+
+
 def _add_program(variant: _Definition, plan: Plan, tables: Tables) -> None:
     for constant in sorted(plan.constants, key=lambda constant: (constant.span.block, constant.span.offset)):
         tables.add_constant(constant)
@@ -71,7 +79,7 @@ def _add_program(variant: _Definition, plan: Plan, tables: Tables) -> None:
     for field, body in (("set_up", statements_of_setup(plan, tables)), ("run", statements_of(steps, tables))):
         variant.add_function("void", field, "vkplan_session *s, const int64_t *v", ["(void)s, (void)v;", *body])
     variant.add_table("vkp_condition", "conditions", [(tables.slots.slot(c.condition), c.message) for c in checks])
-    variant.add_table(_STRINGS, "faults", plan.faults)
+    variant.add_table(_STRINGS, "faults", _faults_with_advice(plan))
     variant.add_table("vkp_probe", "probes", [(probe.feature, tables.spans[probe.verdict]) for probe in plan.probes])
     variant.fields |= {"status": tables.spans[plan.status] if plan.status else NONE, "reads_back": reads_back(plan)}
 

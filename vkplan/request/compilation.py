@@ -23,6 +23,7 @@ from vkplan.compiler.api import (
 from vkplan.request import checks, targets
 from vkplan.request.dumps import Dumper
 from vkplan.request.types import Progress
+from vkplan.runtime import advice
 from vkplan.runtime.format.errors import Error
 from vkplan.runtime.plan import Plan
 
@@ -65,7 +66,7 @@ class Request:
         if unknown:
             raise Error(f"compile has no option {checks.listing(unknown)}")
         if tune_seconds is not None and not tune:
-            raise Error("a time for tuning was given without tuning; add --tune (tune=True)")
+            raise Error(f"a time for tuning was given without tuning; add {advice.option('tune', True)}")
         if progress is not None and not callable(progress):
             raise Error(f"progress must be a function of a stage, the steps done and all steps, not {progress!r:.60}")
         algorithms = checks.names(algorithm, "algorithm")

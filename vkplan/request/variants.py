@@ -11,6 +11,7 @@ from typing import Any
 from vkplan.compiler.api import Model
 from vkplan.request import targets
 from vkplan.request.compilation import Request
+from vkplan.runtime import advice
 from vkplan.runtime.device import devices
 from vkplan.runtime.format.errors import DeviceError, Error, ModelError
 from vkplan.runtime.format.target import Target
@@ -62,7 +63,8 @@ def _tunable(chosen: Sequence[Target]) -> list[Target]:
     tunable = [each for each in chosen if (each.name, each.driver) in here]
     others = ", ".join(each.name for each in chosen if each not in tunable)
     if not tunable:
-        raise DeviceError(f"cannot tune for {others}: none is a device here; tune there and use --export-records")
+        way = f"tune there and use {advice.option('export_records')}"
+        raise DeviceError(advice.advised(f"cannot tune for {others}: none is a device here", way))
     if others:
         _log.warning("not tuning for %s: only a device that is here can be timed", others)
     return tunable

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shlex
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,6 +26,7 @@ from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.rewriting import walk
 from vkplan.compiler.ir.scalar import INDEX_LIMIT
 from vkplan.compiler.ir.values import Load, Value
+from vkplan.runtime import advice
 from vkplan.runtime.format.records import Symbol
 from vkplan.runtime.format.validation import MAX_SYMBOLS
 
@@ -46,9 +46,8 @@ class NeedsValue(NotImplementedError):
         ]
         pinnable = all(is_small(source) and source in builder().inputs for source in sources)
         self.inputs = tuple(source.name for source in sources) if pinnable else ()
-        options = " ".join(f"--const {shlex.quote(name)}=..." for name in self.inputs)
-        ways = [way for way in (options and f"pin it with {options}", other_way) if way]
-        super().__init__("; ".join([problem, ", or ".join(ways)]) if ways else problem)
+        pin = f"pin it with {advice.constants(self.inputs)}" * bool(self.inputs)
+        super().__init__(advice.advised(problem, pin, other_way, in_session="export the model with a constant there"))
 
 
 def need_behind(error: BaseException | None) -> NeedsValue | None:
@@ -81,7 +80,7 @@ def required(tensor: Tensor) -> Array:
         raise NeedsValue(f"{problem}, but depends on the data", tensor.value)
     nodes = [builder().producers[each] for each in ancestry(tensor.value, lambda each: each.data is not None)]
     if names := sorted({atom.symbol.name for node in nodes for atom in node.symbols}):
-        raise NeedsValue(problem, tensor.value, f"give one size for {', '.join(names)} with --dim or --shape")
+        raise NeedsValue(problem, tensor.value, advice.one_size_for(names))
     raise NeedsValue(f"{problem}, but a node before it passes the limit of {MAX_FOLDED_STEPS:,} steps", tensor.value)
 
 
@@ -172,8 +171,8 @@ def _size(load: Load) -> Dim:
 
 
 def unbounded_size(label: str, source: Value) -> NeedsValue:
-    advice = f"give its range with --dim {shlex.quote(f'{label}=0:N')}"
-    return NeedsValue(f"the size in '{label}' depends on the data", source, advice, unbounded=label)
+    way = f"give its range with {advice.dims({label: (0, 'N')})}"
+    return NeedsValue(f"the size in '{label}' depends on the data", source, way, unbounded=label)
 
 
 def _derived(found: Expr) -> Range | None:
@@ -189,10 +188,7 @@ def _bind(load: Load, label: str, allowed: Range) -> Dim:
         # A number that has saturated must not pass for a size.
         low, high = max(allowed.low, 1 - INDEX_LIMIT), min(allowed.high, INDEX_LIMIT - 1)
         symbol = Range.of((low, high, allowed.multiple), f"'{label}'", low).symbol(label)
-        message = (
-            f"the size that the data gives '{label}' is not {symbol.range_text}; "
-            f"compile with a wider --dim {shlex.quote(f'{label}=LOW:HIGH')}"
-        )
+        message = f"the size that the data gives '{label}' is not {symbol.range_text}"
         bound[twin] = add_bind(load, symbol, message, dimension=label)
         if len(bound) > MAX_SYMBOLS and len(set(bound.values())) > MAX_SYMBOLS:
             raise TooLarge(f"the model has over {MAX_SYMBOLS:,} sizes that depend on the data, which is the limit")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from vkplan.compiler.frontend.tensor import Tensor, constant
 from vkplan.compiler.ir.conditionals import maximum
 from vkplan.compiler.ir.dtypes import BOOL, I32, I64
 from vkplan.compiler.ir.expr import TRUE, Dim, Expr, dim, lift
+from vkplan.runtime import advice
 
 # From the iteration's number and the states, to whether to go on, the new states and the slices of the scan outputs.
 Body: TypeAlias = Callable[[Tensor, Sequence[Tensor]], tuple[Tensor, list[Tensor], list[Tensor]]]
@@ -62,8 +62,8 @@ class PlannedLoop:
         if self.trips is not None and most is None:
             with suppress(NeedsValue):
                 return self._conditional(dim(maximum(dims(self.trips)[0], 0)))
-        option = shlex.quote(f"{builder().stem}=0:N")
-        raise Unbounded(f"the number of its iterations depends on the data; give the most with --dim {option}")
+        way = f"give the most with {advice.dims({builder().stem: (0, 'N')})}"
+        raise Unbounded(advice.advised("the number of its iterations depends on the data", way))
 
     def _counted(self, steps: Dim) -> Outcome:
         def step(iteration: Expr, state: Sequence[Tensor]) -> Results:

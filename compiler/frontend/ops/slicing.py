@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shlex
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -94,8 +93,7 @@ def _slice(x: Tensor, axis: int, start: Expr, end: Expr, step: int) -> Tensor:
     if length.is_size:
         return slice_axis(x, axis, first, dim(length), step)
     if (window := _window(start, end, step, size)) is not None:
-        option = shlex.quote(f"{builder().stem}=0:{capacity(window)}")
-        message = f"a slice of length {window} runs past an end of axis {axis}; let it shorten with --dim {option}"
+        message = f"'{builder().stem}', a slice of length {window}, runs past an end of axis {axis}"
         fault = Assumption(failure(message), builder().stem, capacity(window))
         builder().assumptions.append(fault)
         return slice_axis(x, axis, checked(equal(length, window), first, fault), window, step)

@@ -42,5 +42,5 @@ def test_the_probe_is_saved_with_the_plan_and_passes(plan, tmp_path):
 def test_a_device_with_another_layout_is_refused_with_the_way_out(plan, monkeypatch, tmp_path, change):
     monkeypatch.setattr(emulation, "_QUADS", emulation._QUADS.replace(*change))
     emulated(plan).save(tmp_path / "plan.vkplan")
-    with pytest.raises(vkplan.DeviceError, match=f"relies on {ROWS_IN_QUADS}.*--target device.json"):
+    with pytest.raises(vkplan.DeviceError, match=f"relies on {ROWS_IN_QUADS}.*target='device.json'"):
         vkplan.load(tmp_path / "plan.vkplan")

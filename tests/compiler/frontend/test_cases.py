@@ -111,7 +111,7 @@ def test_a_branch_says_what_to_pin_if_a_later_node_needs_one_size():
     model = parse(
         "(int64[1] x, float[2, 2] d, bool c) => (y, v)", f"{NUMBERS} z, v = If (c) <{branches}> y = Reshape (d, z)"
     )
-    with pytest.raises(vkplan.ModelError, match="--const c="):
+    with pytest.raises(vkplan.ModelError, match=r"constants=\{'c': "):
         graph_of(model, dims={"x": (1, 4)})
 
 

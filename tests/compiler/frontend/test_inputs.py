@@ -54,8 +54,8 @@ def test_axes_without_names():
 @pytest.mark.parametrize(
     ("bindings", "expected"),
     [
-        ({}, "input 'x' has shape [batch, 3, ?, ?]; give its size with --shape x=1,3,H,W"),
-        ({"dims": {"batch": (1, 4)}}, "--shape x=1:4,3,H,W"),
+        ({}, "input 'x' has shape [batch, 3, ?, ?]; give its size with shapes={'x': (1, 3, H, W)}"),
+        ({"dims": {"batch": (1, 4)}}, "shapes={'x': ((1, 4), 3, H, W)}"),
         ({"dims": {"bach": 1}}, "no such dimension; did you mean 'batch'?"),
         ({"shapes": {"image": (1,)}}, "no such input; its inputs are 'x'"),
         ({"constants": {"image": 1}}, "no such input"),
@@ -68,7 +68,7 @@ def test_axes_without_names():
         ({"shapes": {"x": (1, 3, 2.5, 8)}}, "give a size, (low, high)"),
         ({"shapes": {"x": "1,3,8,8"}}, "give a tuple of sizes"),
         ({"dims": {"batch": -1, "x.2": 1, "x.3": 1}}, "cannot be negative"),
-        ({"shapes": {"x": (1, 3, (1, 2**16), 2**16)}}, "narrow the ranges"),
+        ({"shapes": {"x": (1, 3, (1, 2**16), 2**16)}}, "from (1, 65536) to (1, 10922)"),
         ({"constants": {"x": np.zeros((1, 4, 2, 2))}}, "but its constant has [1, 4, 2, 2]"),
     ],
 )

@@ -49,7 +49,7 @@ def test_auto_pairs_the_usual_names_and_says_so(past, present, caplog):
         ({"old": "newer"}, (0, 4), "'newer', but the model has no such output"),
         ({"old": "new", "x": "new"}, (0, 4), "several inputs"),
         ({"x": "y"}, (0, 4), "cannot be kept as input 'x'"),
-        ({"old": "new"}, 4, "give its range with --dim rows=0:N"),
+        ({"old": "new"}, 4, r"give its range with dims=\{'rows': \(0, N\)\}"),
     ],
 )
 def test_state_that_cannot_be_kept_is_refused(state, rows, message):

@@ -172,7 +172,7 @@ def test_a_model_whose_tensors_each_just_fit_a_binding_compiles(net, build):
 
 def test_a_tensor_larger_than_any_buffer_is_refused_by_name(net):
     net.add("Relu", net.input(200, 200))
-    with pytest.raises(ModelError, match="'x0' needs 160000 bytes"):
+    with pytest.raises(ModelError, match="'x0' needs 160,000 bytes"):
         compiled(net.model(), TINY)
 
 
@@ -194,5 +194,5 @@ def test_a_feature_that_the_device_lacks_is_named_at_load(net, monkeypatch):
     device = open_device()
     without = replace(device.target, features=tuple(set(device.target.features) - {FLOAT64}))
     monkeypatch.setattr(device.adapter, "target", without)
-    with pytest.raises(DeviceError, match=f"lacks: {FLOAT64}. .*--target portable"):
+    with pytest.raises(DeviceError, match=f"lacks: {FLOAT64}. .*target='portable'"):
         vkplan.load(plan)

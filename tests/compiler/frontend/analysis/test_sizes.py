@@ -74,7 +74,7 @@ def test_a_fixed_axis_of_a_ranged_shape_is_a_constant():
 
 def test_an_axis_that_varies_says_what_to_fix():
     model = parse("(float[n] x) => (float[1] y)", "s = Shape (x) y = ReduceSum (x, s)")
-    with pytest.raises(ModelError, match="give one size for n with --dim or --shape"):
+    with pytest.raises(ModelError, match="give one size for n with dims or shapes"):
         graph_of(model, dims={"n": (1, 9)})
 
 
@@ -96,10 +96,10 @@ TOTAL = parse(
 
 
 def test_the_error_gives_the_option_that_mends_it():
-    with pytest.raises(ModelError, match=r"depends on the data; give its range with --dim total=0:N$"):
+    with pytest.raises(ModelError, match=r"depends on the data; give its range with dims=\{'total': \(0, N\)\}$"):
         graph_of(TOTAL, dims={"n": (1, 9)})
     with pytest.raises(
-        ModelError, match=re.escape("pin it with --const x=..., or give its range with --dim total=0:N")
+        ModelError, match=re.escape("pin it with constants={'x': ...}, or give its range with dims={'total': (0, N)}")
     ):
         graph_of(TOTAL, dims={"n": 2})
 

@@ -117,7 +117,7 @@ def test_a_while_loop_needs_a_bound_only_for_scan_outputs(trips):
     options = {"before": constants(m=2**63 - 1), "stop": EARLY}
     check(summing(trips, scans=False, **options), [{"x": ramp(3) + start} for start in (-50, 30)], dims={"n": 3})
     model = summing(trips, **options)
-    with pytest.raises(ModelError, match="--dim y=0:N"):
+    with pytest.raises(ModelError, match=r"dims=\{'y': \(0, N\)\}"):
         graph_of(model, dims={"n": 3})
     dims = {"n": 3, "y": (0, 4)}
     assert len(check(model, {"x": ramp(3)}, dims=dims)["stack"]) == 4
@@ -167,7 +167,7 @@ def test_a_state_that_grows_for_as_long_as_the_data_says(bound):
 
 def test_a_growing_state_asks_for_a_bound():
     model = growing("float[2] x, int64 m")
-    with pytest.raises(ModelError, match=r"--const m=.*--dim state\.0=0:N"):
+    with pytest.raises(ModelError, match=r"constants=\{'m': .*dims=\{'state\.0': \(0, N\)\}"):
         graph_of(model)
     with pytest.raises(ModelError, match=r"next\.0"):
         graph_of(model, dims={"state.0": (0, 9), "next.0": (0, 9)})

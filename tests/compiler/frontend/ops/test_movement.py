@@ -97,7 +97,7 @@ def test_a_window_that_the_data_moves_keeps_its_length():
     assert not any(isinstance(node, Bind) for node in imported(sketch))
     sketch.check(**EXACT)
     late = sketch.feed() | {start: np.array([6])}
-    with pytest.raises(vkplan.Error, match=f"runs past an end.*--dim {y}=0:4"):
+    with pytest.raises(vkplan.Error, match=f"runs past an end.*dims=..{y}.: .0, 4"):
         run(sketch.model(), late)
     check(sketch.model(), late, dims={y: (0, 4)})
 

@@ -118,5 +118,5 @@ def test_a_position_among_several_ranks_has_to_be_pinned():
     model = parse(
         "(float[2] a, float[3, 1] b, int64 at) => (y)", "all = SequenceConstruct (a, b) y = SequenceAt (all, at)"
     )
-    with pytest.raises(vkplan.ModelError, match="--const at="):
+    with pytest.raises(vkplan.ModelError, match=r"constants=\{'at': "):
         graph_of(model)
