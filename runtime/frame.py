@@ -1,6 +1,7 @@
 """Taking one run through the device: copy in, submit, wait, copy out."""
 
 from collections.abc import Collection, Mapping
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ MAX_LENT_OUTPUTS = 64
 MAX_LENT_BYTES = 1 << 30
 STAGED_WHOLE_BYTES = 256 << 10  # up to this, an input's whole span is copied, so that one command serves every size
 READIED_BYTES = 64 << 20  # a ranged input or output up to this size has its memory made ready at load
+
+
+def readied(staged: list[int]) -> list[int]:
+    """The sizes of the host's buffers that a ranged plan keeps ready, for inputs and outputs of these sizes."""
+    twice = 2 * staged  # a caller often holds one run's output during the next
+    return [nbytes for nbytes, total in zip(twice, accumulate(twice), strict=True) if total <= READIED_BYTES]
 
 
 class Frame:
@@ -83,10 +90,8 @@ class Frame:
         staged = [
             port.span for port in plan.inputs + plan.outputs if blocks[port.span.block].place in ("device", "shared")
         ]
-        room = READIED_BYTES
-        for span in 2 * staged:  # a caller often holds one run's output during the next
-            if (room := room - span.nbytes) >= 0:
-                self._host_pool.reserve(span.nbytes)
+        for nbytes in readied([span.nbytes for span in staged]):
+            self._host_pool.reserve(nbytes)
 
     def copy_in(self, tensors: list[Tensor], on_device: Collection[str] = ()) -> None:
         if self._in_use:  # an interrupt came between two calls

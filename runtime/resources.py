@@ -10,7 +10,7 @@ from vkplan.runtime import vk
 from vkplan.runtime.commands import Commands
 from vkplan.runtime.descriptors import Descriptor, buffer_descriptor, descriptor_sets
 from vkplan.runtime.device import Scope
-from vkplan.runtime.format.records import ALIGNMENT, Binding, Span
+from vkplan.runtime.format.records import ALIGNMENT, Binding, PlanRecord, Span
 from vkplan.runtime.mapping import bytes_of
 from vkplan.runtime.memory import Allocation, Array, Buffer, Texture, warn_if_displaced
 from vkplan.runtime.pipelines import build_pipelines
@@ -25,6 +25,15 @@ GRID_BYTES = 12
 def wants_poison() -> bool:
     """Whether memory that a run must write before it reads is to start as NaN."""
     return os.environ.get("VKPLAN_POISON", "0") not in ("", "0")
+
+
+def parameter_bytes(plan: PlanRecord) -> int:
+    return _grids_offset(plan) + GRID_BYTES * len(plan.dispatches_and_setup)
+
+
+def _grids_offset(plan: PlanRecord) -> int:
+    """The symbols, the run number and the derived sizes come first, and then room for the grid of each dispatch."""
+    return (4 * len(plan.symbols + plan.derived) // ALIGNMENT + 1) * ALIGNMENT
 
 
 class Shared:
@@ -96,9 +105,8 @@ class Resources:
             with uploading(scope.device) as uploader:
                 for constant in constants:
                     uploader.write(self.blocks[constant.span.block], constant.span.offset, bytes_of(constant.data))
-        # The symbols, the run number and the derived sizes come first, and then room for the grid of each dispatch.
-        self.grids_offset = (4 * len(plan.symbols + plan.derived) // ALIGNMENT + 1) * ALIGNMENT
-        self.parameters = Buffer(scope, self.grids_offset + GRID_BYTES * len(self.pipelines), "upload", "control")
+        self.grids_offset = _grids_offset(plan)
+        self.parameters = Buffer(scope, parameter_bytes(plan), "upload", "control")
         self.descriptor_sets = descriptor_sets(
             scope, plan.dispatches_and_setup, self.pipelines, self._descriptor, rebinds=bool(shared.movable_ports)
         )

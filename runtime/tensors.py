@@ -49,6 +49,11 @@ class Lease:
         return self.buffer.is_coherent or (start % atom == 0 and (end % atom == 0 or end == self.reusable_bytes))
 
 
+def pooled_bytes(nbytes: int) -> int:
+    """There are four sizes of buffer in an octave, so that a growing tensor finds a fit."""
+    return round_up(max(nbytes, 1), 1 << max(12, nbytes.bit_length() - 3))
+
+
 class Pool:
     """Reuses buffers: a fresh one costs a call to the kernel, and a fault for each page that the host touches."""
 
@@ -62,9 +67,8 @@ class Pool:
         self._has_warned = False
 
     def lease(self, nbytes: int) -> Lease:
-        step = 1 << max(12, nbytes.bit_length() - 3)  # four sizes an octave, so that a growing tensor finds a fit
         target = self._device.target
-        size = min(round_up(max(nbytes, 1), step), target.max_allocation_bytes)
+        size = min(pooled_bytes(nbytes), target.max_allocation_bytes)
         if size < nbytes:
             raise DeviceError(f"a tensor of {nbytes:,} bytes is too large: {target.name} allows {size:,}")
         if idle := self.idle[size]:

@@ -8,8 +8,8 @@ import click
 
 from vkplan import api
 from vkplan.cli.options import PATH, compile_options
-from vkplan.cli.terminal import bytes_text, counted, json_option, say, say_json
-from vkplan.cli.views import say_sample, say_state, say_variants
+from vkplan.cli.terminal import counted, json_option, say, say_json
+from vkplan.cli.views import say_memory, say_sample, say_state, say_variants
 from vkplan.progress import progress_line
 from vkplan.reports.plan import overview, summary
 from vkplan.request.checks import destination
@@ -36,9 +36,9 @@ def command(model: Path, output: Path | None, options: dict[str, Any], as_json: 
         say_variants(report)
     else:
         say(
-            f"{output}: {counted(len(plan.dispatches), 'dispatch')}, {bytes_text(report['weight_bytes'])} of weights, "
-            f"{bytes_text(plan.arena_bytes)} of activations; {plan.precision} for {plan.target.name}, "
+            f"{output}: {counted(len(plan.dispatches), 'dispatch')}; {plan.precision} for {plan.target.name}, "
             f"in {report['seconds']:.1f} s"
         )
+        say_memory(report)
     say_sample(report)
     say_state(report)

@@ -37,7 +37,7 @@ def say_plan(report: dict[str, Any]) -> None:
             say(f"\nShowing {report['target']}; --variant shows another.\n")
         say(f"{report['precision']} for {report['target']}; needs {', '.join(report['features']) or 'only Vulkan 1.1'}")
         say(", ".join(counted(report[f"{noun}_count"], noun) for noun in ("dispatch", "barrier", "shader")))
-        say(f"{bytes_text(report['weight_bytes'])} of weights, {bytes_text(report['arena_bytes'])} of activations")
+        say_memory(report)
         say_sample(report)
         _say_ports(report)
         for symbol in report["symbols"]:
@@ -57,12 +57,20 @@ def say_plan(report: dict[str, Any]) -> None:
             say(f"\n{text}" if first == dispatch["index"] else f"    glsl       as dispatch {first}")
 
 
+def say_memory(report: dict[str, Any]) -> None:
+    memory = report["memory_bytes"]
+    parts = (f"{bytes_text(nbytes)} of {part}" for part, nbytes in memory.items() if nbytes and part != "total")
+    say(f"a load takes up to {bytes_text(memory['total'])}: {', '.join(parts)}")
+
+
 def say_variants(report: dict[str, Any]) -> None:
+    variants = report["variants"]
+    parts = [part for part in variants[0]["memory_bytes"] if any(each["memory_bytes"][part] for each in variants)]
     rows = (
-        [each["target"], each["dispatch_count"], bytes_text(each["weight_bytes"]), bytes_text(each["arena_bytes"])]
-        for each in report["variants"]
+        [each["target"], each["dispatch_count"], *(bytes_text(each["memory_bytes"][part]) for part in parts)]
+        for each in variants
     )
-    say_table(["variant", ">dispatches", ">weights", ">activations"], rows)
+    say_table(["variant", ">dispatches", *(f">{part}" for part in parts)], rows)
 
 
 def say_sample(report: dict[str, Any]) -> None:

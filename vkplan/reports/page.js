@@ -118,8 +118,9 @@ function start(data) {
   document.getElementById("summary").textContent = [
     `${plan.precision} for ${plan.target}`,
     `${plan.dispatch_count} dispatch${plan.dispatch_count === 1 ? "" : "es"}`,
-    `${bytesText(plan.weight_bytes)} of weights`,
-    `${bytesText(plan.arena_bytes)} of activations`,
+    `${bytesText(plan.memory_bytes.weights)} of weights`,
+    `${bytesText(plan.memory_bytes.activations)} of activations`,
+    `up to ${bytesText(plan.memory_bytes.total)} in all`,
   ].join(" · ");
   document.getElementById("tabs").append(...tabs);
   document.getElementById("search").addEventListener("input", () => {

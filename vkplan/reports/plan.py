@@ -6,13 +6,14 @@ from typing import Any
 
 from vkplan.runtime.format.formulas import Formula, Sizes, evaluate, show
 from vkplan.runtime.format.records import Barrier, Dispatch, Port, Sample, State, TensorInfo, walk
+from vkplan.runtime.memory_needs import memory_needs
 from vkplan.runtime.plan import Plan
 
 STRIPPED = "// The plan was compiled with --strip, so it holds no GLSL."
 
 
 def summary(plan: Plan) -> dict[str, Any]:
-    buffers = sum(block.nbytes for block in plan.blocks if block.role == "weights")
+    memory = memory_needs(plan)
     return {
         "target": plan.target.name,
         "precision": plan.precision,
@@ -20,20 +21,21 @@ def summary(plan: Plan) -> dict[str, Any]:
         "inputs": [_port(port) for port in plan.inputs],
         "outputs": [_port(port) for port in plan.outputs],
         "state": [_state(state) for state in plan.states],
-        "state_bytes": sum(block.nbytes for block in plan.blocks if block.role == "state"),
+        "state_bytes": memory.state,
         "symbols": [asdict(symbol) for symbol in plan.symbols],
         "derived": {size.name: show(size.formula) for size in plan.derived},
         "dispatch_count": len(plan.dispatches),
         "barrier_count": sum(isinstance(step, Barrier) for step in walk(plan.steps)),
         "shader_count": len(plan.shaders),
         "arena_bytes": plan.arena_bytes,
-        "weight_bytes": buffers + sum(memoryview(image.data).nbytes for image in plan.images if image.data),
+        "weight_bytes": memory.weights,
+        "memory_bytes": {**asdict(memory), "total": memory.total},
     }
 
 
 def overview(plan: Plan) -> dict[str, Any]:
     """What holds of a whole plan, whichever variant is being shown."""
-    kept = ("target", "features", "dispatch_count", "arena_bytes", "weight_bytes")
+    kept = ("target", "features", "dispatch_count", "arena_bytes", "weight_bytes", "memory_bytes")
     variants = [{key: report[key] for key in kept} for report in map(summary, plan.variants)]
     return {"variants": variants, "sample": plan.sample and _sample(plan.sample)}
 
