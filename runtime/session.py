@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from vkplan.runtime import advice
 from vkplan.runtime.destinations import Destinations
 from vkplan.runtime.device import Device, Scope
 from vkplan.runtime.driver_check import DriverCheck
@@ -227,7 +228,7 @@ class Session:
 
     def _check_open(self) -> None:
         if self._device.lost:
-            self._close(f"{self.target.name} was lost; load the plan again")
+            self._close(advice.for_lost_device(f"{self.target.name} was lost"))
             raise DeviceError(self._closed)
         if self._closed:
             raise Error(self._closed)
@@ -266,7 +267,7 @@ class Session:
     def _recover(self, frame: Frame) -> None:
         frame.abandon()
         if self._device.lost:
-            self._close(f"{self.target.name} was lost; load the plan again")
+            self._close(advice.for_lost_device(f"{self.target.name} was lost"))
 
     def _close(self, why: str) -> None:
         self._finish_all()

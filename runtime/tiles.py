@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vkplan.runtime import advice
 from vkplan.runtime.format.errors import InputError
 from vkplan.runtime.format.formulas import Formula
 from vkplan.runtime.format.records import PlanRecord
 from vkplan.runtime.format.tilings import MIN_FIXED_LENGTH, Field, Tiling
 from vkplan.runtime.memory import Array
 from vkplan.runtime.rounding import ceil_div
-
-_BLEND = "give an overlap (--tile-overlap, or overlap=) to blend the tiles, which is not exact"
 
 
 class Piece(NamedTuple):
@@ -153,7 +152,7 @@ def _blended(tiling: Tiling, whole: int, sizes: range, overlap: int | None, prob
     if not tiling.fields:
         raise InputError(f"{what} cannot be joined: {problem}")
     if overlap is None:
-        raise InputError(f"{what} would not join exactly: {problem}; {_BLEND}")
+        raise InputError(f"{what} would not join exactly: {problem}; {_way_to_blend()}")
     strides = math.lcm(tiling.alignment, *(field.per for field in tiling.fields))
     for alignment in (strides, 1):
         if lengths := _aligned(sizes, overlap + max(overlap, alignment), whole, alignment):
@@ -180,3 +179,8 @@ def _fewest(lengths: range, whole: int, shared: int, alignment: int) -> tuple[in
     fewest = len(starts(lengths[-1]))
     length = lengths[bisect_left(lengths, True, key=lambda length: len(starts(length)) <= fewest)]
     return length, [*starts(length), whole - length]
+
+
+def _way_to_blend() -> str:
+    option = advice.spelt(command="--tile-overlap", python="overlap=")
+    return f"give an overlap ({option}) to blend the tiles, which is not exact"
