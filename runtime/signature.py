@@ -3,6 +3,7 @@
 import importlib
 import math
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any, TypeAlias
@@ -31,6 +32,7 @@ def as_array(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> Array
     if isinstance(value, DeviceTensor):
         raise InputError(f"{what} is a DeviceTensor, but must be in host memory; call its numpy() first")
     try:
+        value = _without_pytorchs_extras(value)
         foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
         array: Array = np.from_dlpack(value) if foreign else np.asarray(value)
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
@@ -52,6 +54,14 @@ def as_array(value: Any, what: str, dtype: np.dtype[Any] | None = None) -> Array
     if changed.any():
         raise InputError(f"{what} must be {dtype.name}, which cannot hold its value {array[changed].flat[0]}")
     return cast
+
+
+def _without_pytorchs_extras(value: Any) -> Any:
+    """DLPack refuses a tensor that has a gradient's history, and NumPy one of bfloat16, which widens exactly."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return value
+    return value.detach().float() if value.dtype == torch.bfloat16 else value.detach()
 
 
 def _dtype(port: Port) -> np.dtype[Any]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
 
 from vkplan.installation import needing_all
 from vkplan.request.types import FilePath, Progress, Size
+from vkplan.runtime.format.errors import Error
 from vkplan.runtime.format.target import Target
 from vkplan.runtime.loader import load as load
 from vkplan.runtime.plan import Plan
@@ -18,9 +21,16 @@ if TYPE_CHECKING:
     from vkplan.verification.verdict import Verdict
 
 
+class Module(Protocol):
+    """A torch.nn.Module, in terms that a type checker knows without PyTorch."""
+
+    def named_parameters(self) -> Any: ...
+
+
 def compile(
-    model: ModelSource,
+    model: ModelSource | Module,
     *,
+    example: Any = None,
     shapes: Mapping[str, Sequence[Size]] | None = None,
     dims: Mapping[str, Size] | None = None,
     constants: Mapping[str, Any] | None = None,
@@ -42,9 +52,10 @@ def compile(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Plan:
-    """Compile an ONNX model, given as a path, bytes or a ModelProto. Only tuning needs a GPU.
+    """Compile an ONNX model, given as a path, bytes or a ModelProto, or a PyTorch module. Only tuning needs a GPU.
 
     Args:
+        example: for a module, the arguments of a call: a tensor, a tuple, or a dictionary of keyword arguments.
         shapes: the shape of each input. An axis is a size, (min, max) or (min, max, multiple).
         dims: the same by dimension name. Under a tensor's name, a bound on a size that depends on the data.
         constants: inputs to pin to a value. They are not inputs of the plan.
@@ -69,9 +80,8 @@ def compile(
         from vkplan.building import build
         from vkplan.request.variants import requests_for
 
-    requests = requests_for(
-        shapes=shapes,
-        dims=dims,
+    requests = partial(
+        requests_for,
         constants=constants,
         state=state,
         precision=precision,
@@ -89,11 +99,19 @@ def compile(
         seed=seed,
         progress=progress,
     )
-    return build(model, requests, sample, strip)
+    checked = requests(shapes=shapes, dims=dims)  # before an export, which is slow
+    if not _is_module(model, example):
+        return build(cast("ModelSource", model), checked, sample, strip)
+    from vkplan.pytorch.modules import exported
+
+    if progress:
+        progress("export", 0, 1)
+    with exported(model, example, shapes, dims, constants or ()) as made:
+        return build(made.path, requests(shapes=made.shapes, dims=made.dims), sample, strip)
 
 
 def verify(
-    model: ModelSource,
+    model: ModelSource | Module,
     inputs: Mapping[str, Any] | None = None,
     *,
     tolerance: float | None = None,
@@ -104,8 +122,25 @@ def verify(
 
     Inputs that are not given are generated. `tolerance` bounds each output's relative L2 error: by default 1e-4, and
     2e-2 in fp16. The options are those of `compile`; of several targets, the one that the device takes is verified.
+    A module's inputs are by default its `example`, and it is its export that onnxruntime runs.
     """
     with needing_all("verifying"):
         from vkplan.verification.verdict import reach_verdict
 
-    return reach_verdict(model, {} if inputs is None else inputs, tolerance, device, options)
+    example = options.pop("example", None)
+    if not _is_module(model, example):
+        return reach_verdict(cast("ModelSource", model), {} if inputs is None else inputs, tolerance, device, options)
+    from vkplan.pytorch.modules import exported
+
+    with exported(model, example, options.get("shapes"), options.get("dims"), options.get("constants") or ()) as made:
+        options |= {"shapes": made.shapes, "dims": made.dims}
+        return reach_verdict(made.path, made.example if inputs is None else inputs, tolerance, device, options)
+
+
+def _is_module(model: object, example: object) -> bool:
+    torch = sys.modules.get("torch")  # whoever has a module has imported it
+    if torch is not None and isinstance(model, torch.nn.Module):
+        return True
+    if example is not None:
+        raise Error(f"an example is for a torch.nn.Module, not a {type(model).__name__}; an ONNX model takes `shapes`")
+    return False

@@ -22,9 +22,10 @@ NAMES = """DeviceError DeviceTensor Error InputError ModelError Plan PlanError S
 devices load patch_onnxruntime verify"""  # and onnxruntime's, which compat/ort/test_interface.py holds
 
 SIGNATURES = {
-    vkplan.compile: "(model, *, shapes=None, dims=None, constants=None, state=None, precision='fp32', keep_fp32=(), "
-    "target='auto', sample=None, strip=False, storage='auto', elempack='auto', algorithm=(), tune=False, "
-    "tune_for=None, tune_seconds=None, records=None, export_records=None, dump_ir=None, seed=0, progress=None)",
+    vkplan.compile: "(model, *, example=None, shapes=None, dims=None, constants=None, state=None, precision='fp32', "
+    "keep_fp32=(), target='auto', sample=None, strip=False, storage='auto', elempack='auto', algorithm=(), "
+    "tune=False, tune_for=None, tune_seconds=None, records=None, export_records=None, dump_ir=None, seed=0, "
+    "progress=None)",
     vkplan.load: "(plan, device=None, variant=None)",
     vkplan.verify: "(model, inputs=None, *, tolerance=None, device=None, **options)",
     vkplan.devices: "()",
@@ -46,7 +47,7 @@ COMPILING = """--shape --dim --const --state --precision --keep-fp32 --target --
 READING = "-i --input --layout --resize --mean --scale --bgr"
 FLAGS = {
     "compile": f"-o --output {COMPILING} --json",
-    "run": f"{READING} -o --output --save-state --output-range --device --variant --json",
+    "run": f"{READING} -o --output --format --save-state --output-range --device --variant --json",
     "inspect": f"--glsl --dispatch --html --profile {COMPILING} --device --variant --json",
     "export": "-o --output --name --json",
     "devices": "--check --device --json",
