@@ -39,7 +39,7 @@ SIGNATURES = {
 }
 
 METHODS = {
-    vkplan.Session: "close empty get_state profile reset run set_state submit to_device",
+    vkplan.Session: "close empty get_state profile reset run run_tiled set_state submit to_device",
 }
 
 COMPILING = """--shape --dim --const --state --precision --keep-fp32 --target --storage --elempack --algorithm --tune
