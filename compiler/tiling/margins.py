@@ -14,6 +14,7 @@ from vkplan.compiler.ir.nodes import Composite, Contract, Map, Node, Prefix, Pri
 from vkplan.compiler.ir.values import Load, Value
 from vkplan.compiler.tiling.trends import PLACE_OR_LENGTH, SEES_ALL, UNKNOWN, Bound, NotLocal, Trend, Zone
 
+ROOM = 8  # the symbol's range is at least this many times as wide as any tile
 _READS_AFAR = "reads it from afar, or at places that the data decides"
 _OF_ANY_ELEMENT, _NEAR_START, _NEAR_END = (
     Trend(Fraction(start), Fraction(end), 0, 0) for start, end in ((1, 1), (0, 1), (1, 0))
@@ -88,6 +89,8 @@ class Margins:
             self._check_edge(node, _NEAR_END, place, Trend(rate, Fraction(0), -inner.from_end * rate, size.high - 1))
         before = max(inner.from_start, inner.reach_before)
         after = max(inner.from_end, inner.reach_after, (1 - size.low) / rate)
+        if max(before, after, self.alignment) > self._symbol.symbol.high // ROOM:  # it follows another open length
+            raise NotLocal(PLACE_OR_LENGTH)
         # No element lies between these steps.
         before, after = math.ceil(before * rate) / rate, Fraction(math.ceil(after * rate.numerator), rate.numerator)
         for store in node.all_stores:

@@ -18,7 +18,7 @@ from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import symbolic, symbols_among
 from vkplan.compiler.ir.nodes import Node
 from vkplan.compiler.ir.values import Value
-from vkplan.compiler.tiling.margins import Margin, Margins, rate_of
+from vkplan.compiler.tiling.margins import ROOM, Margin, Margins, rate_of
 from vkplan.compiler.tiling.tracing import Trace
 from vkplan.compiler.tiling.trends import SEES_ALL
 from vkplan.runtime.format.errors import ModelError
@@ -135,7 +135,7 @@ def _proved(
 
 def _open_length(cut: _Cut, multiple: int) -> Symbol:
     size, (name, axis) = lift(cut.size), cut.ports[0]
-    return Symbol(f"the length of {name}.{axis}", size.low, max(OPEN_LENGTH, 2 * size.high), multiple)
+    return Symbol(f"the length of {name}.{axis}", size.low, max(OPEN_LENGTH, ROOM * size.high), multiple)
 
 
 def _tiling(likely: Tiling, margins: Margins, graph: Graph) -> Tiling:

@@ -185,10 +185,11 @@ class Zone:
 
     def _wrapped(self, value: Trend, period: Trend) -> Trend:
         """A remainder by a length, as a reflection has."""
-        zero = _TRUTHS[False]
-        for turned in (value, value.plus(period)):
-            if self._is_below(turned, zero) is False and self._is_below(turned, period):
-                return turned
+        is_negative = self._is_below(value, zero := Trend.within(0, 0))
+        if is_negative is False and self._is_below(value, period):
+            return value
+        if is_negative and self._is_below(turned := value.plus(period), zero) is False:
+            return turned
         raise NotLocal(SEES_ALL)
 
     def _extreme(self, a: Trend, b: Trend, is_greatest: bool) -> Trend:

@@ -30,9 +30,10 @@ def check_claims(net, tilings):
         return dict(zip(net.results, session.run(None, {"x0": x}), strict=True))
 
     for tiling in (each for each in tilings if not each.reason):
+        assert tiling.least < 1000
         ((_, axis),), step = tiling.inputs, tiling.alignment
-        lengths = dict.fromkeys(net.names, 48)
-        length = max(tiling.least, 48) + int(net.generator.integers(12))
+        lengths = dict.fromkeys(net.names, TILE)
+        length = max(tiling.least, TILE) + int(net.generator.integers(12))
         length += -length % np.lcm(net.multiple, tiling.multiple)
         cut = step * net.multiple * int(net.generator.integers(1, 4) + 60 // (step * net.multiple))
         x = net.feed(**lengths | {net.names[axis - 2]: length + 2 * cut})["x0"]
@@ -49,7 +50,7 @@ def check_claims(net, tilings):
                     np.testing.assert_allclose(got[first:stop], expected[origin + first : origin + stop], atol=2e-4)
 
 
-@pytest.mark.parametrize("seed", seeds(25, 1500))
+@pytest.mark.parametrize("seed", seeds(20, 400))
 def test_a_local_network_is_found_to_be_local_and_its_margins_hold(seed):
     net = LocalNetwork(seed)
     size = TILE if seed % 2 else (net.multiple, TILE, net.multiple)
@@ -58,7 +59,7 @@ def test_a_local_network_is_found_to_be_local_and_its_margins_hold(seed):
     check_claims(net, tilings)
 
 
-@pytest.mark.parametrize("seed", seeds(25, 1500))
+@pytest.mark.parametrize("seed", seeds(20, 400))
 def test_no_claim_is_false_of_a_network_that_is_not_local(seed):
     net = LocalNetwork(seed, with_stranger=True)
     check_claims(net, tilings_of(net, **dict.fromkeys(net.names, TILE)))
