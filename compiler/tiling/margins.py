@@ -88,11 +88,11 @@ class Margins:
         if -inner.from_end * rate < size.high - 1:
             self._check_edge(node, _NEAR_END, place, Trend(rate, Fraction(0), -inner.from_end * rate, size.high - 1))
         before = max(inner.from_start, inner.reach_before)
-        after = max(inner.from_end, inner.reach_after, (1 - size.low) / rate)
+        step = Fraction(1, rate.numerator)  # every distance from the end is a multiple of it
+        after = max(inner.from_end, inner.reach_after, -size.low / rate // step * step + step)  # or the tile lacks it
         if max(before, after, self.alignment) > self._symbol.symbol.high // ROOM:  # it follows another open length
             raise NotLocal(PLACE_OR_LENGTH)
-        # No element lies between these steps.
-        before, after = math.ceil(before * rate) / rate, Fraction(math.ceil(after * rate.numerator), rate.numerator)
+        before, after = math.ceil(before * rate) / rate, math.ceil(after / step) * step
         for store in node.all_stores:
             self.of[store.target] = Margin(store.index.index(place), rate, before, after)
 
