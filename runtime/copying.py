@@ -2,17 +2,22 @@
 
 import os
 import threading
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from vkplan.runtime.teamwork import Helper, Work, share
+from vkplan.runtime.teamwork import Helper, Work, share, spread
 
 COPY_THREADS = min(4, os.cpu_count() or 1)
 HEAD_START_BYTES = 448 << 10  # what the caller copies while a helper wakes
 MIN_SHARE_BYTES = 64 << 10
+JOB_THREADS = min(16, os.cpu_count() or 1)  # strided copies to fresh pages need more cores to keep up with a GPU
+JOB_SHARE_BYTES = 4 << 20
+
+Job: TypeAlias = tuple[Callable[..., object], tuple[NDArray[Any], ...]]  # work on each element of arrays of one shape
 
 
 def copy_flat(destination: NDArray[Any], source: NDArray[Any]) -> None:
@@ -29,6 +34,23 @@ def copy_flat(destination: NDArray[Any], source: NDArray[Any]) -> None:
     step = shared_bytes // threads // source.itemsize // 64 * 64
     others = [(_helper(number), part(number * step, (number + 1) * step)) for number in range(threads - 1)]
     share(part(len(others) * step, None), others)
+
+
+def do_together(jobs: Sequence[Job]) -> None:
+    """No job may write what another touches."""
+    threads = min(JOB_THREADS, 1 + sum(arrays[0].nbytes for _, arrays in jobs) // JOB_SHARE_BYTES)
+    spread([partial(work, *part) for work, arrays in jobs for part in _shares(arrays)], threads, helper=_helper)
+
+
+def _shares(arrays: Sequence[NDArray[Any]]) -> Iterator[Sequence[NDArray[Any]]]:
+    """Cut along the outermost axes, so that each share lies together."""
+    if (nbytes := arrays[0].nbytes) <= JOB_SHARE_BYTES:
+        yield arrays
+    elif rows := JOB_SHARE_BYTES * (length := len(arrays[0])) // nbytes:
+        yield from ([array[start : start + rows] for array in arrays] for start in range(0, length, rows))
+    else:
+        for row in range(length):
+            yield from _shares([array[row] for array in arrays])
 
 
 @cache

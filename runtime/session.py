@@ -135,7 +135,7 @@ class Session:
         if not tiled.cuts:
             return self.run(inputs, out=out)
         self._destinations.accept((), out, None)
-        return tiled.run(self, MAX_IN_FLIGHT, out or {}, progress)
+        return tiled.run(self.submit, partial(self._array_in, self._host_pool), MAX_IN_FLIGHT, out or {}, progress)
 
     def reset(self) -> None:
         """Empty the state, or make it zeros where its size is fixed."""
@@ -158,13 +158,8 @@ class Session:
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
         """Make an array that the device reads in place as an input, and writes in place when it is given in `out`."""
-        shape, dtype = checked_form(shape, dtype)
-        with self._turn():
-            self._check_open()
-            pool = Pool(self._device, "host")  # its own, so that it takes nothing from the allowance for outputs
-            lease = pool.lease(nbytes := math.prod(shape) * dtype.itemsize)
-        lease.reusable_bytes = nbytes
-        return lease.array(shape, dtype)
+        pool = Pool(self._device, "host")  # its own, so that it takes nothing from the allowance for outputs
+        return self._array_in(pool, *checked_form(shape, dtype))
 
     def to_device(self, value: Any) -> DeviceTensor:
         """Copy an array to the device, keeping its type."""
@@ -202,6 +197,13 @@ class Session:
     def _turn(self) -> AbstractContextManager[bool]:
         self._device.check_process()
         return self._lock
+
+    def _array_in(self, pool: Pool, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        with self._turn():
+            self._check_open()
+            lease = pool.lease(nbytes := math.prod(shape) * dtype.itemsize)
+        lease.reusable_bytes = nbytes
+        return lease.array(shape, dtype)
 
     def _start(
         self, inputs: Mapping[str, Any], on_device: Collection[str], out: Mapping[str, Array] | None

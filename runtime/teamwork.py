@@ -60,8 +60,13 @@ def share(own: Work, others: Sequence[tuple[Helper, Work]]) -> None:
         unstarted()
 
 
-def spread(jobs: Sequence[Work], threads: int, meanwhile: Work | None = None) -> None:
-    """Have this many threads take the jobs in turn. The caller is one of them, once it has done `meanwhile`."""
+def spread(
+    jobs: Sequence[Work], threads: int, meanwhile: Work | None = None, helper: Callable[[int], Helper] | None = None
+) -> None:
+    """Have this many threads take the jobs in turn. The caller is one of them, once it has done `meanwhile`.
+
+    The others are new, unless `helper` gives one by its number.
+    """
     waiting = deque(jobs)
 
     def serve(job: Work | None = None) -> None:
@@ -73,7 +78,7 @@ def spread(jobs: Sequence[Work], threads: int, meanwhile: Work | None = None) ->
             waiting.clear()  # after a failure or an interrupt, the other threads stop too
 
     helpers = min(threads, len(jobs) + bool(meanwhile)) - 1
-    share(lambda: serve(meanwhile), [(_start_thread, serve)] * helpers)
+    share(lambda: serve(meanwhile), [(helper(number) if helper else _start_thread, serve) for number in range(helpers)])
 
 
 def threads_for(nbytes: int) -> int:
