@@ -12,7 +12,7 @@ from weakref import ref
 from vkplan.runtime import vk
 from vkplan.runtime.device import Scope
 from vkplan.runtime.durations import SUBMIT_SECONDS
-from vkplan.runtime.memory import Buffer
+from vkplan.runtime.memory import Buffer, whole_image
 
 POLL_SECONDS = 0.03  # waking from a blocking wait can take 0.3 ms, which a longer run does not notice
 _BLOCK_NANOSECONDS = 50_000_000  # Python sees Ctrl-C only between calls
@@ -63,6 +63,19 @@ class Commands:
     def barrier(self, *, transfers: bool = True) -> None:
         """Order shaders and, unless there are none to order, transfers."""
         vk.lib.vkCmdPipelineBarrier(self.handle, *_barrier_arguments(transfers, False))
+
+    def make_general(self, image: vk.Handle) -> None:
+        """Give a new image the layout that serves every use."""
+        transition = vk.VkImageMemoryBarrier(
+            dstAccessMask=vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT,
+            newLayout=vk.VK_IMAGE_LAYOUT_GENERAL,
+            srcQueueFamilyIndex=vk.VK_QUEUE_FAMILY_IGNORED,
+            dstQueueFamilyIndex=vk.VK_QUEUE_FAMILY_IGNORED,
+            image=image,
+            subresourceRange=whole_image(),
+        )
+        stages = (vk.VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT, vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT)
+        vk.vkCmdPipelineBarrier(self.handle, *stages, 0, 0, None, 0, None, 1, [transition])
 
     def copy(self, source: Buffer, source_offset: int, destination: Buffer, offset: int, nbytes: int) -> None:
         vk.lib.vkCmdCopyBuffer(self.handle, source.handle, destination.handle, 1, [(source_offset, offset, nbytes)])

@@ -21,11 +21,7 @@ from vkplan.runtime.signature import Shape, Signature, Tensor
 from vkplan.runtime.tensors import DeviceTensor, Lease, Pool, locate
 
 FETCHED_INPUT_BYTES = 128 << 10  # from this size, the device fetches a reusable array faster than the host writes it
-# From this size, an output is handed over in the memory that the device copied it to. That memory is pinned and
-# scarce, so a caller who keeps many outputs gets ordinary copies of the rest.
-LENT_OUTPUT_BYTES = 64 << 10
-MAX_LENT_OUTPUTS = 64
-MAX_LENT_BYTES = 1 << 30
+LENT_OUTPUT_BYTES = 64 << 10  # from this size, an output is handed over in the memory that the device copied it to
 STAGED_WHOLE_BYTES = 256 << 10  # up to this, an input's whole span is copied, so that one command serves every size
 READIED_BYTES = 64 << 20  # a ranged input or output up to this size has its memory made ready at load
 
@@ -47,7 +43,6 @@ class Frame:
         self._resources = resources = Resources(scope, shared)
         self.program = Program(resources, self.batch, steps)
         self._signature, self._host_pool, self._device_pool = signature, host, device
-        self._lends = scope.device.memory.has_cached  # the caller could read an uncached array many times
 
         def find(port: Port, dtype: np.dtype[Any]) -> tuple[str, np.dtype[Any], Buffer, int, Array]:
             buffer, offset = resources.blocks[port.span.block], port.span.offset
@@ -153,7 +148,7 @@ class Frame:
                 self._results[name] = DeviceTensor(shape, dtype, nbytes, lease)
             elif given is not None and not (is_small and buffer.is_readable) and (found := self._writable(given)):
                 lease, start = found
-            elif given is None and not is_small and self._can_lend():
+            elif given is None and not is_small and self._host_pool.can_lend:
                 lease = self._host_pool.lease(nbytes)
                 self._results[name] = lease.array(shape, dtype)
             elif buffer.is_readable or not nbytes:
@@ -205,10 +200,6 @@ class Frame:
         """The lease and offset of an array that the device can write itself."""
         found = locate(array, self.batch.device)
         return found if found and found[0].lies_apart(found[1], array.nbytes) else None
-
-    def _can_lend(self) -> bool:
-        leased = [buffer.nbytes for buffer in list(self._host_pool.leased.values())]
-        return self._lends and len(leased) <= MAX_LENT_OUTPUTS and sum(leased) <= MAX_LENT_BYTES
 
 
 def _checked(array: object, name: str, shape: Shape, dtype: np.dtype[Any]) -> Array:

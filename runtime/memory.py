@@ -123,11 +123,31 @@ class Buffer:
         device.check(function(device.handle, 1, [atoms]), "keeping the host's cache in step")
 
 
+def new_image(scope: Scope, texel_format: int, width: int, height: int, usage: int) -> tuple[vk.Handle, Allocation]:
+    device = scope.device
+    info = vk.VkImageCreateInfo(
+        imageType=vk.VK_IMAGE_TYPE_2D,
+        format=texel_format,
+        extent=[width, height, 1],
+        mipLevels=1,
+        arrayLayers=1,
+        samples=vk.VK_SAMPLE_COUNT_1_BIT,
+        usage=usage,
+    )
+    handle = scope.create("Image", info)
+    memory = _allocate(scope, vk.vkGetImageMemoryRequirements(device.handle, handle), "device")
+    device.check(vk.lib.vkBindImageMemory(device.handle, handle, memory.handle, 0), "binding memory")
+    return handle, memory
+
+
+def whole_image() -> vk.Struct:
+    return vk.VkImageSubresourceRange(vk.VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1)
+
+
 class Texture:
     """One of a plan's images, on the device."""
 
     def __init__(self, scope: Scope, image: Image) -> None:
-        device = scope.device
         texel_format = {
             "rgba32f": vk.VK_FORMAT_R32G32B32A32_SFLOAT,
             "rgba16f": vk.VK_FORMAT_R16G16B16A16_SFLOAT,
@@ -135,20 +155,10 @@ class Texture:
         }[image.format]
         # Drivers can lay an image out better if no shader writes it.
         written = vk.VK_IMAGE_USAGE_STORAGE_BIT if image.data is None else 0
-        info = vk.VkImageCreateInfo(
-            imageType=vk.VK_IMAGE_TYPE_2D,
-            format=texel_format,
-            extent=[image.width, image.height, 1],
-            mipLevels=1,
-            arrayLayers=1,
-            samples=vk.VK_SAMPLE_COUNT_1_BIT,
-            usage=vk.VK_IMAGE_USAGE_SAMPLED_BIT | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT | written,
-        )
+        usage = vk.VK_IMAGE_USAGE_SAMPLED_BIT | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT | written
         self.constant = image.data is not None
-        self.handle = scope.create("Image", info)
-        self.memory = _allocate(scope, vk.vkGetImageMemoryRequirements(device.handle, self.handle), "device")
-        device.check(vk.lib.vkBindImageMemory(device.handle, self.handle, self.memory.handle, 0), "binding memory")
-        self.whole = vk.VkImageSubresourceRange(vk.VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1)
+        self.handle, self.memory = new_image(scope, texel_format, image.width, image.height, usage)
+        self.whole = whole_image()
         view = vk.VkImageViewCreateInfo(
             image=self.handle, viewType=vk.VK_IMAGE_VIEW_TYPE_2D, format=texel_format, subresourceRange=self.whole
         )

@@ -1,6 +1,5 @@
 """A plan, loaded on a device."""
 
-import math
 import threading
 import weakref
 from collections import deque
@@ -30,7 +29,7 @@ from vkplan.runtime.signature import Signature, as_array
 from vkplan.runtime.state import Contents, KeptState, check_state_names
 from vkplan.runtime.state_memory import StateMemory
 from vkplan.runtime.tensors import DeviceTensor, Pool, checked_form
-from vkplan.runtime.tiled_run import TiledRun
+from vkplan.runtime.tiling.tiled_run import TiledRun
 from vkplan.runtime.upload import uploading
 from vkplan.runtime.variants import load_first_fit
 
@@ -135,7 +134,9 @@ class Session:
         if not tiled.cuts:
             return self.run(inputs, out=out)
         self._destinations.accept((), out, None)
-        return tiled.run(self.submit, partial(self._array_in, self._host_pool), MAX_IN_FLIGHT, out or {}, progress)
+        with self._turn():
+            self._check_open()
+            return tiled.run(self.submit, self._host_pool, out or {}, progress)
 
     def reset(self) -> None:
         """Empty the state, or make it zeros where its size is fixed."""
@@ -158,8 +159,11 @@ class Session:
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> Array:
         """Make an array that the device reads in place as an input, and writes in place when it is given in `out`."""
-        pool = Pool(self._device, "host")  # its own, so that it takes nothing from the allowance for outputs
-        return self._array_in(pool, *checked_form(shape, dtype))
+        shape, dtype = checked_form(shape, dtype)
+        with self._turn():
+            self._check_open()
+            pool = Pool(self._device, "host")  # its own, so that it takes nothing from the allowance for outputs
+            return pool.array(shape, dtype)
 
     def to_device(self, value: Any) -> DeviceTensor:
         """Copy an array to the device, keeping its type."""
@@ -197,13 +201,6 @@ class Session:
     def _turn(self) -> AbstractContextManager[bool]:
         self._device.check_process()
         return self._lock
-
-    def _array_in(self, pool: Pool, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        with self._turn():
-            self._check_open()
-            lease = pool.lease(nbytes := math.prod(shape) * dtype.itemsize)
-        lease.reusable_bytes = nbytes
-        return lease.array(shape, dtype)
 
     def _start(
         self, inputs: Mapping[str, Any], on_device: Collection[str], out: Mapping[str, Array] | None

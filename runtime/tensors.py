@@ -1,5 +1,6 @@
 """Tensors that callers hold in memory that the device can reach."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,9 @@ from vkplan.runtime.rounding import round_up
 from vkplan.runtime.upload import uploading
 
 MAX_IDLE_BYTES = 256 << 20
+# Pinned memory is scarce, so a caller who keeps many outputs in it gets ordinary copies of the rest.
+MAX_LENT_OUTPUTS = 64
+MAX_LENT_BYTES = 1 << 30
 _MAX_IDLE_PER_SIZE = 256
 
 
@@ -58,16 +62,16 @@ class Pool:
     """Reuses buffers: a fresh one costs a call to the kernel, and a fault for each page that the host touches."""
 
     def __init__(self, device: Device, place: Place) -> None:
-        self._device, self._place = device, place
+        self.device, self._place = device, place
         self.idle: dict[int, deque[Buffer]] = defaultdict(lambda: deque(maxlen=_MAX_IDLE_PER_SIZE))
         # By lease. Held only by one that died in a reference cycle, a buffer would be destroyed and then reused.
         self.leased: dict[int, Buffer] = {}
-        self.closed = False
+        self.closed, self._is_cached = False, device.memory.has_cached
         self._reserved: set[int] = set()  # sizes
         self._has_warned = False
 
     def lease(self, nbytes: int) -> Lease:
-        target = self._device.target
+        target = self.device.target
         size = min(pooled_bytes(nbytes), target.max_allocation_bytes)
         if size < nbytes:
             raise DeviceError(f"a tensor of {nbytes:,} bytes is too large: {target.name} allows {size:,}")
@@ -82,9 +86,21 @@ class Pool:
     def upload(self, array: Array) -> "DeviceTensor":
         """A copy of a dense array, in one of these buffers."""
         lease = self.lease(array.nbytes)
-        with uploading(self._device) as uploader:
+        with uploading(self.device) as uploader:
             uploader.write(lease.buffer, 0, array.ravel().view(np.uint8))
         return DeviceTensor(array.shape, array.dtype, array.nbytes, lease)
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """One that the device reads and writes in place."""
+        lease = self.lease(nbytes := math.prod(shape) * dtype.itemsize)
+        lease.reusable_bytes = nbytes
+        return lease.array(shape, dtype)
+
+    @property
+    def can_lend(self) -> bool:
+        """Whether a caller may keep another output in this memory. It could read an uncached one many times."""
+        leased = [buffer.nbytes for buffer in list(self.leased.values())]
+        return self._is_cached and len(leased) <= MAX_LENT_OUTPUTS and sum(leased) <= MAX_LENT_BYTES
 
     def reserve(self, nbytes: int) -> None:
         """Keep a buffer ready for any lease of up to this size."""
@@ -93,13 +109,13 @@ class Pool:
         self._reserved.add(buffer.nbytes)
 
     def _allocate(self, size: int) -> Buffer:
-        scope = Scope(self._device)
+        scope = Scope(self.device)
         try:
             buffer = Buffer(scope, size, self._place)
         except BaseException:
             scope.close()
             raise
-        self._has_warned = self._has_warned or warn_if_displaced(self._device, {"a DeviceTensor": [buffer.memory]})
+        self._has_warned = self._has_warned or warn_if_displaced(self.device, {"a DeviceTensor": [buffer.memory]})
         return buffer
 
     def close(self) -> None:

@@ -63,16 +63,7 @@ class Uploader:
 
     def initialise(self, texture: Texture, image: Image) -> None:
         """Give an image the layout that it keeps, and its data if it has any."""
-        transition = vk.VkImageMemoryBarrier(
-            dstAccessMask=vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT,
-            newLayout=vk.VK_IMAGE_LAYOUT_GENERAL,
-            srcQueueFamilyIndex=vk.VK_QUEUE_FAMILY_IGNORED,
-            dstQueueFamilyIndex=vk.VK_QUEUE_FAMILY_IGNORED,
-            image=texture.handle,
-            subresourceRange=texture.whole,
-        )
-        stages = (vk.VK_PIPELINE_STAGE_TOP_OF_PIPE_BIT, vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT)
-        vk.vkCmdPipelineBarrier(self._record().handle, *stages, 0, 0, None, 0, None, 1, [transition])
+        self._record().make_general(texture.handle)
         if image.data is None:
             return
         rows = bytes_of(image.data).reshape(image.height, -1)

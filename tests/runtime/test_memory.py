@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from support.memory_tables import MIB, TABLES, Simulation, table
 from support.plans import Builder, doubling, every_step, every_step_answer
-from vkplan.runtime import frame, upload
+from vkplan.runtime import upload
 from vkplan.runtime.device import open_device
 from vkplan.runtime.format.errors import DeviceError
 from vkplan.runtime.format.records import Barrier, Constant, Copy
@@ -50,7 +50,7 @@ def warnings_in(caplog):
 @pytest.mark.parametrize("name", WITH_A_CACHE)
 def test_every_way_in_and_out(simulate, monkeypatch, caplog, name):
     simulate(name)
-    monkeypatch.setattr(frame, "MAX_LENT_OUTPUTS", 2)
+    monkeypatch.setattr("vkplan.runtime.tensors.MAX_LENT_OUTPUTS", 2)
     with Session(doubling("n", n=(0, LARGE))) as session:
         reusable, kept = session.empty((2, LARGE)), []
         for number, size in enumerate([LARGE, 5, 0, 17_001, LARGE, LARGE, 5, LARGE]):

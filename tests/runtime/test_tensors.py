@@ -148,7 +148,7 @@ def test_outputs_keep_their_order_and_may_be_inputs_or_constants():
 
 @pytest.mark.parametrize("staged", [False, True])
 def test_large_outputs_belong_to_the_caller_even_after_close(monkeypatch, staged):
-    monkeypatch.setattr(frame, "MAX_LENT_OUTPUTS", 3)
+    monkeypatch.setattr("vkplan.runtime.tensors.MAX_LENT_OUTPUTS", 3)
     monkeypatch.setattr(copying, "COPY_THREADS", 3)
     monkeypatch.setattr(copying, "HEAD_START_BYTES", 1000)
     monkeypatch.setattr(copying, "MIN_SHARE_BYTES", 1000)
