@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
+from vkplan.compat.ort import errors
 from vkplan.compat.ort.binding import IOBinding
 from vkplan.compat.ort.defaults import DEFAULTS, ERROR
 from vkplan.compat.ort.described import Described
@@ -53,6 +54,7 @@ class InferenceSession(Described):
     ) -> None:
         with needing_all("InferenceSession, which compiles,"):
             from vkplan.compat.ort import model_files
+            from vkplan.compat.ort.zip_maps import without_zip_maps
             from vkplan.compat.planner import Planner
             from vkplan.compat.pool import PlanPool
             from vkplan.feeds import Feeder
@@ -65,8 +67,9 @@ class InferenceSession(Described):
             model = model_files.read(path_or_bytes, options)
             if keep_fp32 is None:  # the patch's are for all the models of a program
                 keep_fp32 = [name for name in DEFAULTS.keep_fp32 if name in model.outline.titles()]
+            compiled, self._labellers = without_zip_maps(model)
             planner = Planner(
-                model,
+                compiled,
                 device,
                 precision=DEFAULTS.precision if precision is None else precision,
                 keep_fp32=keep_fp32,
@@ -159,6 +162,8 @@ class InferenceSession(Described):
         """Packages ask for the host unless they see CUDA. What they only feed back, such as a cache, need not go."""
         kept = {name for name, place in places.items() if place != HOST or name in self._fed_back}
         kept = {name for name in kept if self._declared_outputs[name].kind == "tensor"}
+        if maps := [name for name in places if name in self._labellers]:
+            raise errors.NotImplemented(f"an OrtValue cannot hold the maps of output {listing(maps)}; use run")
         results = self._execute(list(places), inputs, options, kept)
         return {
             name: Storage(result, place, partial(_note_use, self._fed_back, name))
@@ -174,6 +179,7 @@ class InferenceSession(Described):
             _check_not_terminated(options)
             results = self._plans.run(self._feeder.complete(self._unwrapped(inputs, options)), kept)
             _check_not_terminated(options)
+            results |= {name: label(results[name]) for name, label in self._labellers.items()}
         except Error as error:
             raise as_onnxruntimes(error) from error.__cause__
         if trace := self._trace:

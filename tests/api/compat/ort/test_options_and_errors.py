@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from onnxruntime import datasets
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 import vkplan
@@ -230,3 +231,16 @@ def test_the_seed_reaches_random_operators(process_settings):
         return running("(float[3] x) => (float[3] y)", "y = RandomUniformLike(x)", x=W)(vkplan)[0].tolist()
 
     assert drawn(1) == drawn(1) != drawn(2)
+
+
+@pytest.mark.parametrize("labels", [None, ["setosa", "versicolor", "virginica"]], ids=["numbers", "strings"])
+def test_a_classifier_gives_its_scores_as_maps(labels):
+    """The model is the example that onnxruntime comes with, which declares two of the four features that it weighs."""
+    model, feeds = onnx.load(datasets.get_example("logreg_iris.onnx")), {"float_input": normal(3, 4)}
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 4
+    if labels:
+        model.graph.node[-1].attribute[0].CopyFrom(onnx.helper.make_attribute("classlabels_strings", labels))
+        model.graph.output[1].type.sequence_type.elem_type.map_type.key_type = onnx.TensorProto.STRING
+    ours, theirs = (ort.InferenceSession(model.SerializeToString()) for ort in (vkplan, onnxruntime))
+    assert described(ours) == described(theirs)
+    assert ours.run(["probabilities"], feeds)[0] == [pytest.approx(row, 1e-5) for row in theirs.run(None, feeds)[1]]
