@@ -17,6 +17,7 @@ from vkplan.runtime.pipelines import build_pipelines
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.rebinding import Rebinder, movable_ports
 from vkplan.runtime.repacking import once_repacked, repack
+from vkplan.runtime.sharing import BorrowingPlan
 from vkplan.runtime.upload import gaps, uploading
 
 GRID_BYTES = 12
@@ -40,33 +41,33 @@ class Shared:
     """What all of a session's runs use: pipelines, weights, and the arena and the state, in which runs take turns."""
 
     def __init__(self, scope: Scope, plan: Plan) -> None:
-        device = scope.device
+        device, self._loan = scope.device, plan.loan if isinstance(plan, BorrowingPlan) else None
 
         def buffers(role: str) -> dict[int, Buffer]:
             sizes = {index: block.nbytes for index, block in enumerate(plan.blocks) if block.role == role}
             return {n: Buffer(scope, size, *device.memory.places_of_block(role, size)) for n, size in sizes.items()}
 
         def textures(constant: bool) -> dict[int, Texture]:
-            return {
-                n: Texture(scope, image) for n, image in enumerate(plan.images) if (image.data is not None) == constant
-            }
+            own = ((n, image) for n, image in enumerate(plan.images) if not (self._loan and n in self._loan.images))
+            return {n: Texture(scope, image) for n, image in own if (image.data is not None) == constant}
 
         # What comes last moves to the host if the device is full. Weights lose least by that: they are only read.
         arena, scratch_images = buffers("arena") | buffers("state"), textures(constant=False)
-        weight_images, weights = textures(constant=True), buffers("weights")
+        own_images, own_weights = ({}, {}) if self._loan else (textures(constant=True), buffers("weights"))
+        weight_images, weights = self._loan.take() if self._loan else (own_images, own_weights)
         self.blocks = arena | weights
         self.textures = [texture for _, texture in sorted((scratch_images | weight_images).items())]
         contents = {"weights": _memory_of(weights, weight_images), "activations": _memory_of(arena, scratch_images)}
         warn_if_displaced(device, contents, can_halve=plan.precision != "fp16")
         with uploading(device) as uploader:
-            for index, buffer in weights.items():
+            for index, buffer in own_weights.items():
                 held = (c for c in plan.constants if c.span.block == index)
                 uploader.zero(buffer, ((c.span.offset, memoryview(c.data).nbytes) for c in held))
             for constant in plan.constants:
                 if constant.span.block in self.blocks:
                     uploader.write(self.blocks[constant.span.block], constant.span.offset, bytes_of(constant.data))
-            for texture, image in zip(self.textures, plan.images, strict=True):
-                uploader.initialise(texture, image)
+            for index, texture in (scratch_images | own_images).items():
+                uploader.initialise(texture, plan.images[index])
         if plan.repacking:
             repack(device, plan, weights)
         self.movable_ports = movable_ports(plan, device)
