@@ -22,7 +22,6 @@ from vkplan.compiler.ir.dtypes import Array
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import Dim, lift
 from vkplan.compiler.ir.indexing import symbols_among
-from vkplan.compiler.ir.nodes import Bind
 from vkplan.compiler.ir.printer import format_graph
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.pipeline import Observer, compile_graph
@@ -100,11 +99,6 @@ class ImportedModel:
         """The ranges of the inputs, and then those of the sizes that the data decides."""
         of_inputs = [symbol for axes in self.input_symbols().values() for symbol in axes if symbol]
         return [*of_inputs, *(atom.symbol for node in self.graph for atom in node.symbols)]
-
-    def dimensions(self) -> dict[str, str]:
-        """For each size that the data decides, by its symbol's name, the dimension in `Bindings` that bounds it."""
-        binds = (node for region in self.graph.nested() for node in region if isinstance(node, Bind))
-        return {bind.symbol.symbol.name: bind.dimension for bind in binds if bind.dimension}
 
     def tilings(self) -> tuple[Tiling, ...]:
         """How inputs beyond these sizes can be cut. Ask before `compile`."""

@@ -25,40 +25,68 @@ def cache_folder() -> Path:
 
 
 @dataclass(frozen=True)
-class Cache:
-    """Checksummed files in one subfolder of the cache. The least recently used go when it is full."""
+class Folder:
+    """Checksummed files in one subfolder of the cache."""
 
     subfolder: str
-    max_bytes: int
-    max_entries: int
 
-    def read(self, key: str) -> bytes | None:
-        path = cache_folder() / self.subfolder / key
+    @property
+    def path(self) -> Path:
+        return cache_folder() / self.subfolder
+
+    def read(self, key: str, *, is_use: bool = True) -> bytes | None:
         try:
-            stored = path.read_bytes()
+            with open(self.path / key, "rb", buffering=0) as file:
+                digest, data = file.read(_DIGEST_BYTES), file.readall()
         except OSError:
             return None
-        with suppress(OSError):
-            os.utime(path)
-        digest, data = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+        if is_use:
+            with suppress(OSError):
+                os.utime(self.path / key)
         return data if hashlib.sha256(data).digest() == digest else None
 
-    def write(self, key: str, *parts: bytes) -> None:
+    def first_line(self, key: str) -> bytes:
+        """It is not checked."""
+        with suppress(OSError), open(self.path / key, "rb") as file:
+            file.seek(_DIGEST_BYTES)
+            return file.readline()
+        return b""
+
+    def write(self, key: str, *parts: bytes | memoryview) -> None:
         """The entry is the parts, joined."""
         digest = hashlib.sha256()
         for part in parts:
             digest.update(part)
-        folder = cache_folder() / self.subfolder
         with suppress(OSError, Error):
-            folder.mkdir(parents=True, exist_ok=True)
-            with atomic_write(folder / key, durable=False) as file:
+            self.path.mkdir(parents=True, exist_ok=True)
+            with atomic_write(self.path / key, durable=False) as file:
                 file.writelines([digest.digest(), *parts])
-            self._trim(folder)
 
-    def _trim(self, folder: Path) -> None:
+    def remove(self, key: str) -> None:
+        with suppress(OSError):
+            os.unlink(self.path / key)
+
+    def entries(self) -> list[tuple[str, os.stat_result]]:
+        """The last to be used come first."""
+        found = []
+        with suppress(OSError), os.scandir(self.path) as listing:
+            for entry in listing:
+                with suppress(OSError):  # another process has just removed it
+                    found.append((entry.name, entry.stat()))
+        return sorted(found, key=lambda each: -each[1].st_mtime_ns)
+
+
+@dataclass(frozen=True)
+class Cache(Folder):
+    """A folder whose least recently used files go when it is full."""
+
+    max_bytes: int
+    max_entries: int
+
+    def write(self, key: str, *parts: bytes | memoryview) -> None:
+        super().write(key, *parts)
         total = 0
-        newest_first = sorted(os.scandir(folder), key=lambda entry: -entry.stat().st_mtime_ns)
-        for count, entry in enumerate(newest_first, 1):
-            total += entry.stat().st_size
+        for count, (name, status) in enumerate(self.entries(), 1):
+            total += status.st_size
             if total > self.max_bytes or count > self.max_entries:
-                os.unlink(entry)
+                self.remove(name)

@@ -210,7 +210,7 @@ class Program:
         value, symbol = self._read(bind.source), self._symbols[bind.symbol]
         if not symbol.allows(value):
             message = f"{bind.message} (it is {value}, and the plan allows {symbol.range_text})"
-            raise SizeOutOfRange(advice.with_wider_bound(message, bind.dimension), symbol.name, value)
+            raise SizeOutOfRange(advice.with_wider_bound(message, bind.dimension), symbol.name, value, bind.dimension)
         return value
 
     def _set(self, sizes: Sizes) -> None:

@@ -18,6 +18,9 @@ class Bindings:
     # By dimension name. A range under a tensor's name bounds that tensor's size where it depends on the data.
     dims: Mapping[str, Extent] = field(default_factory=dict)
     constants: Mapping[str, Any] = field(default_factory=dict)  # inputs pinned to a value
+    # For pinned integers, the extent of each value, which takes its place. See `varying_values.py`.
+    varying: Mapping[str, tuple[Extent, ...]] = field(default_factory=dict)
+    apart: frozenset[tuple[str, int]] = frozenset()  # axes of inputs that have their own size, whatever their name
     seed: int = 0  # for random operators that give none
     state: Literal["auto"] | Mapping[str, str] = field(default_factory=dict)  # by input, the output that follows it
     # Whether a cache that the caller feeds back may have spare rows whatever its declared sizes, as in onnxruntime.

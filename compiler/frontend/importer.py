@@ -21,6 +21,7 @@ from vkplan.compiler.frontend.state import carry_state, note_caches, totals_hold
 from vkplan.compiler.frontend.state_names import Pair, Total, pairs_of, totals_of
 from vkplan.compiler.frontend.structures import tensors_in
 from vkplan.compiler.frontend.support import check_support, register_lowerings
+from vkplan.compiler.frontend.varying_values import with_varying_values
 from vkplan.compiler.ir.graph import Graph
 from vkplan.runtime.format.errors import ModelError
 
@@ -77,6 +78,7 @@ def _lower(model: Model, builder: Builder, pairs: list[Pair], totals: dict[str, 
     proto, description, bindings = model.proto, model.description, builder.bindings
     try:
         inputs = bind_inputs(description, bindings, _naming_tensors(proto, bindings.dims), totals)
+        inputs = with_varying_values(inputs)
         note_caches(builder, pairs)
         inputs = with_branch_by_size(builder, inputs, pairs)
         context = Context(model)

@@ -78,7 +78,9 @@ def bind_inputs(
     items = {
         each.name: _pin(each, bindings.constants[each.name]) for each in declared if each.name in bindings.constants
     }
-    ports = {each.name: _ports(each, bindings) for each in declared if each.name not in items}
+    ports = {
+        each.name: _ports(_without_names_apart(each, bindings), bindings) for each in declared if each.name not in items
+    }
     every = [port for group in ports.values() for port in group]
     _refuse_unknown("shapes", bindings.shapes, [*(port.name for port in every), *items], "input")
 
@@ -139,6 +141,12 @@ def _constant(declared: Declaration, value: Any) -> Tensor:
                 f"input '{declared.name}' has shape {declared.shape_text}, but its constant has {list(array.shape)}"
             )
     return Tensor(Value.constant(declared.name, array))
+
+
+def _without_names_apart(declared: Declaration, bindings: Bindings) -> Declaration:
+    axes = enumerate(declared.shape or ())
+    shape = tuple(None if (declared.name, axis) in bindings.apart else size for axis, size in axes)
+    return replace(declared, shape=declared.shape and shape)
 
 
 def _ports(declared: Declaration, bindings: Bindings) -> list[Declaration]:

@@ -29,14 +29,14 @@ class DataFault(InputError):
 
 
 class SizeOutOfRange(InputError):
-    """The data gave a symbol a size that the plan has no room for."""
+    """The data gave a symbol a size that the plan has no room for. A range for `dimension`, if any, would make room."""
 
-    def __init__(self, message: str, symbol: str, size: int) -> None:
+    def __init__(self, message: str, symbol: str, size: int, dimension: str = "") -> None:
         super().__init__(message)
-        self.symbol, self.size = symbol, size
+        self.symbol, self.size, self.dimension = symbol, size, dimension
 
     def __reduce__(self) -> tuple[object, ...]:
-        return SizeOutOfRange, (str(self), self.symbol, self.size)
+        return SizeOutOfRange, (str(self), self.symbol, self.size, self.dimension)
 
 
 class DeviceError(Error):

@@ -1,23 +1,20 @@
 """What a plan reserves, and from that what one for other shapes would."""
 
 import math
+from dataclasses import replace
 from itertools import islice
 
 from vkplan.compat.ranges import Shapes
 from vkplan.runtime.format.formulas import Formulas, Sizes
 from vkplan.runtime.plan import Plan
 
-_TEXEL_BYTES = {"rgba32f": 16, "rgba16f": 8, "r32f": 4}
-
 
 class Footprint:
     """Along a plan's ranges, its tensors' formulas tell how memory grows. Along a fixed axis, proportion is assumed."""
 
-    def __init__(self, plan: Plan, largest: Shapes) -> None:
-        """`largest` are the largest shapes that the plan takes."""
-        self._reserved = sum(block.nbytes for block in plan.blocks if block.role != "weights") + sum(
-            image.width * image.height * _TEXEL_BYTES[image.format] for image in plan.images if image.data is None
-        )
+    def __init__(self, plan: Plan, largest: Shapes, reserved: int) -> None:
+        """`largest` are the largest shapes that the plan takes, for which it has `reserved` bytes."""
+        self._reserved, plan = reserved, replace(plan, shaders=(), steps=())
         self._plan, self._largest = plan, {port.name: largest[port.name] for port in plan.inputs}
         self._symbols = {
             (port.name, at): axis for port in plan.inputs for at, axis in enumerate(port.shape) if isinstance(axis, str)

@@ -84,7 +84,7 @@ class InferenceSession(Described):
         Described.set_providers(self, providers, provider_options)
         self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
-        self._feeder, self._plans = Feeder(self._description), PlanPool(planner)
+        self._feeder, self._plans = Feeder(self._description), PlanPool(planner, partial(_is_quiet, options))
         self._declared_outputs = {each.name: each for each in self._description.outputs}
         self._fed_back: set[str] = set()  # the outputs whose last OrtValue went into a run, and was not read
         self._trace = Trace(options.profile_file_prefix) if options.enable_profiling else None

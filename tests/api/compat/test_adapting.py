@@ -1,6 +1,5 @@
 """InferenceSession keeps its ranges within a budget, and mends by itself what `--dim` or `--shape` would."""
 
-import math
 import pickle
 
 import numpy as np
@@ -12,7 +11,7 @@ from support.oracle import reference
 from support.small_models import normal
 from support.text_models import constants, parse
 from vkplan.compat import planner
-from vkplan.compat.ranges import FREE_BYTES, SLACK, History, largest
+from vkplan.compat.widening import FREE_BYTES
 from vkplan.request.compilation import Request
 from vkplan.runtime.format.errors import DataFault
 
@@ -69,25 +68,7 @@ def test_the_budget_sees_a_tensor_that_grows_faster_than_the_inputs(compiled, re
 def test_tall_and_wide_inputs_keep_a_plan_each(compiled, reserved):
     shapes = [shape for n in range(9000, 9006) for shape in ((n, 2), (2, n))]
     agree(negation(2), *({"x": normal(*shape)} for shape in shapes))
-    assert len(compiled) == 4 and max(reserved) <= FREE_BYTES
-
-
-@pytest.mark.parametrize("power", [1, 2])
-@pytest.mark.parametrize("rank", range(1, 7))
-def test_growth_widens_logarithmically_often_and_within_the_budget(rank, power):
-    def cost(shapes):
-        return 4 * math.prod(shapes["x"]) ** power
-
-    random, shape, widenings = np.random.default_rng(rank), np.full(rank, 3), 0
-    history, ends = History.of({"x": (2,) * rank}), [2] * rank
-    while (need := cost(shapes := {"x": tuple(shape.tolist())})) < 1 << 32:
-        if (shape > ends).any():
-            history, widenings = history.including(shapes, cost), widenings + 1
-            ends = largest(next(each for each in history.proposals() if history.affords(each, cost)))["x"]
-            assert (shape <= ends).all() and cost({"x": ends}) <= max(FREE_BYTES, SLACK * need)
-        axis = random.integers(rank)
-        shape[axis] += 1 + shape[axis] // 100
-    assert widenings <= 32
+    assert len(compiled) == 3 and max(reserved) <= FREE_BYTES
 
 
 WINDOW = constants(four=[4], one=[1], zero=[0]) + "end = Add(i, four)  "

@@ -91,7 +91,7 @@ def test_a_range_too_large_for_the_device_is_narrowed(compiled, monkeypatch):
     session = vkplan.InferenceSession(model := doubling(("n", 3)))
     for rows in (2, 4, 3):
         agree(session, model, x=normal(rows, 3))
-    assert [each.shapes["x"][0] for each in compiled] == [2, (1, 8, 1), (2, 4, 1)]
+    assert [each.shapes["x"][0] for each in compiled] == [2, (1, 8, 1), (1, 5, 1)]
 
 
 def test_a_size_that_the_ranged_plan_refuses_gets_its_own():

@@ -111,7 +111,7 @@ def test_the_options_reach_sessions_and_new_processes(script):
         from vkplan.verification.reference import import_onnxruntime
         real = import_onnxruntime()
         import onnxruntime as ort
-        options = ort.InferenceSession(MODEL)._plans._planner._request.options
+        options = ort.InferenceSession(MODEL)._plans._planner.request.options
         ours = ort.InferenceSession is vkplan.InferenceSession is not real.InferenceSession
         return ours, options.precision, set(options.keep_fp32), ort.get_available_providers()[1]
 
@@ -120,7 +120,7 @@ def test_the_options_reach_sessions_and_new_processes(script):
         print(facts())
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             print(pool.apply(facts))
-        print(vkplan.InferenceSession(MODEL, precision="fp32")._plans._planner._request.options.precision)
+        print(vkplan.InferenceSession(MODEL, precision="fp32")._plans._planner.request.options.precision)
     """
     assert script(checks) == [str((True, "fp16", {"bend"}, "CUDAExecutionProvider"))] * 2 + ["fp32"]
 
