@@ -86,5 +86,9 @@ def for_lack_of_memory(problem: str, can_halve: bool = False) -> str:
     return advised(problem, "close other sessions", f"compile with smaller sizes{halves}", in_session=in_session)
 
 
+def in_tiles() -> str:
+    return spelt(command="add --tile to run it in pieces", python="call run_tiled to run it in pieces")
+
+
 def for_lost_device(problem: str) -> str:
     return advised(problem, spelt(command="try again", python="load the plan again"), in_session="run again")

@@ -65,6 +65,7 @@ class Session:
         self._scope = Scope(self._device)
         self._frames: list[Frame] = []
         self._in_flight: deque[Run] = deque()
+        self._blended: set[object] = set()  # the axes that have been warned of
         self._closed = ""  # why, once it is
         pools = (self._host_pool, self._device_pool)
         self._release = weakref.finalize(self, _release, self._device, self._scope, self._frames, pools)
@@ -136,6 +137,7 @@ class Session:
         self._destinations.accept((), out, None)
         with self._turn():
             self._check_open()
+            tiled.warn(self._blended)
             return tiled.run(self.submit, self._host_pool, out or {}, progress)
 
     def reset(self) -> None:

@@ -91,6 +91,7 @@ class Signature:
         self._symbols = {symbol.name: symbol for symbol in plan.symbols}
         self._completed = Completion(plan.derived_formulas)
         self._least = {symbol.name: symbol.low for symbol in plan.symbols}
+        self._most, self._tiled = {symbol.name: symbol.high for symbol in plan.symbols}, plan.tiled_axes
         self._ranks = [len(port.shape) for port in plan.inputs]
         sources: dict[Formula, tuple[Symbol, int, int]] = {}  # the first input and axis that has each symbol
         for place, port in enumerate(plan.inputs):
@@ -160,12 +161,14 @@ class Signature:
         """A decoder comes here at every step, so what an error is to say is worked out only once there is one."""
         if list(map(len, shapes)) != self._ranks:
             raise next(
-                _refusal(*each) for each in zip(self._inputs, shapes, strict=True) if len(each[1]) != len(each[0].shape)
+                self._refusal(*each)
+                for each in zip(self._inputs, shapes, strict=True)
+                if len(each[1]) != len(each[0].shape)
             )
         given = self._least.copy()
         for symbol, place, axis in self._sources:
             if not symbol.allows(size := shapes[place][axis]):
-                raise _refusal(self._inputs[place], shapes[place], f", where {symbol.name} is {symbol.range_text}")
+                raise self._refusal(self._inputs[place], shapes[place], f", where {symbol.name} is {symbol.range_text}")
             given[symbol.name] = size
         for name, size in held:
             if not self._symbols[name].allows(size):
@@ -187,15 +190,16 @@ class Signature:
             for axis, size in zip(port.shape, shape, strict=True):
                 if size != (expected := evaluate(axis, sizes)):
                     source = f" as in {given_by[axis]}" if isinstance(axis, str) else _values_in(axis, sizes)
-                    yield _refusal(
+                    yield self._refusal(
                         port, shape, "" if axis == expected else f", where {show(axis)} is {expected}{source}"
                     )
 
-
-def _refusal(port: Port, shape: Shape, why: str = "") -> InputError:
-    return InputError(
-        f"input '{port.name}' has shape {shape_text(shape)}, but the plan takes {shape_text(port.shape)}{why}"
-    )
+    def _refusal(self, port: Port, shape: Shape, why: str = "") -> InputError:
+        problem = f"input '{port.name}' has shape {shape_text(shape)}, but the plan takes {shape_text(port.shape)}{why}"
+        is_longer = len(shape) == len(port.shape) and any(
+            name == port.name and shape[axis] > evaluate(port.shape[axis], self._most) for name, axis in self._tiled
+        )
+        return InputError(advice.advised(problem, advice.in_tiles() * is_longer))
 
 
 def _beyond_range(symbol: Symbol, size: int) -> InputError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -36,10 +36,15 @@ class Slot:
     name: str
     dtype: str
     axes: tuple[range, ...]
+    tiled: frozenset[int] = frozenset()  # the axes that may be longer in a tiled run
 
     @staticmethod
     def of_array(name: str, array: Array) -> Slot:
         return Slot(name, array.dtype.name, tuple(map(sizes_of, array.shape)))
+
+    def in_tiles(self) -> Slot:
+        axes = (range(sizes.start, ANY_SIZE.stop) if n in self.tiled else sizes for n, sizes in enumerate(self.axes))
+        return Slot(self.name, self.dtype, tuple(axes))
 
     @property
     def is_float(self) -> bool:
@@ -52,7 +57,8 @@ class Slot:
 
 def slots_of(plan: Plan) -> list[Slot]:
     """The inputs, and then the state."""
-    return slots_for(plan, plan.inputs_and_pasts)
+    tiled, slots = plan.tiled_axes, slots_for(plan, plan.inputs_and_pasts)
+    return [replace(slot, tiled=frozenset(axis for name, axis in tiled if name == slot.name)) for slot in slots]
 
 
 def slots_for(plan: Plan, ports: Iterable[Port]) -> list[Slot]:

@@ -354,6 +354,11 @@ class PlanRecord:
         return [*self.inputs, *(state.past for state in self.states)]
 
     @property
+    def tiled_axes(self) -> set[tuple[str, int]]:
+        """By input and axis: those whose tiles can be joined, exactly or not."""
+        return {place for tiling in self.tilings if tiling.fields for place in tiling.inputs}
+
+    @property
     def derived_formulas(self) -> dict[str, Formula]:
         return {size.name: size.formula for size in self.derived}
 

@@ -1,6 +1,5 @@
 """Where to cut an axis, and which part of each tile's outputs goes where. Nothing here calls Vulkan."""
 
-import logging
 import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
@@ -35,6 +34,7 @@ class Cuts:
     length: int
     starts: Sequence[int]
     overlap: int | None = None  # None where they join exactly
+    warning: str = ""
 
     def whole_length(self, field: Field, length: int) -> int:
         """Of an output that has this length in a tile."""
@@ -102,7 +102,7 @@ def cuts_for(plan: PlanRecord, shapes: Mapping[str, tuple[int, ...]], overlap: i
     if long and (short := next((each for each in plan.tilings if lengths[each] < sizes[each].start), None)):
         raise InputError(
             f"{_title(short)} is {lengths[short]}, and the plan's tiles are at least {sizes[short].start}; "
-            f"compile it with a range, such as 1:{sizes[short][-1]}"
+            f"compile it with a range, such as {advice.extent((1, sizes[short][-1]))}"
         )
     return found
 
@@ -152,13 +152,14 @@ def _blended(tiling: Tiling, whole: int, sizes: range, overlap: int | None, prob
     if not tiling.fields:
         raise InputError(f"{what} cannot be joined: {problem}")
     if overlap is None:
-        raise InputError(f"{what} would not join exactly: {problem}; {_way_to_blend()}")
+        option = advice.spelt(command="--tile-overlap N", python="overlap=N")
+        raise InputError(f"{what} would not join exactly: {problem}; to blend them over N elements, add {option}")
     strides = math.lcm(tiling.alignment, *(field.per for field in tiling.fields))
     for alignment in (strides, 1):
         if lengths := _aligned(sizes, overlap + max(overlap, alignment), whole, alignment):
-            logging.getLogger("vkplan").warning("tiles along %s are blended, not exact: %s", _title(tiling), problem)
+            warning = f"tiles along {_title(tiling)} are blended, and so not exact: {problem}"
             # The longest, since each then sees the most of the whole.
-            return Cuts(tiling, *_fewest(lengths[-1:], whole, overlap, alignment), overlap)
+            return Cuts(tiling, *_fewest(lengths[-1:], whole, overlap, alignment), overlap, warning)
     longest = _aligned(sizes, 0, whole, 1)[-1]
     raise InputError(f"an overlap of {overlap} is more than half of a tile, which is {longest} along {_title(tiling)}")
 
@@ -179,8 +180,3 @@ def _fewest(lengths: range, whole: int, shared: int, alignment: int) -> tuple[in
     fewest = len(starts(lengths[-1]))
     length = lengths[bisect_left(lengths, True, key=lambda length: len(starts(length)) <= fewest)]
     return length, [*starts(length), whole - length]
-
-
-def _way_to_blend() -> str:
-    option = advice.spelt(command="--tile-overlap", python="overlap=")
-    return f"give an overlap ({option}) to blend the tiles, which is not exact"

@@ -1,5 +1,6 @@
 """Running inputs tile by tile. The host cuts later tiles and joins earlier ones while the device works."""
 
+import logging
 from collections import deque
 from collections.abc import Collection, Mapping
 from itertools import product
@@ -49,6 +50,13 @@ class TiledRun:
         for name in {name for cuts in self.cuts for name, _ in cuts.tiling.inputs}:
             if not isinstance(value := self._inputs[name], np.ndarray):  # an array is converted a tile at a time
                 self._inputs[name] = as_array(value, f"input '{name}'")
+
+    def warn(self, told: set[object]) -> None:
+        """Once for an axis, and not for every frame of a video."""
+        for cuts in self.cuts:
+            if cuts.warning and cuts.tiling not in told:
+                logging.getLogger("vkplan").warning("%s", cuts.warning)
+                told.add(cuts.tiling)
 
     def run(self, submit: Submit, pool: Pool, out: Mapping[str, Array], progress: Progress | None) -> dict[str, Array]:
         """`pool` is of the host's memory."""

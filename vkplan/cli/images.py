@@ -37,7 +37,9 @@ def tensor_of(pixels: Array, slot: Slot, options: ImageOptions) -> Array:
     height, width, channels = pixels.shape
     if width not in allowed["w"] or height not in allowed["h"]:
         nearest = f"{_nearest(width, allowed['w'])}x{_nearest(height, allowed['h'])}"
-        raise InputError(f"input '{slot.name}' does not take {width}x{height} pixels; add --resize {nearest}")
+        roomier = dict(zip(axes, slot.in_tiles().axes, strict=True))
+        or_tile = ", or --tile to `vkplan run`" * (width in roomier["w"] and height in roomier["h"])
+        raise InputError(f"input '{slot.name}' does not take {width}x{height} pixels; add --resize {nearest}{or_tile}")
     means = _per_channel("--mean", options.mean or [0], slot, channels)
     scales = _per_channel("--scale", options.scale or [1 / 255 if slot.is_float else 1], slot, channels)
     sizes = {"n": 1, "c": channels, "h": height, "w": width}

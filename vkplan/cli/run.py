@@ -43,6 +43,13 @@ from vkplan.samples import slots_for, slots_of
     metavar="SUFFIX",
     help="The format of the results in a folder.  [default: each input's]",
 )
+@click.option("--tile", is_flag=True, help="Cut inputs that are larger than the plan takes, and join the outputs.")
+@click.option(
+    "--tile-overlap",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="As --tile, and blend tiles that cannot join exactly over N elements of the input.",
+)
 @click.option("--save-state", type=PATH, metavar="FILE", help="Write the state to a .npz, which -i reads.")
 @image_options
 @click.option(
@@ -59,6 +66,8 @@ def command(
     files: Sequence[str],
     outputs: Sequence[str],
     format: str | None,
+    tile: bool,
+    tile_overlap: int | None,
     save_state: Path | None,
     image: ImageOptions,
     output_range: tuple[float, float] | None,
@@ -70,16 +79,21 @@ def command(
     stored = open_plan(plan_file)
     plan = stored.variant_at(0)  # all have the same inputs and outputs
     naming = Naming({slot.name: slot for slot in slots_for(plan, plan.outputs)}, image, format)
-    batch = batch_of(files, outputs, slots_of(plan), [port.name for port in plan.inputs], naming, plan_file)
+    tile = tile or tile_overlap is not None
+    slots = [slot.in_tiles() if tile else slot for slot in slots_of(plan)]
+    batch = batch_of(files, outputs, slots, [port.name for port in plan.inputs], naming, plan_file)
     if save_state:
         _check_state_file(save_state, plan, batch, plan_file)
     say_passed_over(batch.others)
     with Session(stored, device, variant) as session, progress_line() as progress:
+        tally = Tally(batch.jobs, progress)
 
         def run(inputs: dict[str, Array]) -> dict[str, Array]:
-            return session.run(inputs)
+            return (
+                session.run_tiled(inputs, overlap=tile_overlap, progress=tally.within) if tile else session.run(inputs)
+            )
 
-        work = FileWork(batch, session, run, Tally(batch.jobs, progress).starting, image, output_range)
+        work = FileWork(batch, session, run, tally.starting, image, output_range)
         with closing(convey(batch.jobs, Stages(work.read, work.compute, work.write))) as finished:
             for job in finished:
                 if job.error and not batch.is_folder:

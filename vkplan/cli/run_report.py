@@ -16,20 +16,31 @@ _COLUMNS = ["output", "type", "shape", ">min", ">mean", ">max"]
 
 
 class Tally:
-    """Progress in files for a folder, and in frames for one clip."""
+    """Progress in files for a folder, in frames for one clip, and in tiles for one picture."""
 
     def __init__(self, jobs: Sequence[Job], progress: Progress | None) -> None:
         self._places, self._progress = {job: place for place, job in enumerate(jobs)}, progress
+        self._shown: tuple[str, int, int] | None = None
 
     def starting(self, job: Job, frame: Frame) -> None:
-        if not self._progress:
-            return
         clip = frame.traits and frame.traits.clip
         if len(self._places) > 1:
-            within = f", frame {job.frames + 1}" if clip else ""
-            self._progress(job.label + within, self._places[job], len(self._places))
+            self._shown = (
+                job.label + (f", frame {job.frames + 1}" if clip else ""),
+                self._places[job],
+                len(self._places),
+            )
         elif clip:
-            self._progress(job.label, job.frames, max(clip.count, job.frames + 1))
+            self._shown = job.label, job.frames, max(clip.count, job.frames + 1)
+        if self._progress and self._shown:
+            self._progress(*self._shown)
+
+    def within(self, stage: str, done: int, total: int) -> None:
+        """The progress of one run."""
+        if self._progress and self._shown:
+            self._progress(f"{self._shown[0]}, {done} of {total} {stage}", *self._shown[1:])
+        elif self._progress:
+            self._progress(stage, done, total)
 
 
 def say_failure(job: Job) -> None:
