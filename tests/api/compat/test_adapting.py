@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import vkplan
-from support.oracle import reference
+from support.growing import agree
 from support.small_models import normal
 from support.text_models import constants, parse
 from vkplan.compat import planner
@@ -39,14 +39,6 @@ def reserved(monkeypatch):
     return sizes
 
 
-def agree(model, *runs):
-    session = vkplan.InferenceSession(model)
-    for feeds in runs:
-        for ours, theirs in zip(session.run(None, feeds), reference(model, feeds).values(), strict=True):
-            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4, strict=True)
-    return session
-
-
 def negation(rank):
     return parse(f"(float[{','.join('abcdefg'[:rank])}] x) => (y)", "y = Neg(x)")
 
@@ -54,20 +46,20 @@ def negation(rank):
 @pytest.mark.parametrize("shape", [(9, 10, 11), (1, 9, 10, 11), (3, 4, 5, 6, 7, 5)])
 def test_many_varying_axes_share_a_budget(compiled, reserved, shape):
     shapes = [[size + more * (size > 1) for size in shape] for more in (-1, 0, 1)]
-    agree(negation(len(shape)), *({"x": normal(*each)} for each in shapes))
+    agree(negation(len(shape)), ({"x": normal(*each)} for each in shapes))
     assert len(compiled) == 2 and max(reserved) <= FREE_BYTES
 
 
 def test_the_budget_sees_a_tensor_that_grows_faster_than_the_inputs(compiled, reserved):
     body = "u = Unsqueeze(a, two)  v = Unsqueeze(u, three)  y = Add(v, b)"
     model = parse("(float[i,j] a, float[k,l] b) => (y)", constants(two=[2], three=[3]) + body)
-    agree(model, *({"a": normal(n, n + 1), "b": normal(n + 2, n + 3)} for n in (3, 4, 6, 9)))
+    agree(model, ({"a": normal(n, n + 1), "b": normal(n + 2, n + 3)} for n in (3, 4, 6, 9)))
     assert max(reserved) <= FREE_BYTES and len(reserved) <= 3
 
 
 def test_tall_and_wide_inputs_keep_a_plan_each(compiled, reserved):
     shapes = [shape for n in range(9000, 9006) for shape in ((n, 2), (2, n))]
-    agree(negation(2), *({"x": normal(*shape)} for shape in shapes))
+    agree(negation(2), ({"x": normal(*shape)} for shape in shapes))
     assert len(compiled) == 3 and max(reserved) <= FREE_BYTES
 
 
@@ -94,13 +86,13 @@ def test_a_window_that_runs_off_the_end_shortens(compiled, body):
     model = parse("(float[10] x, int64[1] i) => (y)", WINDOW + body)
     for compilations in (2, 0):
         compiled.clear()
-        agree(model, *({"x": normal(10), "i": np.int64([i])} for i in (2, 8, 3, 10, -2, 9)))
+        agree(model, ({"x": normal(10), "i": np.int64([i])} for i in (2, 8, 3, 10, -2, 9)))
         assert len(compiled) == compilations
 
 
 def test_a_window_whose_shape_alone_is_read():
     model = parse("(float[10] x, int64[1] i) => (y)", WINDOW + "w = Slice(x, i, end)  y = Shape(w)")
-    agree(model, *({"x": normal(10), "i": np.int64([i])} for i in (2, 8)))
+    agree(model, ({"x": normal(10), "i": np.int64([i])} for i in (2, 8)))
 
 
 def test_a_window_within_a_function_over_a_range(compiled):
@@ -108,7 +100,7 @@ def test_a_window_within_a_function_over_a_range(compiled):
         g (float[n] x, int64[1] i) => (y) {{ y = local.Window(x, i) }}
         <domain: "local", opset_import: ["": 21]> Window (x, i) => (w)
         {{ {WINDOW} v = Slice(x, i, end) w = Neg(v) }}""")
-    agree(model, *({"x": normal(n), "i": np.int64([i])} for n, i in [(9, 1), (10, 2), (10, 8), (5, 4), (300, 299)]))
+    agree(model, ({"x": normal(n), "i": np.int64([i])} for n, i in [(9, 1), (10, 2), (10, 8), (5, 4), (300, 299)]))
     assert len(compiled) == 4
 
 
@@ -117,7 +109,7 @@ def test_many_windows_cost_few_compilations(compiled):
         f"m{k} = Constant <value_ints = [{k + 2}]> () e{k} = Add(i, m{k}) w{k} = Slice(x, i, e{k})" for k in range(5)
     )
     model = parse("(float[10] x, int64[1] i) => (w0, w1, w2, w3, w4)", slices)
-    agree(model, *({"x": normal(10), "i": np.int64([i])} for i in range(11)))
+    agree(model, ({"x": normal(10), "i": np.int64([i])} for i in range(11)))
     assert len(compiled) == 3
 
 
@@ -134,7 +126,7 @@ def test_a_length_that_must_be_fixed_pins_what_decides_it(end):
         f"w = Slice(x, i, {end})  parts = SplitToSequence(w)  y = ConcatFromSequence <axis = 0, new_axis = 1> (parts)"
     )
     model = parse("(float[10] x, int64[1] i, int64[1] j) => (y)", WINDOW + body)
-    agree(model, *({"x": normal(10), "i": np.int64([i]), "j": np.int64([9])} for i in (2, 8, 2)))
+    agree(model, ({"x": normal(10), "i": np.int64([i]), "j": np.int64([9])} for i in (2, 8, 2)))
 
 
 def test_an_empty_sequence_is_an_input_like_any_other():
