@@ -11,6 +11,7 @@ from vkplan.compiler.ir.expr import Dim, Expr, SymbolRef, lift
 from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import extent
 from vkplan.compiler.ir.nodes import Composite, Contract, Map, Node, Prefix, Primitive, Reduce, Require
+from vkplan.compiler.ir.rewriting import walk
 from vkplan.compiler.ir.values import Load, Value
 from vkplan.compiler.tiling.trends import PLACE_OR_LENGTH, SEES_ALL, UNKNOWN, Bound, NotLocal, Trend, Zone
 
@@ -50,15 +51,15 @@ class Margins:
             for axis, size in enumerate(value.shape):
                 if symbol in lift(size).variables:
                     self.of[value] = Margin(axis, Fraction(1), 0, 1)
-        for node in graph:
-            for size in (size for value in node.outputs for size in value.shape):
-                with suppress(NotLocal):  # past an obstacle too, since a stricter alignment may remove it
-                    self._sizes.trend(lift(size))
-            if not self.obstacle and (symbol in node.symbols):
-                try:
-                    self._visit(define(node) if isinstance(node, Composite) else node)
-                except NotLocal as reason:
-                    self.obstacle = node, str(reason)
+        for node in (node for node in graph if symbol in node.symbols):
+            try:
+                self._visit(define(node) if isinstance(node, Composite) else node)
+            except NotLocal as reason:
+                self.obstacle = node, str(reason)
+                for size in (part for part in walk(node.expressions()) if part.is_size):
+                    with suppress(NotLocal):  # for the alignment alone, which may be the way past the obstacle
+                        self._sizes.trend(size)
+                break
         self._adopt(self._sizes)
 
     def _adopt(self, edge: Zone) -> None:

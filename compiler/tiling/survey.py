@@ -125,12 +125,16 @@ def _proved(
         stricter = {
             cut: margins.alignment
             for cut, margins in found.items()
-            if margins.obstacle and multiples[cut] < margins.alignment and lift(cut.size).high % margins.alignment == 0
+            if margins.obstacle and multiples[cut] < margins.alignment and _holds_multiple(cut.size, margins.alignment)
         }
         if not stricter:
             return {cut: _tiling(replace(likely[cut], multiple=multiples[cut]), found[cut], graph) for cut in cuts}
         multiples |= stricter
     return {}
+
+
+def _holds_multiple(size: Dim, step: int) -> bool:
+    return lift(size).high // step * step >= max(lift(size).low, 1)
 
 
 def _open_length(cut: _Cut, multiple: int) -> Symbol:

@@ -11,8 +11,6 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from vkplan.compiler.ir.dtypes import BOOL, F32, F64, INDEX
 from vkplan.compiler.ir.expr import Checked, Const, Expr, Sum, SymbolRef, Var, lift
 from vkplan.compiler.ir.named_sizes import NamedSize, unsettled_names
@@ -20,7 +18,6 @@ from vkplan.compiler.ir.opcodes import Op
 
 Bound: TypeAlias = Fraction | float  # a float only if it is infinite
 
-_SIMPLE_DENOMINATOR = 64  # a float32 scale is taken for the fraction that rounds to it, up to this
 _ZERO, _ONE = Fraction(0), Fraction(1)
 
 
@@ -230,7 +227,4 @@ def _any_value_of(expr: Expr) -> Trend:
 
 
 def _fraction(expr: Expr) -> Fraction | None:
-    if not isinstance(expr, Const) or not math.isfinite(expr.value):
-        return None
-    simple = Fraction(expr.value).limit_denominator(_SIMPLE_DENOMINATOR)
-    return simple if np.float32(simple) == expr.value else Fraction(expr.value)
+    return Fraction(expr.value) if isinstance(expr, Const) and math.isfinite(expr.value) else None

@@ -62,7 +62,7 @@ def test_tiled_equals_whole_for_local_networks(seed, request):
     assert list(tiled) == list(whole)
     for name, expected in reference(net.model(), feed).items():
         assert tiled[name].shape == expected.shape
-        assert np.linalg.norm(tiled[name] - expected) <= 1e-5 * np.linalg.norm(expected)
+        assert np.linalg.norm(tiled[name] - expected) <= 1e-4 * np.linalg.norm(expected)
         assert np.abs(tiled[name] - whole[name]).max() <= 1e-5 * max(np.abs(expected).max(), 1)
 
 

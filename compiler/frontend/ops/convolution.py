@@ -5,7 +5,7 @@ from typing import Any
 
 from vkplan.compiler.frontend.analysis.static_values import dims, integers
 from vkplan.compiler.frontend.builder import builder
-from vkplan.compiler.frontend.ops.interpolation import blend, linear_taps, real, zero_padded
+from vkplan.compiler.frontend.ops.interpolation import blend, linear_taps, real, split, zero_padded
 from vkplan.compiler.frontend.ops.windows import Window, per_axis, places_of, steps_of, windows_over
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, contraction, reduction, require
@@ -178,7 +178,7 @@ def deform_conv(
         point = flatten((channel // (channels // offset_group), *tap), (offset_group, *kernel))
         shifts = [real(offset[image, point * rank + axis, *step]) for axis in range(rank)]
         place = [real(at, by.dtype) + by for at, by in zip(places_of(windows, step, tap), shifts, strict=True)]
-        value = blend([linear_taps(at) for at in place], zero_padded(x, image, channel)).cast(x.dtype)
+        value = blend([linear_taps(*split(at)) for at in place], zero_padded(x, image, channel)).cast(x.dtype)
         return value if mask is None else value * mask[image, point, *step]
 
     columns = compute((images, *space, *kernel, channels), sample)

@@ -42,8 +42,7 @@ def split(coordinate: Expr) -> tuple[Expr, Expr]:
     return whole.cast(INDEX), coordinate - whole
 
 
-def linear_taps(coordinate: Expr) -> list[Tap]:
-    below, fraction = split(coordinate)
+def linear_taps(below: Expr, fraction: Expr) -> list[Tap]:
     return [Tap(below, 1 - fraction), Tap(below + 1, fraction)]
 
 
@@ -57,8 +56,7 @@ def cubic_far(distance: Expr, a: float) -> Expr:
     return ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
 
 
-def cubic_taps(coordinate: Expr, a: float = -0.75) -> list[Tap]:
-    below, t = split(coordinate)
+def cubic_taps(below: Expr, t: Expr, a: float = -0.75) -> list[Tap]:
     weights = cubic_far(1 + t, a), cubic_near(t, a), cubic_near(1 - t, a), cubic_far(2 - t, a)
     return [Tap(below + offset, weight) for offset, weight in enumerate(weights, -1)]
 

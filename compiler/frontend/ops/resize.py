@@ -79,13 +79,19 @@ class _Axis:
                 return where(several, spread, 0.5 * (self.start + self.end) * last)
         raise ValueError(f"'{self.transform}' is not a coordinate_transformation_mode")
 
+    @property
+    def fraction(self) -> Fraction | None:
+        """The simple one that the scale is, or is the nearest float32 to."""
+        if not isinstance(self.scale, Const) or not 0 < self.scale.value <= _SIMPLE_RATIO:
+            return None
+        near = Fraction(self.scale.value).limit_denominator(_SIMPLE_RATIO)
+        return near if near.numerator <= _SIMPLE_RATIO and np.float32(near) == self.scale.value else None
+
     def source_ratio(self, at: Expr) -> tuple[Expr, int] | None:
-        """The same as a numerator and a denominator, where rounding cannot make the two differ."""
-        if not isinstance(self.scale, Const):
+        """The coordinate by that fraction, as a numerator and a denominator."""
+        if self.fraction is None:
             return None
-        up, down = float(self.scale.value).as_integer_ratio()
-        if not 0 < up <= _SIMPLE_RATIO or down > _SIMPLE_RATIO:
-            return None
+        up, down = self.fraction.as_integer_ratio()
         if self.transform == "asymmetric":
             return at * down, up
         if self.transform == "tf_half_pixel_for_nn":
@@ -95,6 +101,17 @@ class _Axis:
         if self.transform == "pytorch_half_pixel":
             return where(lift(self.resized) > 1, (2 * at + 1) * down - up, 0), 2 * up
         return None
+
+    def split_source(self, at: Expr, clamped: bool) -> tuple[Expr, Expr]:
+        """The index at or below the coordinate, and the fraction beyond it, for a result that is continuous in it."""
+        ratio = self.source_ratio(at)
+        # Unless they are halves or the like, float coordinates lose digits along the axis, and so differ between tiles.
+        if ratio and self.fraction and any(term.bit_count() > 1 for term in self.fraction.as_integer_ratio()):
+            numerator, unit = ratio
+            numerator = clamp(numerator, 0, (self.size - 1) * unit) if clamped else numerator
+            return numerator // unit, real(numerator % unit) * (1 / unit)
+        coordinate = self.source(at, _fast_div)
+        return split(clamp(coordinate, 0, real(self.size - 1)) if clamped else coordinate)
 
     def clamped(self, place: Expr) -> Expr:
         return clamp(place, 0, self.size - 1)
@@ -149,7 +166,7 @@ def _nearest_place(axis: _Axis, rounding: str, at: Expr) -> Expr:
         rounding = "ceil" if axis.scale < 1 else "floor"
     if rounding not in ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"):
         raise ValueError(f"'{rounding}' is not a nearest_mode")
-    if ratio := axis.source_ratio(at):
+    if (ratio := axis.source_ratio(at)) and axis.scale == float(axis.fraction or 0):  # or rounding could move a tie
         numerator, unit = ratio
         bias = {"floor": 0, "ceil": unit - 1, "round_prefer_floor": (unit - 1) // 2, "round_prefer_ceil": unit // 2}
         return axis.clamped((numerator + bias[rounding]) // unit)
@@ -182,11 +199,11 @@ class _Filter:
     exclude_outside: bool
 
     def taps(self, axis: _Axis, at: Expr) -> list[Tap]:
-        coordinate = axis.source(at, _fast_div)  # the result is continuous in it
+        below, rest = axis.split_source(at, clamped=self.radius == 1)
         if self.radius == 1:
-            taps = linear_taps(clamp(coordinate, 0, real(axis.size - 1)))
+            taps = linear_taps(below, rest)
         else:
-            taps = cubic_taps(coordinate, self.cubic_a)
+            taps = cubic_taps(below, rest, self.cubic_a)
             if self.exclude_outside:
                 weights = [where(inside([tap.place], [axis.size]), tap.weight, 0) for tap in taps]
                 whole = reduce(add, weights)

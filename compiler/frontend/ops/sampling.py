@@ -7,7 +7,16 @@ from operator import add
 
 from vkplan.compiler.frontend.analysis.static_values import bind, dims
 from vkplan.compiler.frontend.builder import builder
-from vkplan.compiler.frontend.ops.interpolation import Tap, blend, cubic_taps, linear_taps, real, real_type, zero_padded
+from vkplan.compiler.frontend.ops.interpolation import (
+    Tap,
+    blend,
+    cubic_taps,
+    linear_taps,
+    real,
+    real_type,
+    split,
+    zero_padded,
+)
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.tensor import Tensor, compute, reduction, require
 from vkplan.compiler.ir.conditionals import checked, clamp, maximum, minimum, where
@@ -21,10 +30,8 @@ _MOST_SAMPLES = 1 << 15  # along one side of a bin of RoiAlign
 
 _TAPS: dict[str, Callable[[Expr], list[Tap]]] = {
     "nearest": lambda at: [Tap(apply(Op.ROUND, at).cast(INDEX), const(1, at.dtype))],
-    "linear": linear_taps,
-    "bilinear": linear_taps,
-    "cubic": cubic_taps,
-    "bicubic": cubic_taps,
+    **dict.fromkeys(["linear", "bilinear"], lambda at: linear_taps(*split(at))),
+    **dict.fromkeys(["cubic", "bicubic"], lambda at: cubic_taps(*split(at))),
 }
 
 
@@ -137,7 +144,8 @@ def roi_align(
             start, length, count = side(i[0], axis)
             number, last = real(r[axis], start.dtype), real(size - 1, start.dtype)
             at = start + real(i[2 + axis], start.dtype) * length + (number + 0.5) * length / count
-            axes.append([Tap(clamp(tap.place, 0, size - 1), tap.weight) for tap in linear_taps(clamp(at, 0, last))])
+            taps = linear_taps(*split(clamp(at, 0, last)))
+            axes.append([Tap(clamp(tap.place, 0, size - 1), tap.weight) for tap in taps])
             taken.append(sampling_ratio > 0 or (number < count) | equal(r[axis], 0))
             within.append((at >= -1) & (at <= last + 1) & (count > 0))
         image = _image_at(x, batch_indices[i[0]])
