@@ -177,6 +177,7 @@ def test_the_command_tiles_a_folder(upscaler, cli):
     pixels = {name: np.uint8(picture(*size)[0] * 255) for name, size in {"a": (37, 50), "b": (9, 24)}.items()}
     for name, planes in pixels.items():
         Image.fromarray(np.moveaxis(planes, 0, -1)).save(f"small/{name}.png")
+    assert "tiles of image.2: exact, with margins of 6 and 5, at multiples of 1" in cli("inspect", "m.vkplan").out
     assert "--tile" in cli("run", "m.vkplan", "-i", "small/a.png", code=1).errors[0]
     cli("run", "m.vkplan", "-i", "small/", "-o", "large/", "--tile")
     for name, planes in pixels.items():
@@ -189,6 +190,7 @@ def test_the_command_offers_an_overlap(cli):
     onnx.save(net.model(), "m.onnx")
     np.save("x.npy", net.feed(h=40, w=20)["x0"])
     cli("compile", "m.onnx", "--dim", "h=24", "--dim", "w=20")
+    assert "x0.2: only blended, since InstanceNormalization1_0 sees the whole" in cli("inspect", "m.vkplan").out
     assert "--tile-overlap N" in cli("run", "m.vkplan", "-i", "x.npy", "--tile", code=1).errors[0]
     assert "blended" in cli("run", "m.vkplan", "-i", "x.npy", "-o", "y.npy", "--tile-overlap", "6").err
     assert np.load("y.npy").shape == (1, 3, 40, 20)

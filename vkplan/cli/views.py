@@ -47,6 +47,8 @@ def say_plan(report: dict[str, Any]) -> None:
         for port in report["outputs"]:
             if "rank" in port:
                 say(f"rank of {port['name']}: {port['rank']}")
+        for tiling in report["tilings"]:
+            _say_tiling(tiling)
         _say_tensors(report["tensors"])
     shown: dict[int, int] = {}
     for dispatch in report["dispatches"]:
@@ -95,6 +97,16 @@ def say_state(report: dict[str, Any]) -> None:
         say()
         rows = ([each["input"], each["output"], shape_text(each["shape"]), each["update"]] for each in report["state"])
         say_table(["state", "from output", "shape", "update"], rows)
+
+
+def _say_tiling(tiling: dict[str, Any]) -> None:
+    axes, fields = ", ".join(f"{name}.{axis}" for name, axis in tiling["inputs"]), tiling["fields"]
+    if tiling["reason"]:
+        node = f"{tiling['obstacle']} " * bool(tiling["obstacle"])
+        say(f"tiles of {axes}: {'only blended' if fields else 'none'}, since {node}{tiling['reason']}")
+    else:
+        before, after = (max((field[side] for field in fields), default=0) for side in ("before", "after"))
+        say(f"tiles of {axes}: exact, with margins of {before} and {after}, at multiples of {tiling['alignment']}")
 
 
 def _say_tensors(tensors: Iterable[dict[str, Any]]) -> None:

@@ -24,6 +24,7 @@ def summary(plan: Plan) -> dict[str, Any]:
         "state_bytes": memory.state,
         "symbols": [asdict(symbol) for symbol in plan.symbols],
         "derived": {size.name: show(size.formula) for size in plan.derived},
+        "tilings": [asdict(tiling) for tiling in plan.tilings],
         "dispatch_count": len(plan.dispatches),
         "barrier_count": sum(isinstance(step, Barrier) for step in walk(plan.steps)),
         "shader_count": len(plan.shaders),
