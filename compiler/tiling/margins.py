@@ -16,6 +16,7 @@ from vkplan.compiler.ir.values import Load, Value
 from vkplan.compiler.tiling.trends import PLACE_OR_LENGTH, SEES_ALL, UNKNOWN, Bound, NotLocal, Trend, Zone
 
 ROOM = 8  # the symbol's range is at least this many times as wide as any tile
+_FIXES = "fixes or limits its length"
 _READS_AFAR = "reads it from afar, or at places that the data decides"
 _OF_ANY_ELEMENT, _NEAR_START, _NEAR_END = (
     Trend(Fraction(start), Fraction(end), 0, 0) for start, end in ((1, 1), (0, 1), (1, 0))
@@ -70,14 +71,11 @@ class Margins:
     def _visit(self, node: Node) -> None:
         if isinstance(node, Require):
             if not self._sizes.trend(node.condition).high:
-                raise NotLocal("fixes or limits its length")
+                raise NotLocal(_FIXES)
             return
         if not isinstance(node, Map | Reduce | Contract | Prefix):
             raise NotLocal(SEES_ALL)
-        along = [axis for axis in node.axes + node.inner_axes if not self._sizes.trend(lift(extent(axis))).is_steady]
-        if len(along) != 1 or along[0] not in node.axes or (isinstance(node, Prefix) and along[0] is node.along):
-            raise NotLocal(SEES_ALL if along or any(value in self.of for value in node.inputs) else PLACE_OR_LENGTH)
-        place, size = along[0], self._sizes.trend(lift(extent(along[0])))
+        place, size = self._place_in(node)
         if (rate := size.per_start) < 0 or any(place not in store.index for store in node.all_stores):
             raise NotLocal(PLACE_OR_LENGTH)
         inner = self._zone(node, _OF_ANY_ELEMENT, place, Trend(rate, Fraction(0), 0, 0))
@@ -96,6 +94,19 @@ class Margins:
         before, after = math.ceil(before * rate) / rate, math.ceil(after / step) * step
         for store in node.all_stores:
             self.of[store.target] = Margin(store.index.index(place), rate, before, after)
+
+    def _place_in(self, node: Primitive) -> tuple[Expr, Trend]:
+        """The one of its axes that grows with the length, and that one's size."""
+        try:
+            sizes = {axis: self._sizes.trend(lift(extent(axis))) for axis in node.axes + node.inner_axes}
+        except NotLocal:
+            raise NotLocal("runs it together with another axis") from None
+        along = [axis for axis, size in sizes.items() if not size.is_steady]
+        if not along:
+            raise NotLocal(_FIXES if any(value in self.of for value in node.inputs) else PLACE_OR_LENGTH)
+        if len(along) > 1 or along[0] not in node.axes or (isinstance(node, Prefix) and along[0] is node.along):
+            raise NotLocal(SEES_ALL)
+        return along[0], sizes[along[0]]
 
     def _check_start(self, node: Primitive, place: Expr, first: int, last: int) -> None:
         try:

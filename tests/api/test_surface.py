@@ -47,7 +47,8 @@ COMPILING = """--shape --dim --const --state --precision --keep-fp32 --target --
 READING = "-i --input --layout --resize --mean --scale --bgr"
 FLAGS = {
     "compile": f"-o --output {COMPILING} --json",
-    "run": f"{READING} -o --output --format --save-state --tile --tile-overlap --output-range --device --variant --json",
+    "run": f"{READING} -o --output --format --save-state --tile --tile-overlap --output-range --device "
+    "--variant --json",
     "inspect": f"--glsl --dispatch --html --profile {COMPILING} --device --variant --json",
     "export": "-o --output --name --json",
     "devices": "--check --device --json",

@@ -95,8 +95,8 @@ def test_the_field_of_one_layer(operator, weights, attributes, field, alignment)
         (lambda net, x: net.add("InstanceNormalization", x, ones(1), ones(1)), "sees the whole"),
         (lambda net, x: net.add("CumSum", x, np.int64(2)), "sees the whole"),
         (lambda net, x: net.add("Pad", x, ints(0, 0, 1, 0, 0, 1), mode="wrap"), "sees the whole|from afar"),
-        (lambda net, x: net.add("Slice", x, ints(0), ints(5000), ints(2)), "sees the whole|from afar"),
-        (lambda net, x: net.add("Resize", x, "", "", ints(1, 1, 128), mode="linear"), "sees the whole|length"),
+        (lambda net, x: net.add("Slice", x, ints(0), ints(5000), ints(2)), "limits its length"),
+        (lambda net, x: net.add("Resize", x, "", "", ints(1, 1, 128), mode="linear"), "length"),
         (lambda net, x: net.add("Add", x, ones(64)), "length"),
     ],
 )
