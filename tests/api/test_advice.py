@@ -131,7 +131,7 @@ def test_below_the_commands_no_message_spells_a_flag_by_itself():
     for path in (
         path for folder in ("compiler", "runtime", "vkplan/request") for path in (CHECKOUT / folder).rglob("*.py")
     ):
-        tree = ast.parse(path.read_text("utf-8"))
+        tree = ast.parse(text if FLAG.search(text := path.read_text("utf-8")) else "")
         exempt = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}  # docstrings
         for node in ast.walk(tree):
             if isinstance(node, ast.keyword) and node.arg == "command":

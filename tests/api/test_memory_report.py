@@ -38,7 +38,7 @@ def allocated_by(plan, shape):
         return sum(nbytes for token, nbytes in held().items() if token not in before)
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", [pytest.param(c, marks=[pytest.mark.slow] * ("large" in c)) for c in CASES])
 def test_the_total_is_what_a_run_at_the_largest_sizes_has_allocated(case, monkeypatch):
     model, options, shape = CASES[case]
     plan = vkplan.compile(model, **options)

@@ -27,6 +27,7 @@ class Card:
     is_exception: bool
     lessons: Lessons  # as they were when it was compiled
     reserved: int  # bytes, without the weights
+    weight_bytes: int
 
     @cached_property
     def name(self) -> str:
@@ -52,6 +53,7 @@ class Card:
             is_exception=card["is_exception"],
             lessons=Lessons(**{name: kinds[name](each) for name, each in card["lessons"].items()}),
             reserved=card["reserved"],
+            weight_bytes=card["weight_bytes"],
         )
 
 

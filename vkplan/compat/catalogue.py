@@ -9,7 +9,7 @@ from vkplan.compat.footprint import Footprint
 from vkplan.compat.lessons import Lessons
 from vkplan.compat.plan_cache import Gone, PlanCache
 from vkplan.compat.ranges import Shapes, largest
-from vkplan.compat.widening import FREE_BYTES
+from vkplan.compat.widening import free_bytes
 from vkplan.runtime.plan import Plan
 
 
@@ -33,7 +33,7 @@ class Catalogue:
 
         def rank(card: Card) -> tuple[object, ...]:
             is_outgrown = card.lessons.bounds != self.lessons.bounds
-            return is_outgrown, bool(card.coverage.ranged), max(card.reserved, FREE_BYTES), -card.reserved
+            return is_outgrown, bool(card.coverage.ranged), max(card.reserved, free_bytes(card)), -card.reserved
 
         return sorted((c for name, c in self.cards.items() if name not in tried and c.coverage.serves(feeds)), key=rank)
 

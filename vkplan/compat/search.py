@@ -14,7 +14,7 @@ from vkplan.compat.loaded import Loaded
 from vkplan.compat.notice import Notice
 from vkplan.compat.planner import Planner
 from vkplan.compat.ranges import Axis, Cost, largest
-from vkplan.compat.widening import MOST_PINNED_VALUES, Budget, Widening
+from vkplan.compat.widening import MOST_PINNED_VALUES, Budget, Widening, free_bytes
 from vkplan.runtime.device import open_device
 from vkplan.runtime.format.errors import DeviceError, ModelError
 from vkplan.runtime.memory_needs import memory_needs
@@ -60,7 +60,8 @@ class Search:
         form = {name: len(sizes) for name, sizes in choices.sizes.items()}
         refused = [*self._lessons.too_large, *self._catalogue.too_large_now]
         alike = [sizes for sizes in refused if {name: len(each) for name, each in sizes.items()} == form]
-        return Budget(cost, max(heap.nbytes for heap in self._device.memory.heaps if heap.is_local) / 2, alike)
+        room = max(heap.nbytes for heap in self._device.memory.heaps if heap.is_local) / 2
+        return Budget(cost, room, alike, free_bytes(choices.kin[0]))
 
     def _attempt(self, wish: Wish, budget: Budget | None) -> Loaded | None:
         try:
@@ -84,7 +85,7 @@ class Search:
         if budget and not replace(budget, cost=footprint, too_large=()).affords(wish.history, wish.coverage.extents):
             self._cost, self._too_large = footprint, self._too_large + (self._cost is not None)
             return None
-        card = Card(wish.coverage, wish.history, wish.is_exception, deepcopy(self._lessons), reserved)
+        card = Card(wish.coverage, wish.history, wish.is_exception, deepcopy(self._lessons), reserved, needs.weights)
         self._catalogue.cache.write(card, detached, weights)
         self._catalogue.lessons.merge(self._lessons)
         self._catalogue.add(card, footprint)

@@ -11,9 +11,15 @@ from vkplan.compat.ranges import AMPLE, SCANT, Axis, Cost, Extents, Headroom, Hi
 
 # A plan may reserve this much, or else this many times what the largest run so far has needed.
 FREE_BYTES, SLACK = 32 << 20, 8
+_WEIGHTS_PER_FREE_BYTE = 4
 MOST_PINNED_VALUES = 2  # an input with so few is likely to be a switch, which is best pinned
 _LEAST_SLACK = 1.5  # on a device that is nearly full
 _LARGEST_VALUE = 1 << 24  # a larger pinned integer is no size, but stands for "to the end"
+
+
+def free_bytes(card: Card) -> int:
+    """Beside large weights a little more memory hardly counts, and each compilation takes long."""
+    return max(FREE_BYTES, card.weight_bytes // _WEIGHTS_PER_FREE_BYTE)
 
 
 @dataclass(frozen=True)
@@ -21,12 +27,13 @@ class Budget:
     cost: Cost
     room: float = math.inf  # on the device
     too_large: Sequence[Shapes] = ()
+    free: int = FREE_BYTES
 
     def affords(self, history: History, extents: Extents) -> bool:
         need, wanted = self.cost(history.costliest), self.cost(largest(extents))
         # Going halfway to what was refused finds a limit in a few steps.
         limits = [math.sqrt(need * refused) for refused in map(self.cost, self.too_large) if refused > need]
-        return wanted <= min(max(FREE_BYTES, SLACK * need), max(self.room, _LEAST_SLACK * need), *limits)
+        return wanted <= min(max(self.free, SLACK * need), max(self.room, _LEAST_SLACK * need), *limits)
 
 
 class Widening:

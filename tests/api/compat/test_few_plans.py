@@ -12,7 +12,7 @@ from support.text_models import constants, parse
 from vkplan.compat.cards import Card
 from vkplan.compat.lessons import Lessons
 from vkplan.compat.ranges import largest
-from vkplan.compat.widening import FREE_BYTES, SLACK, Budget, Widening
+from vkplan.compat.widening import FREE_BYTES, SLACK, Budget, Widening, free_bytes
 
 TWENTY = range(2, 22)
 PICTURE = "(float[1,1,h,w] x) => (y)"
@@ -132,8 +132,18 @@ def plans_for(shapes, power):
         if not any(card.coverage.serves(feeds) for card in cards):
             wish = Widening(feeds, cards, Lessons(), is_exception=False).widest(Budget(cost))
             assert wish.coverage.serves(feeds) and cost(largest(wish.coverage.extents)) <= max(FREE_BYTES, SLACK * need)
-            cards.append(Card(wish.coverage, wish.history, False, Lessons(), 0))
+            cards.append(Card(wish.coverage, wish.history, False, Lessons(), 0, 0))
     return len(cards)
+
+
+def test_large_weights_afford_wider_ranges():
+    def end(weight_bytes):
+        first = Widening({"x": normal(2)}, [], Lessons(), is_exception=False).exact()
+        card = Card(first.coverage, first.history, False, Lessons(), 0, weight_bytes)
+        budget = Budget(lambda shapes: shapes["x"][0] << 20, free=free_bytes(card))
+        return largest(Widening({"x": normal(3)}, [card], Lessons(), False).widest(budget).coverage.extents)["x"]
+
+    assert [end(0), end(1 << 30)] == [(32,), (256,)]
 
 
 def sizes_spread_over(octaves, shares):

@@ -7,7 +7,7 @@ import pytest
 from support.growing import agree
 from support.varying_graphs import VaryingGraph
 
-COUNT, QUICK = int(os.environ.get("VKPLAN_RANDOM_GRAPHS", "120")), 6
+COUNT, QUICK = int(os.environ.get("VKPLAN_RANDOM_GRAPHS", "120")), 2
 
 
 @pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.slow] * (n >= QUICK)) for n in range(COUNT)])

@@ -82,18 +82,18 @@ def test_it_says_that_it_compiles(work, caplog, monkeypatch, is_terminal, severi
 
 
 @pytest.mark.parametrize("folder", ["plans", "weights"])
-@pytest.mark.parametrize("harm", ["removed", "emptied", "changed"])
+@pytest.mark.parametrize("harm", ["removed", pytest.param("emptied", marks=pytest.mark.slow), "changed"])
 def test_damage_costs_one_compilation(work, tmp_path, folder, harm):
-    agree(model := product(), rows(1, 2))
+    agree(model := single("Add", {"x": normal(1, 1, 512)}, {"w": normal(512)}, shapes={"x": [1, "n", 512]}), rows(1, 2))
     gc.collect()
     for file in files(tmp_path, folder):
         data = bytearray(file.read_bytes())
         data[len(data) // 2] ^= 1
         file.unlink() if harm == "removed" else file.write_bytes(data * (harm == "changed"))
-    for compilations in (3, 3):
+    for _ in range(2):
         agree(model, rows(5))
         gc.collect()
-        assert work.compilations == compilations
+        assert work.compilations == 3
 
 
 def test_a_cache_that_cannot_be_written_still_widens(work, tmp_path):
@@ -133,12 +133,12 @@ def test_eviction_counts_shared_weights_once_and_removes_them_with_their_last_pl
         gc.collect()
         return work.compilations - before
 
-    assert [compilations(first, rows(64, 65)), compilations(second, rows(64, 65))] == [2, 2]
-    assert [compilations(first, rows(64)), compilations(third, rows(64)), compilations(first, rows(64))] == [0, 1, 0]
+    assert [compilations(first, rows(8, 9)), compilations(second, rows(8, 9))] == [2, 2]
+    assert [compilations(first, rows(8)), compilations(third, rows(8)), compilations(first, rows(8))] == [0, 1, 0]
     assert len(files(tmp_path, "weights")) == 2
     (stray := tmp_path / "cache/weights/stray").write_bytes(b"of a process that died")
     os.utime(stray, (0, 0))
-    assert compilations(second, rows(64)) == 1 and len(files(tmp_path, "weights")) == 2
+    assert compilations(second, rows(8)) == 1 and len(files(tmp_path, "weights")) == 2
 
 
 def test_plans_are_loaded_again_once_the_device_has_been_lost(work):

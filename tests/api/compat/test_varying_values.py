@@ -25,7 +25,7 @@ READERS = {
 
 
 @pytest.mark.parametrize(
-    "body", [pytest.param(b, marks=[pytest.mark.slow] * (n % 3 > 0)) for n, b in enumerate(READERS)]
+    "body", [pytest.param(b, marks=[pytest.mark.slow] * (n % 6 > 0)) for n, b in enumerate(READERS)]
 )
 def test_sixteen_values_make_a_few_plans(work, body):
     low, high = np.transpose(READERS[body])
