@@ -3,9 +3,8 @@
 import difflib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, count, takewhile
-from numbers import Integral
+from dataclasses import replace
+from itertools import count, takewhile
 from typing import Any
 
 from vkplan.compiler.frontend.bindings import Bindings
@@ -14,57 +13,17 @@ from vkplan.compiler.frontend.description import Declaration, Description, item_
 from vkplan.compiler.frontend.limits import MAX_ELEMENTS, check_shape
 from vkplan.compiler.frontend.model import dtype_of
 from vkplan.compiler.frontend.open_sizes import OpenInput, request_for
+from vkplan.compiler.frontend.size_range import Range
 from vkplan.compiler.frontend.state_names import Total
 from vkplan.compiler.frontend.structures import Absent, Item, TensorList
 from vkplan.compiler.frontend.tensor import Tensor, require
 from vkplan.compiler.ir.dtypes import DType
 from vkplan.compiler.ir.expr import Dim, Expr, dim
-from vkplan.compiler.ir.indexing import round_up, symbolic
+from vkplan.compiler.ir.indexing import symbolic
 from vkplan.compiler.ir.values import Value
 from vkplan.runtime import advice
 from vkplan.runtime.format.errors import InputError, ModelError
-from vkplan.runtime.format.records import Symbol
 from vkplan.runtime.signature import as_array, quoted
-
-
-@dataclass(frozen=True)
-class Range:
-    """The sizes that the user allows. Both ends are multiples."""
-
-    low: int
-    high: int
-    multiple: int = 1
-
-    @staticmethod
-    def of(extent: object, what: str, least: int = 0) -> "Range":
-        parts: Sequence[Any] = extent if isinstance(extent, tuple | list) else (extent, extent)
-        if len(parts) not in (2, 3) or not all(isinstance(n, Integral) and not isinstance(n, bool) for n in parts):
-            raise ModelError(f"{what} is given as {extent!r}; give a size, (low, high) or (low, high, multiple)")
-        low, high, multiple = (*map(int, parts), 1)[:3]
-        if low < least or high > MAX_ELEMENTS:
-            raise ModelError(f"{what} is given as {extent!r}; it must be from {least:,} to {MAX_ELEMENTS:,}")
-        if multiple < 1 or (first := round_up(low, multiple)) > high:
-            raise ModelError(f"{what} is given the range {extent!r}, which holds no size")
-        last = high // multiple * multiple
-        return Range(first, last, multiple if first < last else 1)
-
-    def __str__(self) -> str:
-        return str(self.low) if self.low == self.high else f"{self.low}:{self.high}"
-
-    @property
-    def as_given(self) -> int | tuple[int, ...]:
-        return self.low if self.low == self.high else (self.low, self.high, self.multiple)[: 2 + (self.multiple > 1)]
-
-    def symbol(self, name: str) -> Symbol:
-        """A new symbol, called `name` if that is free."""
-        taken = builder().facts.symbols
-        candidates = chain([name], (f"{name}#{number}" for number in count(len(taken))))
-        unique = next(candidate for candidate in candidates if candidate not in taken)
-        taken.add(unique)
-        return Symbol(unique, self.low, self.high, self.multiple)
-
-    def size(self, name: str) -> Dim:
-        return self.low if self.low == self.high else symbolic(self.symbol(name))
 
 
 def bind_inputs(

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from vkplan.compiler.frontend.analysis.static_values import from_dims
 from vkplan.compiler.frontend.builder import builder
-from vkplan.compiler.frontend.inputs import Range
+from vkplan.compiler.frontend.size_range import Range
 from vkplan.compiler.frontend.structures import Item
 from vkplan.compiler.frontend.tensor import Tensor
 from vkplan.compiler.ir.dtypes import I32

@@ -5,8 +5,8 @@ from itertools import product
 from typing import TypeAlias
 
 from vkplan.compiler.frontend.builder import builder
-from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.limits import MAX_ELEMENTS
+from vkplan.compiler.frontend.size_range import Range
 from vkplan.compiler.ir.dtypes import BOOL, INDEX
 from vkplan.compiler.ir.expr import Checked, Const, Expr, Result, lift
 from vkplan.compiler.ir.indexing import extents, size_of

@@ -13,9 +13,9 @@ from vkplan.compiler.frontend.analysis.intervals import interval, label_of, user
 from vkplan.compiler.frontend.analysis.size_arithmetic import as_formula
 from vkplan.compiler.frontend.analysis.value_numbering import first_of_kind
 from vkplan.compiler.frontend.builder import builder
-from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.limits import MAX_FOLDED_STEPS, MAX_SEQUENCE
 from vkplan.compiler.frontend.refusals import TooLarge
+from vkplan.compiler.frontend.size_range import Range
 from vkplan.compiler.frontend.tensor import Tensor, compute, constant
 from vkplan.compiler.ir.conditionals import where
 from vkplan.compiler.ir.dtypes import BOOL, I32, I64, INDEX, Array, DType

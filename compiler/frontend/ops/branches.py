@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from vkplan.compiler.frontend.analysis.static_values import NeedsValue, add_bind, fact
 from vkplan.compiler.frontend.builder import builder
 from vkplan.compiler.frontend.cases import is_like_a_shape, merged
-from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.ops.movement import crop_to, pad_to
 from vkplan.compiler.frontend.ops.packing import AsItIs, AsStack, Packing, packing_for
 from vkplan.compiler.frontend.refusals import TooLarge
 from vkplan.compiler.frontend.registry import lowers
 from vkplan.compiler.frontend.scope import Subgraph
+from vkplan.compiler.frontend.size_range import Range
 from vkplan.compiler.frontend.structures import Case, Item, tensors_in
 from vkplan.compiler.frontend.tensor import Tensor, compute, require
 from vkplan.compiler.ir.conditionals import where

@@ -7,11 +7,11 @@ from functools import reduce
 
 from vkplan.compiler.frontend.analysis.static_values import add_bind, as_size, from_dims
 from vkplan.compiler.frontend.builder import builder
-from vkplan.compiler.frontend.inputs import Range
 from vkplan.compiler.frontend.ops.gather import failure, gather
 from vkplan.compiler.frontend.ops.movement import concat, crop_to, move_axis, pad_to
 from vkplan.compiler.frontend.ops.selection import nonzero_positions
 from vkplan.compiler.frontend.ops.shapes import filled, replaced, unsqueeze
+from vkplan.compiler.frontend.size_range import Range
 from vkplan.compiler.frontend.structures import Item, TensorList, TensorStack, with_each_tensor
 from vkplan.compiler.frontend.tensor import Tensor, compute
 from vkplan.compiler.ir.conditionals import checked, maximum, where
