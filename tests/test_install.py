@@ -120,6 +120,10 @@ for function in (vkplan.compile, vkplan.verify, vkplan.InferenceSession, vkplan.
         function("b.vkplan" if function is vkplan.load else "m.onnx")
     except vkplan.Error as error:
         print(error)
+vkplan.patch_onnxruntime()
+import importlib.metadata, onnxruntime
+assert onnxruntime.OrtValue.ortvalue_from_numpy(np.ones(2), "vulkan").numpy().sum() == 2
+assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
 """
 
 

@@ -1,6 +1,7 @@
 """Between a model's inputs and outputs, which may be sequences or absent, and a plan's, which are all arrays."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from itertools import count, takewhile
 from typing import Any
 
@@ -38,7 +39,9 @@ class Feeder:
             if value is None and declared.optional:
                 continue
             if declared.kind != "sequence":
-                arrays[name] = self._array(name, value)
+                array = self._array(name, value)
+                # onnxruntime does not check the shape of a scalar, and programs give it lists of one.
+                arrays[name] = array.reshape(()) if declared.shape == () and array.size == 1 else array
                 _check_shape(declared, arrays[name].shape)
             elif isinstance(value, list | tuple):
                 arrays |= {item_name(name, at): self._array(name, item) for at, item in enumerate(value)}
@@ -93,6 +96,8 @@ class Feeder:
             raise InputError(
                 f"input '{declared.name}' must be {wanted}, but is a tensor of {tensor.dtype} on the device"
             )
+        if declared.shape == () and tensor.nbytes == tensor.dtype.itemsize:
+            tensor = replace(tensor, shape=())
         _check_shape(declared, tensor.shape)
         return tensor
 

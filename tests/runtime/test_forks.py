@@ -76,6 +76,10 @@ assert (pending.result()["y"] == 3).all() and (session.run({"x": tensor}, out={"
 """
 
 BEFORE_USE = """
+from support.text_models import parse
+inference = vkplan.InferenceSession(parse("(float[8] x) => (y)", "y = Neg(x)"))
+assert not device._adapters.cache_info().currsize
+in_child(lambda: np.testing.assert_array_equal(inference.run(None, x)[0], -x["x"]))
 in_child(works)
 if vkplan.devices()[0].kind == "software":
     in_child(works)

@@ -1,6 +1,7 @@
 """Compiling one model for whatever a coverage asks."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from vkplan.compat.cards import Card
@@ -23,8 +24,13 @@ class Planner:
 
     def __init__(self, model: FrozenModel, device: int | str | None, **options: Any) -> None:
         self.model, self.device = model, device
-        self.request = Request.checked(target=targets.of_device(device), **options).with_bindings(lenient_caches=True)
-        check_nodes(self.request.options.keep_fp32, model)
+        self._checked = Request.checked(target="portable" if device is None else targets.of_device(device), **options)
+        check_nodes(self._checked.options.keep_fp32, model)
+
+    @cached_property
+    def request(self) -> Request:
+        """The default device is left alone until the first run, since servers make a session and then fork."""
+        return self._checked.with_options(target=targets.of_device(self.device)).with_bindings(lenient_caches=True)
 
     @property
     def title(self) -> str:

@@ -57,10 +57,10 @@ class Described:
         self._enable_fallback = True
 
     def get_inputs(self) -> list[NodeArg]:
-        return self._inputs_meta
+        return list(self._inputs_meta)
 
     def get_outputs(self) -> list[NodeArg]:
-        return self._outputs_meta
+        return list(self._outputs_meta)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         return self._among_inputs(self._description.overridable)
@@ -128,7 +128,7 @@ class Described:
     def _outputs_meta(self) -> list[NodeArg]:
         return node_args.inferred_outputs(self._proto)
 
-    @cached_property
+    @property
     def _model_meta(self) -> ModelMetadata:
         model = self._description
         fields = (model.producer, model.graph_name, model.graph_doc, model.domain, model.doc, model.version)

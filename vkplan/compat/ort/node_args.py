@@ -16,15 +16,23 @@ if TYPE_CHECKING:
 _LARGEST_SHAPING = 1024  # elements; inference reads no larger initializer, so those are not copied
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class NodeArg:
     name: str
     type: str  # such as "tensor(float)"
-    shape: list[int | str | None]
+    _sizes: tuple[int | str | None, ...]
+
+    @property
+    def shape(self) -> list[int | str | None]:
+        """A new list each time, since programs write their own sizes into it."""
+        return list(self._sizes)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
 def declared(infos: Iterable[onnx.ValueInfoProto]) -> list[NodeArg]:
-    return [NodeArg(info.name, _type_text(info.type), _shape(info.type) or []) for info in infos]
+    return [NodeArg(info.name, _type_text(info.type), tuple(_shape(info.type) or ())) for info in infos]
 
 
 def inferred_outputs(model: onnx.ModelProto) -> list[NodeArg]:
@@ -36,7 +44,7 @@ def inferred_outputs(model: onnx.ModelProto) -> list[NodeArg]:
     names = {size.dim_param for info in (*model.graph.input, *outputs) for size in info.type.tensor_type.shape.dim}
     names |= {size.dim_param for info in model.graph.value_info for size in info.type.tensor_type.shape.dim}
     return [  # the other names are ones that inference made up
-        NodeArg(each.name, each.type, [None if isinstance(n, str) and n not in names else n for n in each.shape])
+        NodeArg(each.name, each.type, tuple(None if isinstance(n, str) and n not in names else n for n in each.shape))
         for each in declared(_inferred(model).graph.output)
     ]
 

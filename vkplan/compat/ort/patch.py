@@ -58,8 +58,9 @@ def patch_onnxruntime(
         DEFAULTS.is_patched = True
         _modules.update(_package())
     sys.modules.update(_modules)
-    if SITE not in sys.path:
-        sys.path.insert(0, SITE)
+    if SITE not in sys.path:  # just ahead of the real one: programs take the first entry for their own folder
+        holds_it = [os.path.isdir(os.path.join(folder, NAME)) for folder in sys.path]
+        sys.path.insert([*holds_it, True].index(True), SITE)
 
 
 def patch_as_the_parent_did() -> None:

@@ -62,6 +62,20 @@ def test_arguments_are_described_as_onnxruntime_does():
     assert ours == theirs and ours[0][2] == [None, 3, "?", "w"] and ours[3][2][1] == 400
 
 
+def test_what_programs_get_away_with_in_onnxruntime():
+    model = parse("(float k, float[n,3] x) => (float[n,3] y)", "y = Mul(x, k)")
+    onnx.helper.set_model_props(model, {"stride": "32"})
+
+    def program(ort):
+        session = ort.InferenceSession(model.SerializeToString())
+        session.get_inputs()[1].shape[0] = session.get_modelmeta().custom_metadata_map["stride"] = 1
+        by_argument = {each: str(each) for each in session.get_inputs()}
+        results = session.run([], {"x": X.T.copy().T, "k": W[:1], "unknown": None})
+        return list(by_argument.values()), session.get_modelmeta().custom_metadata_map, results
+
+    np.testing.assert_equal(program(vkplan), program(onnxruntime))
+
+
 @pytest.mark.parametrize(("by", "name"), [("name", "n"), ("denotation", "data_batch")])
 def test_a_free_dimension_is_overridden(by, name):
     def program(ort):
@@ -208,7 +222,7 @@ def test_a_profile_has_an_event_for_each_run(tmp_path):
     options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
     session = vkplan.InferenceSession(scaling(), options)
     for _ in range(2):
-        session.run(None, {"x": X, "ignored": None})
+        session.run(None, {"x": X})
     assert [event["name"] for event in json.loads(Path(session.end_profiling()).read_text())] == ["model_run"] * 2
     assert session.end_profiling() == ""
 

@@ -38,8 +38,9 @@ def script(tmp_path):
 )
 def test_every_way_to_find_it_gives_vkplan(script, before):
     checks = """
+    first = sys.path[0]
     vkplan.patch_onnxruntime()
-    assert "onnx" not in sys.modules
+    assert "onnx" not in sys.modules and sys.path[0] == first
     import importlib.metadata, importlib.util
     import onnxruntime as ort
     import onnxruntime.capi._pybind_state as C
