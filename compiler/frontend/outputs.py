@@ -37,7 +37,9 @@ def _ports(name: str, condition: Expr, item: Item) -> Iterator[tuple[str, Expr, 
         yield name, condition, item
     elif isinstance(item, TensorStack):
         if (most := lift(item.length).high) > MAX_SEQUENCE:
-            problem = f"output '{name}' is a sequence of up to {most:,} tensors, and the limit is {MAX_SEQUENCE:,}"
+            problem = (
+                f"output '{name}' is a sequence of up to {most:,} tensors, and an output holds up to {MAX_SEQUENCE:,}"
+            )
             join = "join them with ConcatFromSequence"
             raise ModelError(advice.advised(problem, "narrow the range of its length", join, in_session=join))
         for position in range(most):

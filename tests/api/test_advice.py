@@ -9,8 +9,11 @@ import onnx
 import pytest
 
 import vkplan
+from support.memory_tables import MIB, Simulation, table
+from support.oracle import single
 from support.small_models import normal
 from support.text_models import constants, parse
+from vkplan.runtime.device import open_device
 
 CHECKOUT = Path(__file__).parents[2]
 FLAG = re.compile(r"(?<![\w-])--[a-z]")
@@ -87,6 +90,17 @@ def test_fp16_is_advised_only_where_it_would_help():
     assert not advises_it(parse("(float[n,8] a, float[8,n] b) => (y)", "y = MatMul(a, b)"), side + 8)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_full_device_advises_fp16_only_to_a_plan_without_it(monkeypatch, caplog, precision):
+    plan = vkplan.compile(
+        single("Gather", {"i": np.int64([0])}, {"w": normal(1024, 1024)}, order=["w", "i"]), precision=precision
+    )
+    Simulation(monkeypatch, open_device(), table([(MIB, True), (64 * MIB, False)], [(0x0, 1), (0x1, 0), (0xE, 1)]))
+    vkplan.load(plan).close()
+    (warning,) = (line for line in caplog.messages if "no room" in line)
+    assert ("precision='fp16'" in warning) == (precision == "fp32")
+
+
 def test_a_plan_advises_whoever_runs_it(cli):
     counting = parse("(int64 n) => (y)", constants(zero=0, one=1) + "y = Range(zero, n, one)")
     window = parse("(float[9] x, int64[1] n) => (y)", constants(k=[4]) + "e = Add(n, k)  y = Slice(x, n, e)")
@@ -123,6 +137,15 @@ def test_a_plan_advises_whoever_runs_it(cli):
 def test_an_inference_session_advises_no_option_that_it_lacks(signature, body, feeds, way):
     message = refusal(vkplan.InferenceSession(parse(signature, body)).run, None, feeds)
     assert message.endswith(way) and not FLAG.search(message) and not ARGUMENT.search(message)
+
+
+def test_an_exported_program_advises_flags(cli, tmp_path):
+    body = constants(k=[4], zero=0, one=1) + "e = Add(i, k)  y = Slice(x, i, e)  z = Range(zero, n, one)"
+    model = parse("(float[9] x, int64[1] i, int64 n) => (y, z)", body)
+    vkplan.compile(model, dims={"n": (0, 4)}, target="portable").save("m.vkplan")
+    cli("export", "m.vkplan", "-o", "c")
+    source = "".join(path.read_text("utf-8") for path in (tmp_path / "c").rglob("*.c"))
+    assert "let it shorten with --dim y=0:4" in source and "compile with a wider --dim n=LOW:HIGH" in source
 
 
 def test_below_the_commands_no_message_spells_a_flag_by_itself():

@@ -108,12 +108,17 @@ def test_a_refused_plan_is_not_left_mapped(path, mappings):
 
 
 def test_entries_that_are_not_aligned_load(path):
-    with zipfile.ZipFile(path) as aligned, zipfile.ZipFile(other := path.with_name("packed"), "w") as packed:
-        packed.writestr("odd", b"1")
+    """Of two places a byte apart, at least one is not aligned."""
+    assert {_load_after_padding(path, nbytes) % 64 for nbytes in (1, 2)} != {0}
+
+
+def _load_after_padding(path, nbytes):
+    with zipfile.ZipFile(path) as aligned, zipfile.ZipFile(other := path.with_name(f"{nbytes}"), "w") as packed:
+        packed.writestr("odd", bytes(nbytes))
         for name in aligned.namelist():
             packed.writestr(name, aligned.read(name))
-    assert mapping.bytes_of(read_plan(other).constants[0].data).ctypes.data % 64
     np.testing.assert_array_equal(answer(other), table())
+    return mapping.bytes_of(read_plan(other).constants[0].data).ctypes.data
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows refuses to replace a mapped file")

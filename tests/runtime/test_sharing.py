@@ -13,6 +13,7 @@ from support.plans import Builder, every_step, every_step_answer
 from support.small_models import normal, perceptron
 from vkplan.runtime.device import open_device
 from vkplan.runtime.format.records import Barrier
+from vkplan.runtime.format.target import PORTABLE
 from vkplan.runtime.segments import Detached, Segments
 from vkplan.runtime.session import Session
 from vkplan.runtime.sharing import Loan
@@ -86,7 +87,7 @@ def test_a_buffer_that_would_be_mostly_idle_is_not_kept():
 
 
 def test_tensors_that_share_a_binding_move_together():
-    plan = vkplan.compile(perceptron(), target=replace(vkplan.devices()[0], max_storage_buffers=3))
+    plan = vkplan.compile(perceptron(), target=replace(PORTABLE, max_storage_buffers=3))
     assert any(len(each.data) > 1 for each in Segments(Detached.of(plan)[0]).all)
     (first, _), (second, read), feeds = borrowing(plan), borrowing(plan), {"x": normal(4, 16)}
     assert read == 0

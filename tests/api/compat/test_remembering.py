@@ -16,20 +16,23 @@ from support.growing import agree
 from support.oracle import single
 from support.processes import run_script
 from support.small_models import normal
+from support.text_models import parse
 from vkplan.compat import plan_cache, turns
 from vkplan.runtime.device import open_device
 
-WEIGHT_BYTES = 512 * 1024 * 4
-TALL_AND_WIDE = [{"x": normal(*shape, 512)} for shape in ((64, 1), (1, 64), (65, 1), (1, 65))]
+WEIGHT_BYTES = 500 * 1024 * 4
+TALL_AND_WIDE = [{"x": normal(*shape)} for shape in ((9000, 1), (1, 9000), (9001, 1))]
 
 
-def product(seed=0):
-    weights = {"w": normal(512, 1024, seed=seed) / 32}
-    return single("MatMul", {"x": normal(1, 1, 512)}, weights, shapes={"x": ["a", "b", 512]})
+def weighty(seed=0):
+    """The kernel that reads the weights is the same at any sizes, so they are stored in one form."""
+    model = parse("(float[a,b] x) => (y)", "s = ReduceMax(x)  m = Mul(w, s)  r = ReduceMax(m)  y = Add(x, r)")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(1, WEIGHT_BYTES // 4, seed=seed), "w"))
+    return model
 
 
 def rows(*counts):
-    return [{"x": normal(1, count, 512)} for count in counts]
+    return [{"x": normal(1, count)} for count in counts]
 
 
 def files(tmp_path, folder):
@@ -84,7 +87,7 @@ def test_it_says_that_it_compiles(work, caplog, monkeypatch, is_terminal, severi
 @pytest.mark.parametrize("folder", ["plans", "weights"])
 @pytest.mark.parametrize("harm", ["removed", pytest.param("emptied", marks=pytest.mark.slow), "changed"])
 def test_damage_costs_one_compilation(work, tmp_path, folder, harm):
-    agree(model := single("Add", {"x": normal(1, 1, 512)}, {"w": normal(512)}, shapes={"x": [1, "n", 512]}), rows(1, 2))
+    agree(model := weighty(), rows(1, 2))
     gc.collect()
     for file in files(tmp_path, folder):
         data = bytearray(file.read_bytes())
@@ -98,12 +101,12 @@ def test_damage_costs_one_compilation(work, tmp_path, folder, harm):
 
 def test_a_cache_that_cannot_be_written_still_widens(work, tmp_path):
     (tmp_path / "cache").write_text("a file")
-    agree(product(), rows(1, 2, 3, 4, 1))
+    agree(weighty(), rows(1, 2, 3, 4, 1))
     assert work.compilations == 2
 
 
 def test_plans_hold_one_copy_of_the_weights(work, tmp_path):
-    before, model = allocations(), product()
+    before, model = allocations(), weighty()
     agree(model, rows(1))  # so that every module has been imported
     tracemalloc.start()
     try:
@@ -113,10 +116,9 @@ def test_plans_hold_one_copy_of_the_weights(work, tmp_path):
     finally:
         tracemalloc.stop()
     assert sum(len(session._plans._loaded) for session in sessions) >= 3
-    forms = files(tmp_path, "weights")  # as kernels for one row and for many may want them
-    assert len(forms) <= 2 < len(files(tmp_path, "plans"))
+    assert len(files(tmp_path, "weights")) == 1 < len(files(tmp_path, "plans"))
     assert sum(file.stat().st_size for file in files(tmp_path, "plans")) < WEIGHT_BYTES / 4
-    assert 1 <= [n for token, n in allocations().items() if token not in before].count(WEIGHT_BYTES) <= len(forms)
+    assert [n for token, n in allocations().items() if token not in before].count(WEIGHT_BYTES) == 1
     del sessions[0]
     agree(model, rows(1), sessions.pop())
     assert allocations().keys() <= before.keys()
@@ -124,7 +126,7 @@ def test_plans_hold_one_copy_of_the_weights(work, tmp_path):
 
 def test_eviction_counts_shared_weights_once_and_removes_them_with_their_last_plan(work, tmp_path, monkeypatch):
     monkeypatch.setattr(plan_cache, "MAX_BYTES", WEIGHT_BYTES * 5 // 2)
-    first, second, third = map(product, range(3))
+    first, second, third = map(weighty, range(3))
 
     def compilations(model, runs):
         before = work.compilations
@@ -142,7 +144,7 @@ def test_eviction_counts_shared_weights_once_and_removes_them_with_their_last_pl
 
 
 def test_plans_are_loaded_again_once_the_device_has_been_lost(work):
-    session = agree(model := product(), rows(1))
+    session = agree(model := weighty(), rows(1))
     open_device().lost = True
     agree(model, rows(1), session)
     assert work.compilations == 1
