@@ -21,9 +21,9 @@ def agreed(tmp_path, monkeypatch):
     """Runs a program on both, compares all that it returns, and gives that."""
     monkeypatch.setenv("VKPLAN_CACHE", str(tmp_path / "vkplan"))
 
-    def compare(environment, program, *arguments, tolerance=1e-4, with_real=False):
-        theirs = run_program(environment, program, arguments, tmp_path, patched=False, with_real=True)
-        ours = run_program(environment, program, arguments, tmp_path, patched=True, with_real=with_real)
+    def compare(environment, program, *arguments, tolerance=1e-4, precision="fp32", with_real=False):
+        theirs = run_program(environment, program, arguments, tmp_path, precision=None, with_real=True)
+        ours = run_program(environment, program, arguments, tmp_path, precision=precision, with_real=with_real)
         assert any((tmp_path / "vkplan/plans").iterdir())
         assert ours.keys() == theirs.keys()
         for name, expected in theirs.items():
@@ -78,12 +78,15 @@ def test_optimum_generates_text(agreed):
     assert all("Paris" in text for text in agreed("torch", "optimum_generation", exported("smollm2-135m")).values())
 
 
-def test_fastembed(agreed, minilm):
-    assert agreed("numpy", "fastembed", minilm)["in workers"].shape == (6, 384)
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("fp16", 2e-2)])
+def test_fastembed(agreed, minilm, precision, tolerance):
+    results = agreed("numpy", "fastembed", minilm, precision=precision, tolerance=tolerance)
+    assert results["in workers"].shape == (6, 384)
 
 
-def test_onnx_asr(agreed, speech):
-    assert "brown fox" in agreed("numpy", "onnx_asr", exported("whisper-tiny"), speech)["text"]
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_onnx_asr(agreed, speech, precision):
+    assert "brown fox" in agreed("numpy", "onnx_asr", exported("whisper-tiny"), speech, precision=precision)["text"]
 
 
 def test_insightface(agreed, tmp_path):

@@ -46,12 +46,15 @@ def _uv(*arguments):
         unavailable(f"cannot install the packages: {result.stderr.strip()[-300:]}")
 
 
-def run_program(name, program, arguments, folder, *, patched, with_real):
-    """Call a function of `package_programs.py` in a process of this environment, and return what it does."""
+def run_program(name, program, arguments, folder, *, precision, with_real):
+    """Call a function of `package_programs.py` in a process of this environment, and return what it does.
+
+    It is patched if there is a `precision`.
+    """
     root, result = environment(name), folder / "result.pickle"
-    paths = [CHECKOUT] * patched + [root / "real"] * with_real
+    paths = [CHECKOUT] * bool(precision) + [root / "real"] * with_real
     script = Path(__file__).with_name("package_programs.py")
-    command = [root / "bin/python", "-P", script, result, "patched" if patched else "plain", program, *arguments]
+    command = [root / "bin/python", "-P", script, result, precision or "", program, *arguments]
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     process = subprocess.run(command, capture_output=True, text=True, env=variables, cwd=folder)
     assert process.returncode == 0, process.stdout + process.stderr

@@ -141,9 +141,9 @@ def silero_vad(speech):
 
 
 if __name__ == "__main__":
-    destination, mode, program, *arguments = sys.argv[1:]
-    if mode == "patched":
+    destination, precision, program, *arguments = sys.argv[1:]
+    if precision:
         import vkplan
 
-        vkplan.patch_onnxruntime()
+        vkplan.patch_onnxruntime(precision=precision)
     Path(destination).write_bytes(pickle.dumps(globals()[program](*arguments)))
