@@ -30,7 +30,6 @@ from vkplan.runtime.state import Contents, KeptState, check_state_names
 from vkplan.runtime.state_memory import StateMemory
 from vkplan.runtime.tensors import DeviceTensor, Pool, checked_form
 from vkplan.runtime.tiling.tiled_run import TiledRun
-from vkplan.runtime.upload import uploading
 from vkplan.runtime.variants import load_first_fit
 
 MAX_IN_FLIGHT = 3  # one being filled, one running and one being read
@@ -172,10 +171,7 @@ class Session:
         array = as_array(value, "the value")
         with self._turn():
             self._check_open()
-            lease = self._device_pool.lease(array.nbytes)
-            with uploading(self._device) as uploader:
-                uploader.write(lease.buffer, 0, array.ravel().view(np.uint8))
-        return DeviceTensor(array.shape, array.dtype, array.nbytes, lease)
+            return self._device_pool.upload(array)
 
     def profile(self, inputs: Mapping[str, Any], runs: int = 10, warm_up: float = 0.3) -> Profile:
         """Time the plan: medians of `runs` runs, after running it for `warm_up` seconds to raise the device's clock."""

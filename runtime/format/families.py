@@ -30,6 +30,15 @@ from vkplan.runtime.format.target import (
 )
 
 _AMD, _APPLE, _ARM, _INTEL, _MESA, _NVIDIA, _QUALCOMM = 0x1002, 0x106B, 0x13B5, 0x8086, 0x10005, 0x10DE, 0x5143
+ONNXRUNTIME_VENDORS = {  # as its OrtDeviceVendorId lists them
+    "AMD": _AMD,
+    "NVIDIA": _NVIDIA,
+    "ARM": _ARM,
+    "MICROSOFT": 0x1414,
+    "HUAWEI": 0x19E5,
+    "QUALCOMM": _QUALCOMM,
+    "INTEL": _INTEL,
+}
 # Before version 3.2, Metal's language has no fence between workgroups, and a translator drops ours.
 _DRIVERS_OVER_METAL = ("MoltenVK", "KosmicKrisp")
 _METAL_BUFFERS = 29  # of its 31, two hold the plan's parameters and the push constant

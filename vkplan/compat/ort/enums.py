@@ -2,6 +2,10 @@
 
 from enum import IntEnum, IntFlag
 
+from vkplan.runtime.format.families import ONNXRUNTIME_VENDORS
+
+OrtDeviceVendorId = IntEnum("OrtDeviceVendorId", {"NONE": 0, **ONNXRUNTIME_VENDORS})  # type: ignore[misc]
+
 
 class GraphOptimizationLevel(IntEnum):
     ORT_DISABLE_ALL = 0
@@ -42,17 +46,6 @@ class OrtCompileApiFlags(IntFlag):
 class OrtDeviceMemoryType(IntEnum):
     DEFAULT = 0
     HOST_ACCESSIBLE = 5
-
-
-class OrtDeviceVendorId(IntEnum):
-    NONE = 0
-    AMD = 0x1002
-    NVIDIA = 0x10DE
-    ARM = 0x13B5
-    MICROSOFT = 0x1414
-    HUAWEI = 0x19E5
-    QUALCOMM = 0x5143
-    INTEL = 0x8086
 
 
 class OrtExecutionProviderDevicePolicy(IntEnum):
