@@ -199,3 +199,39 @@ def test_no_output_is_written_unless_all_fit(session):
     assert not y.any() and not present.any()
     with pytest.raises(ValueError, match="the session that made it"):
         vkplan.InferenceSession(STEP).run_with_iobinding(binding)
+
+
+@pytest.fixture(scope="module")
+def growing():
+    signature = "(float[n,3] x, float[p,3] past) => (float[m,3] present, float[p,3] same)"
+    return vkplan.InferenceSession(parse(signature, "present = Concat <axis = 0> (past, x)  same = Identity(past)"))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_cache_is_right_wherever_each_step_keeps_it(growing, seed):
+    """Values of earlier steps must not change, though their memory is reused when they are dropped."""
+    rng, places = np.random.default_rng(seed), ["cpu", "cuda"]
+    expected = np.zeros((0, 3), np.float32)
+    past, kept = OrtValue.ortvalue_from_numpy(expected, rng.choice(places)), []
+    for _ in range(12):
+        x, binding = rng.standard_normal((rng.integers(1, 4), 3), np.float32), growing.io_binding()
+        binding.bind_ortvalue_input("x", OrtValue.ortvalue_from_numpy(x, rng.choice(places)))
+        if rng.random() < 0.3:
+            binding.bind_input("past", past.device_name(), 0, np.float32, past.shape(), past.data_ptr())
+        else:
+            binding.bind_ortvalue_input("past", past)
+        before, expected = expected, np.concatenate([expected, x])
+        for name, like in (("present", expected), ("same", before)):
+            if rng.random() < 0.3:
+                room = OrtValue.ortvalue_from_shape_and_type(like.shape, np.float32, rng.choice(places))
+                binding.bind_ortvalue_output(name, room)
+            else:
+                binding.bind_output(name, rng.choice(places))
+        growing.run_with_iobinding(binding)
+        past, same = binding.get_outputs()
+        if rng.random() < 0.3:
+            same.update_inplace(before := -before)
+            past.update_inplace(expected := expected + 1)
+        kept += [(same, before), (past, expected)][: rng.integers(3)]
+    for value, array in [*kept, (past, expected)]:
+        np.testing.assert_array_equal(value.numpy(), array, strict=True)
