@@ -123,9 +123,7 @@ class Buffer:
         device.check(function(device.handle, 1, [atoms]), "keeping the host's cache in step")
 
 
-def new_image(
-    scope: Scope, texel_format: int, width: int, height: int, usage: int, is_linear: bool = False
-) -> tuple[vk.Handle, Allocation]:
+def new_image(scope: Scope, texel_format: int, width: int, height: int, usage: int) -> tuple[vk.Handle, Allocation]:
     device = scope.device
     info = vk.VkImageCreateInfo(
         imageType=vk.VK_IMAGE_TYPE_2D,
@@ -134,7 +132,6 @@ def new_image(
         mipLevels=1,
         arrayLayers=1,
         samples=vk.VK_SAMPLE_COUNT_1_BIT,
-        tiling=vk.VK_IMAGE_TILING_LINEAR if is_linear else vk.VK_IMAGE_TILING_OPTIMAL,
         usage=usage,
     )
     handle = scope.create("Image", info)

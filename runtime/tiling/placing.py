@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from vkplan.runtime import vk
 from vkplan.runtime.commands import Batch, Commands
-from vkplan.runtime.device import Device, Scope
+from vkplan.runtime.device import Scope
 from vkplan.runtime.memory import Buffer, new_image
 from vkplan.runtime.tensors import Lease
 
@@ -117,8 +117,7 @@ class Placer:
         if (key := (itemsize, width, height)) not in self._relays:
             usage = vk.VK_IMAGE_USAGE_TRANSFER_SRC_BIT | vk.VK_IMAGE_USAGE_TRANSFER_DST_BIT
             texels = getattr(vk, f"VK_FORMAT_{_TEXELS[itemsize]}_UINT")
-            is_linear = _can_be_linear(self._scope.device, texels, width, height, usage)  # which copies a sixth faster
-            self._relays[key], _ = new_image(self._scope, texels, width, height, usage, is_linear)
+            self._relays[key], _ = new_image(self._scope, texels, width, height, usage)
             self._commands.make_general(self._relays[key])
         return self._relays[key]
 
@@ -130,14 +129,6 @@ class Placer:
         commands.barrier()
         vk.vkCmdCopyImageToBuffer(commands.handle, image, layout, target.handle, len(stores), stores)
         commands.barrier()
-
-
-def _can_be_linear(device: Device, texels: int, width: int, height: int, usage: int) -> bool:
-    limits = vk.ffi.new("VkImageFormatProperties*")
-    result = vk.lib.vkGetPhysicalDeviceImageFormatProperties(
-        device.adapter.handle, texels, vk.VK_IMAGE_TYPE_2D, vk.VK_IMAGE_TILING_LINEAR, usage, 0, limits
-    )
-    return bool(result == vk.VK_SUCCESS and width <= limits.maxExtent.width and height <= limits.maxExtent.height)
 
 
 def _region(offset: int, pitch: int, top: int, width: int, height: int) -> vk.Struct:

@@ -23,10 +23,8 @@ def random_copy(generator, pool):
         yield array, tuple(map(slice, before.tolist(), (before + lengths).tolist()))
 
 
-@pytest.mark.parametrize(("extent", "pitch", "tiling"), [(4096, 4096, "any"), (7, 4096, "optimal"), (4096, 40, "any")])
-def test_a_box_is_copied_and_nothing_else(extent, pitch, tiling, monkeypatch):
-    if tiling == "optimal":
-        monkeypatch.setattr(placing, "_can_be_linear", lambda *_: False)
+@pytest.mark.parametrize(("extent", "pitch"), [(4096, 1 << 18), (7, 1 << 18), (4096, 40)])
+def test_a_box_is_copied_and_nothing_else(extent, pitch, monkeypatch):
     device, generator = open_device(), np.random.default_rng(extent + pitch)
     monkeypatch.setattr(device, "target", replace(device.target, max_image_extent=extent))
     monkeypatch.setattr(placing, "MAX_PITCH_BYTES", pitch)
