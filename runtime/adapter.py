@@ -95,6 +95,12 @@ class Adapter:
             vk.lib.vkGetPhysicalDeviceQueueFamilyProperties, "VkQueueFamilyProperties", self.handle
         )
         self.queue_family = next((n for n, f in enumerate(families) if f.queueFlags & vk.VK_QUEUE_COMPUTE_BIT), None)
+        # A discrete GPU's other family runs beside the first, so that a copy over the bus need not hold up the work.
+        others = (
+            n for n, f in enumerate(families) if f.queueFlags & vk.VK_QUEUE_COMPUTE_BIT and n != self.queue_family
+        )
+        is_discrete = self.properties.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU
+        self.side_family = next(others, None) if is_discrete else None
         self.timestamp_bits = 0 if self.queue_family is None else families[self.queue_family].timestampValidBits
 
     def _choose_features(self) -> None:

@@ -118,10 +118,12 @@ class Transfers:
 class Batch:
     """Gathers command buffers into as few submits as is safe, with one in flight at most. For one thread at a time."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, *, aside: bool = False) -> None:
+        """`aside` takes the device's second queue, if it has one. Only a fence then orders it with other work."""
         self.device = scope.device
+        family, self._queue = self.device.families[-1 if aside else 0], self.device.queues[-1 if aside else 0]
         pool = vk.VkCommandPoolCreateInfo(
-            flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, queueFamilyIndex=self.device.adapter.queue_family
+            flags=vk.VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT, queueFamilyIndex=family
         )
         self.pool = scope.create("CommandPool", pool)
         self._fence = scope.create("Fence", vk.VkFenceCreateInfo())
@@ -154,7 +156,7 @@ class Batch:
         with device.queue_lock:
             device.unfinished.add(self._fence)
             result = lib.vkResetFences(device.handle, 1, self._fences) or lib.vkQueueSubmit(
-                device.queue, 1, self._info, self._fence
+                self._queue, 1, self._info, self._fence
             )
             device.unfinished.add(self._fence)  # again: the garbage collector may have drained the queue in between
         if result:

@@ -135,7 +135,7 @@ def _memory_table(adapter: Adapter) -> MemoryTable:
 
 
 class Device:
-    """A logical device and its one queue. Once lost it is replaced, and destroyed when its last user lets go."""
+    """A logical device and its queues. Once lost it is replaced, and destroyed when its last user lets go."""
 
     def __init__(self, adapter: Adapter) -> None:
         self.adapter = adapter
@@ -147,17 +147,18 @@ class Device:
         self.live_objects: set[object] = set()  # a token for each object made on the device, to show leaks
         self.unfinished: set[vk.Handle] = set()  # the fences of submits that have not been seen to end
         self.queue_lock = threading.RLock()  # re-entrant, since the garbage collector may close a session
-        queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=adapter.queue_family, pQueuePriorities=[1.0])
+        self.families = [family for family in (adapter.queue_family, adapter.side_family) if family is not None]
+        queues = [vk.VkDeviceQueueCreateInfo(queueFamilyIndex=each, pQueuePriorities=[1.0]) for each in self.families]
         info = vk.VkDeviceCreateInfo(
             pNext=adapter.feature_chain,
-            pQueueCreateInfos=[queue],
+            pQueueCreateInfos=queues,
             ppEnabledExtensionNames=adapter.extensions,
             pEnabledFeatures=adapter.core_features,
         )
         handle = vk.ffi.new("VkDevice*")
         self.check(vk.lib.vkCreateDevice(adapter.handle, vk.ffi.addressof(info), vk.ffi.NULL, handle), "starting")
         self.handle = handle[0]
-        self.queue = vk.vkGetDeviceQueue(self.handle, adapter.queue_family, 0)
+        self.queues = [vk.vkGetDeviceQueue(self.handle, family, 0) for family in self.families]
         self.destroy = weakref.finalize(self, vk.lib.vkDestroyDevice, self.handle, vk.ffi.NULL)
         self.destroy.atexit = False
         _alive.add(self)
@@ -186,7 +187,8 @@ class Device:
         if self.inherited:
             return
         with self.queue_lock:
-            self.lost |= vk.lib.vkQueueWaitIdle(self.queue) == vk.VK_ERROR_DEVICE_LOST
+            for queue in self.queues:
+                self.lost |= vk.lib.vkQueueWaitIdle(queue) == vk.VK_ERROR_DEVICE_LOST
             self.unfinished.clear()
 
 

@@ -78,7 +78,7 @@ class Buffer:
     range before the device reads or writes it, and `invalidate` it before reading what the device wrote.
     """
 
-    def __init__(self, scope: Scope, nbytes: int, *places: Place) -> None:
+    def __init__(self, scope: Scope, nbytes: int, *places: Place, any_queue: bool = False) -> None:
         device = scope.device
         usage = (
             vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
@@ -89,7 +89,10 @@ class Buffer:
         )
         self.scope = scope
         self.nbytes = max(nbytes, 16)
-        self.handle = scope.create("Buffer", vk.VkBufferCreateInfo(size=self.nbytes, usage=usage))
+        families = device.families if any_queue and len(device.families) > 1 else None
+        mode = vk.VK_SHARING_MODE_CONCURRENT if families else vk.VK_SHARING_MODE_EXCLUSIVE
+        info = vk.VkBufferCreateInfo(size=self.nbytes, usage=usage, sharingMode=mode, pQueueFamilyIndices=families)
+        self.handle = scope.create("Buffer", info)
         self.memory = memory = _allocate(scope, vk.vkGetBufferMemoryRequirements(device.handle, self.handle), *places)
         self.place = memory.place
         self.is_readable = self.place not in ("device", "upload")

@@ -111,7 +111,7 @@ class Pool:
     def _allocate(self, size: int) -> Buffer:
         scope = Scope(self.device)
         try:
-            buffer = Buffer(scope, size, self._place)
+            buffer = Buffer(scope, size, self._place, any_queue=True)
         except BaseException:
             scope.close()
             raise

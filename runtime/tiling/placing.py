@@ -65,10 +65,10 @@ def _offsets(axes: Sequence[_Axis], source: Box, target: Box, itemsize: int) -> 
 
 
 class Placer:
-    """One list of copies runs while the caller goes on. The targets' memory must be coherent."""
+    """One list of copies runs while the caller goes on. Its sources must be finished, and its targets coherent."""
 
     def __init__(self, scope: Scope) -> None:
-        self._scope, self._batch = scope, Batch(scope)
+        self._scope, self._batch = scope, Batch(scope, aside=True)
         self._commands = Commands(self._batch)
         self._relays: dict[tuple[int, int, int], vk.Handle] = {}  # by item size, width and height
         self._held: Sequence[object] = ()  # what the device is using
