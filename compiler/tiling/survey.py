@@ -7,7 +7,7 @@ has been simplified away. So the axes that look local are imported once more, wi
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 
 from vkplan.compiler.frontend.bindings import Bindings
@@ -15,40 +15,29 @@ from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.frontend.model import Model
 from vkplan.compiler.ir.expr import Dim, SymbolRef, lift
 from vkplan.compiler.ir.graph import Graph
-from vkplan.compiler.ir.indexing import symbolic, symbols_among
+from vkplan.compiler.ir.indexing import symbols_among
 from vkplan.compiler.ir.nodes import Node
 from vkplan.compiler.ir.values import Value
+from vkplan.compiler.tiling.grouping import Cut, traced_cuts
 from vkplan.compiler.tiling.margins import ROOM, Margin, Margins, rate_of
 from vkplan.compiler.tiling.tracing import Trace
 from vkplan.compiler.tiling.trends import SEES_ALL
 from vkplan.runtime.format.errors import ModelError
 from vkplan.runtime.format.records import Symbol
-from vkplan.runtime.format.tilings import MIN_FIXED_LENGTH, Field, Tiling
+from vkplan.runtime.format.tilings import Field, Tiling
 
 OPEN_LENGTH = 1 << 20  # room to enlarge it 512 times, within the indices that stand for "to the end" in a Slice
 _SIMPLE_RATE = 8  # between fixed sizes, a ratio with larger terms than this comes of cropping, not of a stride
-
-
-@dataclass(eq=False)
-class _Cut:
-    """The axes of the inputs that are cut together."""
-
-    places: list[tuple[Value, int]]
-    size: Dim
-
-    @property
-    def ports(self) -> tuple[tuple[str, int], ...]:
-        return tuple((value.name, axis) for value, axis in self.places)
 
 
 def survey(graph: Graph, model: Model, bindings: Bindings) -> tuple[Tiling, ...]:
     """`graph` is the model's at these bindings, before any pass."""
     if graph.states:
         return ()
-    traces = {cut: Trace(graph, cut.places) for cut in _cuts(graph)}
+    traces = traced_cuts(graph)
     fields = {cut: _likely_fields(graph, cut, trace) for cut, trace in traces.items()}
     claims = Counter((field.output, field.axis) for found in fields.values() for field in found.values() if field)
-    tilings: dict[_Cut, Tiling] = {}
+    tilings: dict[Cut, Tiling] = {}
     local = []
     for cut, trace in traces.items():
         joined = tuple(field for field in fields[cut].values() if field and claims[field.output, field.axis] == 1)
@@ -60,31 +49,15 @@ def survey(graph: Graph, model: Model, bindings: Bindings) -> tuple[Tiling, ...]
             tilings[cut] = replace(tiling, reason=f"output '{lost[0]}' runs it together with another axis")
         else:
             local.append(cut)
-    return tuple((tilings | _proved(local, tilings, model, bindings)).values())
+    proved = _proved(local, tilings, model, bindings)
+    # A fixed length that the model spells out spoils the other axes while it is open.
+    others = [cut for cut in local if not (isinstance(cut.size, int) and proved[cut].reason)]
+    if others != local and any(proved[cut].reason for cut in others):
+        proved |= _proved(others, tilings, model, bindings)
+    return tuple((tilings | proved).values())
 
 
-def _cuts(graph: Graph) -> list[_Cut]:
-    """The first axis of one range in each input goes with those of the others, as a picture's does with a mask's."""
-    cuts: dict[object, _Cut] = {}
-    for value in graph.inputs:
-        seen: Counter[tuple[int, int]] = Counter()
-        for axis, size in enumerate(value.shape):
-            if not _is_cuttable(size):
-                continue
-            seen[span := (lift(size).low, lift(size).high)] += 1
-            cut = cuts.get(size) or cuts.setdefault((span, seen[span]), _Cut([], size))
-            cut.places.append((value, axis))
-            if not isinstance(size, int):
-                cuts[size] = cut
-    return list(dict.fromkeys(cuts.values()))
-
-
-def _is_cuttable(size: Dim) -> bool:
-    """Not a size that follows from others, as a cache's total length does."""
-    return size >= MIN_FIXED_LENGTH if isinstance(size, int) else size is symbolic(symbols_among([size])[0].symbol)
-
-
-def _likely_fields(graph: Graph, cut: _Cut, trace: Trace) -> dict[str, Field | None]:
+def _likely_fields(graph: Graph, cut: Cut, trace: Trace) -> dict[str, Field | None]:
     """Where each output that depends on the axis has it, which is enough for blending. None if that is unclear."""
     from_data = graph.bound_symbols()
 
@@ -95,7 +68,12 @@ def _likely_fields(graph: Graph, cut: _Cut, trace: Trace) -> dict[str, Field | N
         symbols, axes = lift(cut.size).variables, trace.axes[output]
         axes = {axis for axis in axes if symbols <= lift(output.shape[axis]).variables}
         axis = min(axes) if len(axes) == 1 else along - len(source.shape) + len(output.shape)
-        rate = _rate(output.shape[axis], cut.size) if axis in axes else None
+        if axis not in axes:
+            return None
+        twins = [each for each in axes if symbols or output.shape[each] == output.shape[axis]]
+        if len(twins) > source.shape.count(cut.size):  # as in a table of every pair, which no tile holds
+            return None
+        rate = _rate(output.shape[axis], cut.size)
         return Field(output.name, axis, *rate.as_integer_ratio()) if rate else None
 
     return {output.name: field(output) for output in graph.outputs if output in trace.axes}
@@ -109,9 +87,7 @@ def _rate(size: Dim, source: Dim) -> Fraction | None:
     return rate if rate and rate > 0 else None
 
 
-def _proved(
-    cuts: Sequence[_Cut], likely: Mapping[_Cut, Tiling], model: Model, bindings: Bindings
-) -> dict[_Cut, Tiling]:
+def _proved(cuts: Sequence[Cut], likely: Mapping[Cut, Tiling], model: Model, bindings: Bindings) -> dict[Cut, Tiling]:
     """A model may be local only at lengths that its strides divide, as when it resizes to another tensor's shape."""
     multiples = dict.fromkeys(cuts, 1)
     while multiples:
@@ -137,7 +113,7 @@ def _holds_multiple(size: Dim, step: int) -> bool:
     return lift(size).high // step * step >= max(lift(size).low, 1)
 
 
-def _open_length(cut: _Cut, multiple: int) -> Symbol:
+def _open_length(cut: Cut, multiple: int) -> Symbol:
     size, (name, axis) = lift(cut.size), cut.ports[0]
     return Symbol(f"the length of {name}.{axis}", size.low, max(OPEN_LENGTH, ROOM * size.high), multiple)
 

@@ -18,7 +18,14 @@ class Trace:
             if any(value in self.axes for value in node.inputs):
                 self._visit(node)
 
+    def meets(self, other: "Trace") -> bool:
+        """Whether some axis of a tensor lies along both."""
+        return any(axes and not axes.isdisjoint(other.axes.get(value, ())) for value, axes in self.axes.items())
+
     def _visit(self, node: Node) -> None:
+        if isinstance(node, Primitive) and not any(self.axes.get(value) for value in node.inputs):
+            self.axes.update((value, set()) for value in node.outputs)  # the axis has gone, and its effect remains
+            return
         if isinstance(node, Composite):
             along = self.axes.get(node.source, set())
             kept = along - {1} if node.groups == 1 else along

@@ -104,7 +104,28 @@ def cuts_for(plan: PlanRecord, shapes: Mapping[str, tuple[int, ...]], overlap: i
             f"{_title(short)} is {lengths[short]}, and the plan's tiles are at least {sizes[short].start}; "
             f"compile it with a range, such as {advice.extent((1, sizes[short][-1]))}"
         )
+    if found:
+        _check_tile(plan, shapes, found)
     return found
+
+
+def _check_tile(plan: PlanRecord, shapes: Mapping[str, tuple[int, ...]], found: list[Cuts]) -> None:
+    """A run would refuse these too, but would quote a tile's shape, which the user has never seen."""
+    cut = {place: cuts.length for cuts in found for place in cuts.tiling.inputs}
+    for port in plan.inputs:
+        shape, lengths = shapes[port.name], dict[Formula, int]()
+        for axis, size in enumerate(port.shape):
+            length = cut.get((port.name, axis), shape[axis])
+            if isinstance(size, int) and length != size:
+                raise InputError(
+                    f"input '{port.name}' has shape {list(shape)}, but the plan takes only {size} along axis {axis}; "
+                    f"an axis that is fixed at under {MIN_FIXED_LENGTH} is not cut"
+                )
+            if lengths.setdefault(size, length) != length:
+                raise InputError(
+                    f"input '{port.name}' has shape {list(shape)}, but the plan takes only tiles with one length along "
+                    f"axes {port.shape.index(size)} and {axis}; compile it with a shape that gives each its own range"
+                )
 
 
 def _length(tiling: Tiling, shapes: Mapping[str, tuple[int, ...]]) -> int:

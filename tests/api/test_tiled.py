@@ -1,6 +1,7 @@
 """`run_tiled` and `run --tile`, against onnxruntime's results for the whole."""
 
 import gc
+import re
 from pathlib import Path
 
 import numpy as np
@@ -148,6 +149,57 @@ def test_inputs_are_cut_together_and_the_others_pass_whole():
             session.run_tiled(feed | {mask: feed[mask][..., :70]})
     for name, expected in reference(net.model(), feed).items():
         np.testing.assert_allclose(outputs[name], expected, atol=1e-5, strict=True)
+
+
+def styled(net):
+    return net.output("Mul", net.input(1, 2, "a", "b"), net.add("GlobalAveragePool", net.input(1, 2, "c", "d")))
+
+
+def conditioned(net):
+    return net.output("Add", net.input(1, 2, "a", "b"), net.add("ReduceSum", net.input(1, "c")))
+
+
+def paired(net):
+    return net.output("Gemm", net.input("a", 2), net.input("b", 2), transB=1)
+
+
+def square(net):
+    return net.output("AveragePool", net.input(1, 2, "a", "a"), kernel_shape=[3, 3])
+
+
+def with_spelt_rows(net):
+    return net.output("Reshape", net.input(1, 8, "a"), np.array([1, 2, 4, -1]))
+
+
+@pytest.mark.parametrize(
+    ("make", "size"),
+    [(styled, (1, 16)), (conditioned, 16), (paired, (1, 16)), (square, (1, 16)), (with_spelt_rows, (1, 16))],
+)
+def test_axes_of_one_range_that_never_meet_are_cut_apart(make, size):
+    name = make(net := Sketch())
+    feed, named = (
+        net.feed(a=37, b=21, c=16, d=9),
+        {d.dim_param for x in net.inputs for d in x.type.tensor_type.shape.dim},
+    )
+    with vkplan.load(vkplan.compile(net.model(), dims=dict.fromkeys(named - {""}, size))) as session:
+        np.testing.assert_allclose(session.run_tiled(feed)[name], reference(net.model(), feed)[name], atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [16, (1, 16)])
+def test_an_output_that_has_the_axis_twice_is_not_blended(size):
+    net = Sketch()
+    net.output("Gemm", x := net.input("n", 8), x, transB=1)
+    plan = vkplan.compile(net.model(), dims={"n": size})
+    with vkplan.load(plan) as session, pytest.raises(vkplan.InputError, match="cannot be joined"):
+        session.run_tiled(net.feed(n=40), overlap=4)
+
+
+def test_an_error_quotes_the_whole_and_not_a_tile():
+    square(net := Sketch())
+    with vkplan.load(vkplan.compile(net.model(), dims={"a": (1, 16)})) as session:
+        for shape, text in (((1, 3, 40, 40), "only 2 along axis 1"), ((1, 2, 40, 9), "one length along axes 2 and 3")):
+            with pytest.raises(vkplan.InputError, match=f"{re.escape(str(list(shape)))}, .*{text}"):
+                session.run_tiled({"x0": np.zeros(shape, np.float32)})
 
 
 def normalising():
