@@ -87,7 +87,8 @@ def for_lack_of_memory(problem: str, can_halve: bool = False) -> str:
 
 
 def in_tiles() -> str:
-    return spelt(command="add --tile to run it in pieces", python="call run_tiled to run it in pieces")
+    """Not "add --tile", since `bench`, `verify` and a sample meet the same error."""
+    return f"{spelt(command='`vkplan run --tile`', python='run_tiled')} takes it in pieces"
 
 
 def for_lost_device(problem: str) -> str:

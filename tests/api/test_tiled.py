@@ -132,7 +132,7 @@ def test_bad_arguments_are_refused(upscaler):
         ]:
             with pytest.raises(vkplan.InputError, match=message):
                 session.run_tiled(inputs, **options)
-        with pytest.raises(vkplan.InputError, match="call run_tiled"):
+        with pytest.raises(vkplan.InputError, match="run_tiled takes it in pieces"):
             session.run({"image": x})
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vkplan.cli.images import ImageOptions, picture_channels
-from vkplan.cli.suffixes import Kind, holds_alpha, kind_of, written_kind
+from vkplan.cli.suffixes import Kind, holds_alpha, image_format, kind_of, written_kind
 from vkplan.samples import Slot
 
 
@@ -39,7 +39,8 @@ class Naming:
         if kind is Kind.VIDEO:
             return source.suffix if written_kind(source) else ".mp4"
         are_labels = not output.is_float and output.dtype != "uint8"
-        would_lose = are_labels or (channels == 4 and not holds_alpha(source))
+        is_icon = image_format(source) in ("ICNS", "ICO")  # written only at the sizes that icons have
+        would_lose = are_labels or is_icon or (channels == 4 and not holds_alpha(source))
         return source.suffix if written_kind(source) and not would_lose else ".png"
 
 
