@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from vkplan import samples
-from vkplan.cli.images import ImageOptions
+from vkplan.cli.files.images import ImageOptions
 from vkplan.cli.inputs import read_inputs
 from vkplan.cli.options import PATH, device_option, image_options, input_option, size_option, variant_option
 from vkplan.cli.terminal import json_option, nodes_text, say, say_json, say_table, shape_text

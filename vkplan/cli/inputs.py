@@ -6,12 +6,12 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from vkplan.cli.arrays import check_readable, read_array, read_arrays
-from vkplan.cli.images import ImageOptions, channels_of, tensor_of
+from vkplan.cli.files.arrays import check_readable, read_array, read_arrays
+from vkplan.cli.files.images import ImageOptions, channels_of, tensor_of
+from vkplan.cli.files.picture import Traits
+from vkplan.cli.files.pixels import decode
+from vkplan.cli.files.suffixes import Kind, kind_of
 from vkplan.cli.parsing import named_path
-from vkplan.cli.picture import Traits
-from vkplan.cli.pixels import decode
-from vkplan.cli.suffixes import Kind, kind_of
 from vkplan.installation import needing_extra
 from vkplan.request.checks import listing
 from vkplan.runtime.format.errors import InputError
@@ -102,7 +102,7 @@ class Reader:
         if kind is Kind.VIDEO:
             check_readable(source.path)
             with needing_extra("video", "av", f"reading '{source.path}'"):
-                from vkplan.cli.video.reading import decode_video
+                from vkplan.cli.files.video.reading import decode_video
         pictures = (decode_video if kind is Kind.VIDEO else decode)(source.path, channels, keep_alpha)
         with closing(pictures):
             for picture in pictures:

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from vkplan.cli import parsing
-from vkplan.cli.arrays import read_array, read_arrays
-from vkplan.cli.images import ImageOptions
+from vkplan.cli.files.arrays import read_array, read_arrays
+from vkplan.cli.files.images import ImageOptions
 from vkplan.cli.parsing import Parsed, named
 from vkplan.request.targets import PRESET_NAMES
 from vkplan.runtime.format.errors import InputError

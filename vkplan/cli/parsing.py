@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
-from vkplan.cli.arrays import SUFFIXES
+from vkplan.cli.files.arrays import SUFFIXES
 
 T = TypeVar("T")
 

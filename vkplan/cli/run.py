@@ -8,14 +8,14 @@ from pathlib import Path
 import click
 
 from vkplan.cli import parsing
-from vkplan.cli.arrays import read_arrays, write_npz
-from vkplan.cli.batch import Batch, batch_of
-from vkplan.cli.conveyor import Stages, convey
-from vkplan.cli.file_work import FileWork
-from vkplan.cli.images import ImageOptions
-from vkplan.cli.naming import Naming, format_suffix
+from vkplan.cli.files.arrays import read_arrays, write_npz
+from vkplan.cli.files.images import ImageOptions
 from vkplan.cli.options import PATH, device_option, image_options, input_option, variant_option
-from vkplan.cli.run_report import Tally, say_failure, say_folder, say_one, say_passed_over
+from vkplan.cli.running.batch import Batch, batch_of
+from vkplan.cli.running.conveyor import Stages, convey
+from vkplan.cli.running.file_work import FileWork
+from vkplan.cli.running.naming import Naming, format_suffix
+from vkplan.cli.running.report import Tally, say_failure, say_folder, say_one, say_passed_over
 from vkplan.cli.terminal import json_option
 from vkplan.progress import progress_line
 from vkplan.request.checks import destination

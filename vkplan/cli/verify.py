@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vkplan import api
-from vkplan.cli.images import ImageOptions
+from vkplan.cli.files.images import ImageOptions
 from vkplan.cli.inputs import read_inputs
 from vkplan.cli.options import PATH, compile_options, device_option, image_options, input_option
 from vkplan.cli.terminal import json_option, nodes_text, say, say_json, say_table, shape_text, shell_word

@@ -12,7 +12,7 @@ from PIL import Image
 import vkplan
 from support.oracle import model_of, single
 from support.small_models import doubling, normal
-from vkplan.cli.images import ImageOptions, Rendering
+from vkplan.cli.files.images import ImageOptions, Rendering
 from vkplan.cli.inputs import read_inputs
 from vkplan.samples import Slot, sizes_of
 

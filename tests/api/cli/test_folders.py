@@ -11,9 +11,9 @@ from PIL import Image
 
 import vkplan
 from support.media import doubled, noise, pixels, saved_plan
-from vkplan.cli import conveyor
 from vkplan.cli.inputs import Frame
-from vkplan.cli.jobs import Job
+from vkplan.cli.running import conveyor
+from vkplan.cli.running.jobs import Job
 
 
 def put(name, content=None):
@@ -96,6 +96,14 @@ def test_namesakes_get_results_of_their_own(cli):
     np.testing.assert_array_equal(pixels("out/a.bmp.png"), noise(seed=1))
     put("in/a.bmp.png")
     assert "goes there" in cli("run", "same.vkplan", "-i", "in", "-o", "out", "--format", "png", code=1).err
+
+
+@pytest.mark.parametrize("name", ["a.ico", "a.icns"])
+def test_an_icons_result_keeps_a_size_that_no_icon_has(cli, name):
+    source = put(f"in/{name}", noise(32, 32))
+    cli("run", saved_plan("twice"), "-i", "in", "-o", "out", "--tile")
+    assert set(tree("out")) == {"a.png"}
+    np.testing.assert_array_equal(pixels("out/a.png"), doubled(pixels(source, "RGB")))  # Pillow learns a mode late
 
 
 def test_what_is_not_a_picture_is_written_as_arrays(cli):

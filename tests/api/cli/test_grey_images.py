@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import vkplan
-from vkplan.cli import pixels
+from vkplan.cli.files import pixels
 
 RANDOM = np.random.default_rng(0)
 FORMATS = {"u": 1, "i": 2, "f": 3}

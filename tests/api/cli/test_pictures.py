@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageCms, ImageSequence, TiffImagePlugin
 
 from support.media import doubled, noise, pixels, saved_plan
-from vkplan.cli.images import ImageOptions, Rendering, tensor_of
+from vkplan.cli.files.images import ImageOptions, Rendering, tensor_of
 from vkplan.samples import Slot, sizes_of
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()

@@ -170,7 +170,7 @@ def test_damaged_videos_in_a_folder_are_named_and_leave_nothing(cli, av):
 
 
 def test_without_the_extra_the_error_says_what_to_install(cli, monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("vkplan.cli.video.")]:
+    for name in [name for name in sys.modules if name.startswith("vkplan.cli.files.video.")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "av", None)
     Path("a.mp4").write_bytes(b"")

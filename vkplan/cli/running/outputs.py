@@ -9,11 +9,11 @@ from typing import BinaryIO
 
 import numpy as np
 
-from vkplan.cli.arrays import standard, write_npy, write_npz
-from vkplan.cli.images import ImageOptions, Rendering
-from vkplan.cli.picture import Traits
-from vkplan.cli.picture_files import PictureFile
-from vkplan.cli.suffixes import Kind, written_kind
+from vkplan.cli.files.arrays import standard, write_npy, write_npz
+from vkplan.cli.files.images import ImageOptions, Rendering
+from vkplan.cli.files.picture import Traits
+from vkplan.cli.files.picture_files import PictureFile
+from vkplan.cli.files.suffixes import Kind, written_kind
 from vkplan.installation import needing_extra
 from vkplan.runtime.format.atomic_write import atomic_write
 from vkplan.runtime.format.errors import Error
@@ -49,7 +49,7 @@ def writing(destination: Destination, image: ImageOptions, span: tuple[float, fl
         file = stack.enter_context(atomic_write(path))
         if kind is Kind.VIDEO:
             with needing_extra("video", "av", f"writing '{path}'"):
-                from vkplan.cli.video.writing import VideoFile
+                from vkplan.cli.files.video.writing import VideoFile
         frames = stack.enter_context(closing(VideoFile(path, file))) if kind is Kind.VIDEO else PictureFile(path, file)
         yield lambda results, traits: frames.add(
             Rendering(name, destination.chosen(results)[name], image, span), traits

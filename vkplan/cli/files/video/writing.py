@@ -10,14 +10,14 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from vkplan.cli.images import Rendering
-from vkplan.cli.picture import Footage, Traits
-from vkplan.cli.picture_files import with_alpha
-from vkplan.cli.pixels import with_channels
-from vkplan.cli.suffixes import CONTAINERS
-from vkplan.cli.video.colours import ACCURATELY, OF_PICTURES, SCALER_MATRICES, matrix_tag
-from vkplan.cli.video.reading import open_video
-from vkplan.cli.video.tracks import Tracks
+from vkplan.cli.files.images import Rendering
+from vkplan.cli.files.picture import Footage, Traits
+from vkplan.cli.files.picture_files import with_alpha
+from vkplan.cli.files.pixels import with_channels
+from vkplan.cli.files.suffixes import CONTAINERS
+from vkplan.cli.files.video.colours import ACCURATELY, OF_PICTURES, SCALER_MATRICES, matrix_tag
+from vkplan.cli.files.video.reading import open_video
+from vkplan.cli.files.video.tracks import Tracks
 from vkplan.runtime.format.errors import Error
 
 # At qualities where the loss is hard to see. An AVI has no times of showing, so its frames must stay in order.

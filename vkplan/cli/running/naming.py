@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vkplan.cli.images import ImageOptions, picture_channels
-from vkplan.cli.suffixes import Kind, holds_alpha, image_format, kind_of, written_kind
+from vkplan.cli.files.images import ImageOptions, picture_channels
+from vkplan.cli.files.suffixes import Kind, holds_alpha, image_format, kind_of, written_kind
 from vkplan.samples import Slot
 
 

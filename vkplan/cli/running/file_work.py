@@ -4,14 +4,14 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from vkplan.cli.batch import Batch, check_given
-from vkplan.cli.conveyor import Results
-from vkplan.cli.images import ImageOptions
+from vkplan.cli.files.images import ImageOptions
+from vkplan.cli.files.suffixes import holds_alpha
 from vkplan.cli.inputs import Frame, merged
-from vkplan.cli.jobs import Job
-from vkplan.cli.outputs import writing
-from vkplan.cli.suffixes import holds_alpha
-from vkplan.cli.summary import Summary
+from vkplan.cli.running.batch import Batch, check_given
+from vkplan.cli.running.conveyor import Results
+from vkplan.cli.running.jobs import Job
+from vkplan.cli.running.outputs import writing
+from vkplan.cli.running.summary import Summary
 from vkplan.runtime.memory import Array
 from vkplan.runtime.session import Session
 from vkplan.samples import with_state_set

@@ -5,7 +5,7 @@ from dataclasses import replace
 from av import VideoFrame
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, Interpolation
 
-from vkplan.cli.picture import Colours
+from vkplan.cli.files.picture import Colours
 
 _RGB, _BT709, UNSPECIFIED, _BT470, _BT601, _BT2020 = 0, 1, 2, 5, 6, 9  # of AVColorSpace
 _FCC, _SMPTE240 = 4, 7

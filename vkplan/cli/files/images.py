@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from vkplan.cli.pixels import MODES, check_size
+from vkplan.cli.files.pixels import MODES, check_size
 from vkplan.runtime.format.errors import Error, InputError
 from vkplan.runtime.memory import Array
 from vkplan.runtime.signature import as_array

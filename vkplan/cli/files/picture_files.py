@@ -7,10 +7,10 @@ from typing import Any, BinaryIO
 
 from PIL import Image, ImageChops
 
-from vkplan.cli.images import Rendering
-from vkplan.cli.picture import Traits
-from vkplan.cli.pixels import on_white
-from vkplan.cli.suffixes import holds_alpha, image_format
+from vkplan.cli.files.images import Rendering
+from vkplan.cli.files.picture import Traits
+from vkplan.cli.files.pixels import on_white
+from vkplan.cli.files.suffixes import holds_alpha, image_format
 from vkplan.runtime.format.errors import Error
 
 MAX_CLIP_PIXELS = 1 << 29  # Pillow takes all of an animation's frames at once

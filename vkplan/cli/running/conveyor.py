@@ -8,9 +8,9 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from vkplan.cli.files.picture import Traits
 from vkplan.cli.inputs import Frame
-from vkplan.cli.jobs import Job
-from vkplan.cli.picture import Traits
+from vkplan.cli.running.jobs import Job
 from vkplan.runtime.format.errors import DeviceError, Error
 from vkplan.runtime.memory import Array
 

@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from vkplan.cli.folders import Identity, contents_of, identity
+from vkplan.cli.files.suffixes import written_kind
 from vkplan.cli.inputs import Reader, Source
-from vkplan.cli.naming import Naming, place_key, told_apart
-from vkplan.cli.outputs import Destination
 from vkplan.cli.parsing import named_path
-from vkplan.cli.suffixes import written_kind
+from vkplan.cli.running.folders import Identity, contents_of, identity
+from vkplan.cli.running.naming import Naming, place_key, told_apart
+from vkplan.cli.running.outputs import Destination
 from vkplan.request import checks
 from vkplan.request.checks import listing
 from vkplan.runtime.format.errors import Error, InputError

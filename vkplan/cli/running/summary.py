@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vkplan.cli.arrays import standard
+from vkplan.cli.files.arrays import standard
 from vkplan.runtime.memory import Array
 
 

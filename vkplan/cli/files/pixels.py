@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from vkplan.cli.arrays import check_readable
-from vkplan.cli.picture import Clip, Picture, Traits
-from vkplan.cli.suffixes import kind_of
-from vkplan.cli.tiff import Tiff, is_tiff
+from vkplan.cli.files.arrays import check_readable
+from vkplan.cli.files.picture import Clip, Picture, Traits
+from vkplan.cli.files.suffixes import kind_of
+from vkplan.cli.files.tiff import Tiff, is_tiff
 from vkplan.runtime.format.errors import Error, InputError
 from vkplan.runtime.memory import Array
 

@@ -11,9 +11,9 @@ from av.stream import Disposition
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from vkplan.cli.picture import Clip, Footage, Picture, Traits
-from vkplan.cli.pixels import check_size, with_channels
-from vkplan.cli.video.colours import ACCURATELY, SCALER_MATRICES, colours_of
+from vkplan.cli.files.picture import Clip, Footage, Picture, Traits
+from vkplan.cli.files.pixels import check_size, with_channels
+from vkplan.cli.files.video.colours import ACCURATELY, SCALER_MATRICES, colours_of
 from vkplan.runtime.format.errors import InputError
 from vkplan.runtime.memory import Array
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from vkplan.cli.arrays import SUFFIXES
+from vkplan.cli.files.arrays import SUFFIXES
 
 # FFmpeg's name for each container that is written.
 CONTAINERS = {".avi": "avi", ".m4v": "mp4", ".mkv": "matroska", ".mov": "mov", ".mp4": "mp4", ".webm": "webm"}

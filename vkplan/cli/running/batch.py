@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vkplan.cli.arrays import check_readable
+from vkplan.cli.files.arrays import check_readable
+from vkplan.cli.files.suffixes import Kind, kind_of
 from vkplan.cli.inputs import Reader, merged
-from vkplan.cli.jobs import Job, assign_destinations, jobs_in, parse_outputs
-from vkplan.cli.naming import Naming
-from vkplan.cli.suffixes import Kind, kind_of
+from vkplan.cli.running.jobs import Job, assign_destinations, jobs_in, parse_outputs
+from vkplan.cli.running.naming import Naming
 from vkplan.request.checks import listing
 from vkplan.runtime.format.errors import Error, InputError
 from vkplan.runtime.memory import Array

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vkplan.cli.inputs import Frame
-from vkplan.cli.jobs import Job
+from vkplan.cli.running.jobs import Job
 from vkplan.cli.terminal import complain, counted, nodes_text, say, say_json, say_table, shape_text
 from vkplan.request.types import Progress
 

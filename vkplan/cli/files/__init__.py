@@ -1,0 +1,1 @@
+"""The formats that the commands read and write: arrays, pictures and video."""

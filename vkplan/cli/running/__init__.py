@@ -1,0 +1,1 @@
+"""How `vkplan run` takes many files through one plan."""
