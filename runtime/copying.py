@@ -15,7 +15,7 @@ COPY_THREADS = min(4, os.cpu_count() or 1)
 HEAD_START_BYTES = 448 << 10  # what the caller copies while a helper wakes
 MIN_SHARE_BYTES = 64 << 10
 JOB_THREADS = min(16, os.cpu_count() or 1)  # strided copies to fresh pages need more cores to keep up with a GPU
-JOB_SHARE_BYTES = 4 << 20
+JOB_SHARE_BYTES = 2 << 20  # more leaves cores idle on one tile, and less keeps them waiting for the interpreter
 
 Job: TypeAlias = tuple[Callable[..., object], tuple[NDArray[Any], ...]]  # work on each element of arrays of one shape
 

@@ -69,14 +69,12 @@ class Placer:
 
     def __init__(self, scope: Scope) -> None:
         self._scope, self._batch = scope, Batch(scope, aside=True)
-        self._commands = Commands(self._batch)
+        self._commands, self._submitted = Commands(self._batch), Commands(self._batch)
         self._relays: dict[tuple[int, int, int], vk.Handle] = {}  # by item size, width and height
         self._held: Sequence[object] = ()  # what the device is using
 
     def start(self, copies: Sequence[tuple[Box, Box, int]]) -> None:
-        """Each is a source, a target and the size of an item."""
-        self.finish()
-        self._held = copies
+        """Each is a source, a target and the size of an item. They are recorded while the last ones run."""
         self._commands.begin()
         for source, target, itemsize in copies:
             *planes, rows, row = _axes(source, target)
@@ -86,7 +84,9 @@ class Placer:
             for read, written in _offsets([*planes, rows], source, target, itemsize):
                 self._commands.copy(source.lease.buffer, read, target.lease.buffer, written, row.length * itemsize)
         self._commands.end()
-        self._batch.add(self._commands)
+        self.finish()
+        self._held, self._commands, self._submitted = copies, self._submitted, self._commands
+        self._batch.add(self._submitted)
         self._batch.submit()
 
     def finish(self) -> None:
