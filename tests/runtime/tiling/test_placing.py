@@ -28,7 +28,7 @@ def test_a_box_is_copied_and_nothing_else(extent, pitch, monkeypatch):
     device, generator = open_device(), np.random.default_rng(extent + pitch)
     monkeypatch.setattr(device, "target", replace(device.target, max_image_extent=extent))
     monkeypatch.setattr(placing, "MAX_PITCH_BYTES", pitch)
-    pool = Pool(device, "host")
+    pool, outcomes = Pool(device, "host"), []
     with Scope(device) as scope:
         placer = placing.Placer(scope)
         for _ in range(25):
@@ -37,7 +37,9 @@ def test_a_box_is_copied_and_nothing_else(extent, pitch, monkeypatch):
             expected[written] = source[read]
             boxes = (placing.Box(*locate(array, device), array.shape, part) for array, part in sides)
             placer.start([(*boxes, source.itemsize)])
-            placer.finish()
+            outcomes.append((target, expected))
+        placer.finish()
+        for target, expected in outcomes:
             assert target.tobytes() == expected.tobytes()
 
 
