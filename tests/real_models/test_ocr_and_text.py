@@ -9,6 +9,7 @@ import pytest
 
 import vkplan
 from support.agreement import TOLERANCES, Reference, assert_agree
+from support.marks import slow
 from support.oracle import TARGET
 from support.third_party import fetch, sample_inputs
 
@@ -63,7 +64,7 @@ def test_the_commands_match_onnxruntime(plan_file, name, precision, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["fp32", pytest.param("fp16", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("name", ["ocr-detector", "ocr-recogniser", "minilm"])
+@pytest.mark.parametrize("name", ["ocr-detector", "minilm", *slow("ocr-recogniser")])
 def test_one_plan_serves_ten_sizes(plan_file, name, precision):
     reference = Reference(fetch(name))
     with vkplan.load(plan_file(name, precision)) as session:

@@ -223,6 +223,7 @@ def test_a_mistyped_option_is_refused():
         vkplan.InferenceSession(doubling(), precison="fp16")
 
 
+@pytest.mark.slow
 def test_rapidocr_reads_the_same_text(monkeypatch):
     if not importlib.util.find_spec("rapidocr_onnxruntime"):
         unavailable("rapidocr-onnxruntime is not installed")

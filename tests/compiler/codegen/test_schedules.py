@@ -10,6 +10,7 @@ import vkplan
 from support import oracle
 from support.compiling import every_candidate
 from support.environment import require_matrices
+from support.marks import seeds
 from support.net import Net
 from vkplan.compiler.codegen.kernels import cost_model
 from vkplan.compiler.codegen.kernels.contraction import Tile
@@ -97,7 +98,7 @@ def check(monkeypatch, build, kernel, pick, **options):
     return plan
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(1, 3))
 @pytest.mark.parametrize(("build", "kernel"), CASES)
 def test_a_drawn_schedule(monkeypatch, build, kernel, seed):
     is_slow = vkplan.devices()[0].kind == "software" and kernel != "reduce"
