@@ -13,19 +13,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import patch
 
 import click
 import numpy as np
 from scipy.optimize import linprog
 
-from vkplan.compiler.codegen.kernels import cost_model
-from vkplan.compiler.codegen.kernels.resident.blocks import Blocks
-from vkplan.compiler.codegen.kernels.resident.choice import registers_of
-from vkplan.compiler.codegen.kernels.resident.schedule import Resident
-from vkplan.compiler.codegen.kernels.strips.schedule import Strips
-from vkplan.compiler.codegen.kernels.strips.stencil import stencil_of
-from vkplan.compiler.codegen.kernels.strips.work import Work as StripsWork
+from vkplan.compiler.codegen.register_estimates import estimated_registers
 from vkplan.compiler.codegen.schedule import Schedule, Variant
 from vkplan.compiler.codegen.selector import candidates, usual_sizes
 from vkplan.compiler.codegen.signature import signature_of
@@ -50,39 +43,14 @@ class Sample(NamedTuple):
     spills: int
 
 
-class Described(float):
-    """A price that remembers the registers of its work."""
-
-    registers: float
-
-
-def described(kernel: str, work: cost_model.Work, *rest: object, estimate=cost_model.estimate) -> Described:
-    cost = Described(estimate(kernel, work, *rest))
-    cost.registers = work.registers
-    return cost
-
-
 def estimates(node: Primitive, options: Options) -> dict[Schedule, dict[str, float]]:
-    """The one that is chosen comes first, and then the cheapest."""
+    """The parts of each schedule's estimate. The one that is chosen comes first, and then the cheapest."""
     sizes = usual_sizes(node, options)
-    with patch.object(cost_model, "estimate", described):
-        chosen, ranked = (candidates(node, replace(options, prices_all=each), sizes) for each in (False, True))
-    return {schedule: parts_of(schedule, cost, node, options) for cost, schedule in chosen[:1] + ranked}
-
-
-def parts_of(schedule: Schedule, cost: float, node: Primitive, options: Options) -> dict[str, float]:
-    """A family gives its registers to the cost model, or has its own way to count them, or needs no estimate."""
-    if isinstance(cost, Described):
-        total = cost.registers
-    elif isinstance(schedule, Strips):
-        total = StripsWork.of(schedule, stencil_of(node), usual_sizes(node, options)).registers(options.target)
-    elif isinstance(schedule, Resident):
-        total = registers_of(schedule, Blocks.of(node, options.target), options.target)
-    elif hasattr(schedule, "registers"):
-        total = schedule.registers(node, options.target)
-    else:
-        return {}
-    return getattr(total, "parts", {"all": total})
+    chosen, ranked = (candidates(node, replace(options, prices_all=each), sizes) for each in (False, True))
+    totals = {
+        schedule: estimated_registers(schedule, node, options.target, sizes) for _, schedule in chosen[:1] + ranked
+    }
+    return {schedule: total.parts if total else {} for schedule, total in totals.items()}
 
 
 def pressure_of(statistics: Statistics, subgroup_size: int) -> float:

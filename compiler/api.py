@@ -14,6 +14,7 @@ from vkplan.compiler.frontend.description import Declaration, Description, item_
 from vkplan.compiler.frontend.external_data import stored_tensors
 from vkplan.compiler.frontend.importer import import_model
 from vkplan.compiler.frontend.loading import ModelSource, load_model
+from vkplan.compiler.frontend.members import members_of
 from vkplan.compiler.frontend.model import FrozenModel, Model
 from vkplan.compiler.frontend.outline import NodeOutline
 from vkplan.compiler.frontend.state_names import pairs_of, totals_of
@@ -24,10 +25,10 @@ from vkplan.compiler.ir.expr import Dim, lift
 from vkplan.compiler.ir.indexing import symbols_among
 from vkplan.compiler.ir.printer import format_graph
 from vkplan.compiler.passes.options import Options
-from vkplan.compiler.pipeline import Observer, compile_graph
+from vkplan.compiler.pipeline import compile_graph
 from vkplan.compiler.plan.build import Dump
 from vkplan.compiler.plan.linking import link
-from vkplan.compiler.snapshots import Snapshot
+from vkplan.compiler.snapshots import NodeView, Observer, Snapshot
 from vkplan.compiler.tiling.survey import survey
 from vkplan.compiler.tuning.preference import Preference
 from vkplan.compiler.tuning.records import Records
@@ -47,6 +48,7 @@ __all__ = [
     "Model",
     "ModelSource",
     "NodeOutline",
+    "NodeView",
     "Observer",
     "Options",
     "Preference",
@@ -58,6 +60,7 @@ __all__ = [
     "item_name",
     "link",
     "load_model",
+    "members_of",
     "need_behind",
     "stored_tensors",
 ]

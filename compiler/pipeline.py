@@ -46,13 +46,12 @@ from vkplan.compiler.passes.target.track_peaks import track_peaks
 from vkplan.compiler.plan.build import Dump, build_plan
 from vkplan.compiler.plan.program import linearise
 from vkplan.compiler.plan.unread import skip_unread
-from vkplan.compiler.snapshots import Snapshot, snapshot_of
+from vkplan.compiler.snapshots import Observer, Snapshots
 from vkplan.compiler.tuning.tuner import Tuner
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.progress import Progress
 
 Pass = Callable[[Graph, Options], None]
-Observer = Callable[[Snapshot], None]
 
 PASSES: tuple[Pass, ...] = (
     join_cases,
@@ -105,12 +104,13 @@ def compile_graph(
     probes: Collection[str] = (),
 ) -> Plan:
     """Compile a graph, changing it as it goes. `probes` name tensors to copy out as extra outputs."""
+    snapshots = Snapshots(graph)
 
     def passed(name: str, notes: Notes | None = None) -> None:
         if os.environ.get("VKPLAN_VERIFY_IR") == "1":
             verify(graph)
         if observe:
-            observe(snapshot_of(name, graph, notes))
+            observe.passed(snapshots.after(name, notes or {}))
         if dump:
             dump(name, format_graph(graph, notes))
 
@@ -128,6 +128,8 @@ def compile_graph(
     _add_probes(graph, probes)
     program = linearise(graph, schedules, options)
     skip_unread(program)
+    if observe:
+        observe.dispatched(snapshots.places_of([launch.source for launch in program.dispatched()]))
     return build_plan(program, options, dump, progress)
 
 
@@ -138,6 +140,6 @@ def _add_probes(graph: Graph, names: Collection[str]) -> None:
             if value.name in wanted:
                 wanted.remove(value.name)
                 copies.append(copy := Value(value.name, value.shape, value.dtype))
-                copy.layout = dense_layout(copy, "a probe")
+                copy.layout = dense_layout(copy, "the host reads this probe")
                 graph.append(Map.filling(copy, value.__getitem__))
     graph.outputs += copies

@@ -61,3 +61,5 @@ class Kernel:
     scratch: tuple[Value, ...] = ()
     ending: str = ""  # statements for every invocation, after the template has returned
     slice_multiple: int = 1  # consecutive workgroups that leave scratch in order only if all of them run
+    registers: int | None = None  # these two are for people
+    formats: str = ""

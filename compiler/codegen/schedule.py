@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import ClassVar, Self, TypeAlias
 
 from vkplan.compiler.codegen.kernel import Kernel
+from vkplan.compiler.codegen.registers import Registers
 from vkplan.compiler.ir.evaluate import Evaluator
 from vkplan.compiler.ir.expr import TRUE, Dim, Expr
 from vkplan.compiler.ir.nodes import Primitive
@@ -28,6 +29,10 @@ class Schedule:
         copy = object.__new__(type(self))
         vars(copy).update(vars(self), **fields)
         return copy
+
+    def registers(self, node: Primitive, target: Target) -> Registers | None:
+        """Callers outside the family ask `estimated_registers`. A kernel that holds a few numbers has no estimate."""
+        return None
 
     def generate(self, node: Primitive, target: Target) -> Kernel:
         raise NotImplementedError

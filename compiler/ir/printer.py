@@ -31,8 +31,8 @@ def format_graph(graph: Graph, notes: Notes | None = None) -> str:
     return "\n".join([*constants, *_named_sizes(graph), *_graph_lines(graph, notes or {})]) + "\n"
 
 
-def format_node(node: Node, notes: Notes | None = None) -> str:
-    return "\n".join(_node_lines(node, notes or {}))
+def format_node(node: Node, notes: Notes | None = None, with_regions: bool = True) -> str:
+    return "\n".join(_node_lines(node, notes or {}, with_regions))
 
 
 def _named_sizes(graph: Graph) -> Iterator[str]:
@@ -49,14 +49,18 @@ def _graph_lines(graph: Graph, notes: Notes) -> Iterator[str]:
     yield from (f"input {format_value(value)}" for value in graph.inputs)
     for node in graph:
         yield from _node_lines(node, notes)
-    yield f"return {', '.join(map(format_name, graph.outputs))}"
+    yield _return_of(graph)
+
+
+def _return_of(graph: Graph) -> str:
+    return f"return {', '.join(map(format_name, graph.outputs))}"
 
 
 def _indented(lines: Iterable[str]) -> Iterator[str]:
     return ("    " + line for line in lines)
 
 
-def _node_lines(node: Node, notes: Notes) -> Iterator[str]:
+def _node_lines(node: Node, notes: Notes, with_regions: bool = True) -> Iterator[str]:
     origin = f"  # {json.dumps(node.origin, ensure_ascii=False)[1:-1]}" if node.origin else ""
     yield f"{'; '.join(map(format_value, node.outputs)) or '()'} = {type(node).__name__}{origin}"
     named: dict[Expr, str] = {}
@@ -72,7 +76,7 @@ def _node_lines(node: Node, notes: Notes) -> Iterator[str]:
         content = getattr(node, field.name)
         if isinstance(content, Graph):
             yield f"    {field.name}:"
-            yield from _indented(_indented(_graph_lines(content, notes)))
+            yield from _indented(_indented(_graph_lines(content, notes) if with_regions else [_return_of(content)]))
         elif field.name not in ("origin", "output", "results") and content not in (None, (), ""):
             items = content if isinstance(content, tuple) else [content]
             between = "\n        " if isinstance(items[0], Store | Stage) else ", "

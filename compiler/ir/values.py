@@ -5,13 +5,22 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Self
 
 from vkplan.compiler.ir.dtypes import INDEX, Array, DType, from_numpy
 from vkplan.compiler.ir.expr import Dim, Expr, Names, dim, lift
 from vkplan.compiler.ir.indexing import Index, Shape, capacity, ceil_div, flatten, round_up, size_of
 from vkplan.runtime.format.packing import Packing
+
+
+class Why(NamedTuple):
+    """The reason for each choice in a layout, for people."""
+
+    storage: str
+    elempack: str
+    inner: str = ""  # none is needed for a single axis
+    format: str = ""  # nor for the one that the precision implies
 
 
 @dataclass(frozen=True)
@@ -23,9 +32,18 @@ class Layout:
     inner: int
     elempack: int = 1
     storage: Literal["buffer", "image"] = "buffer"
-    reason: str = ""
+    why: Why = field(kw_only=True)
     in_fragments: bool = False  # packed weights, whose order within a fragment may change at load
     room: tuple[int, ...] = ()  # the sizes that set the strides, if not its own: those of a cache at its largest
+
+    @staticmethod
+    def of_scalar(dtype: DType, why_buffer: str, why_format: str = "") -> Layout:
+        return Layout(dtype, max(dtype.bits, 8), 0, why=Why(why_buffer, "a scalar", format=why_format))
+
+    @property
+    def reason(self) -> str:
+        choices = self.storage, f"elempack {self.elempack}", f"inner axis {self.inner}", self.format.name
+        return "; ".join(f"{choice}: {why}" for choice, why in zip(choices, self.why, strict=True) if why)
 
     def order(self, rank: int) -> list[int]:
         return sorted(range(rank), key=lambda axis: axis == self.inner)

@@ -19,7 +19,7 @@ from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.ir.quantised import WORD_BITS, Field, Quantised
 from vkplan.compiler.ir.rewriting import find, substitution, walk
-from vkplan.compiler.ir.values import Layout, Load, Value
+from vkplan.compiler.ir.values import Layout, Load, Value, Why
 from vkplan.compiler.passes.fusion import is_constant
 from vkplan.runtime.format.packing import Move, Packing
 
@@ -76,12 +76,13 @@ class Codes:
 
     def number_at(self, word: Index, position: Expr, block: Index) -> Expr:
         """From the place of its word and of its block in the arrays, and its own within the word."""
-        words = _stored(f"{self.name}.codes", self.words, 4)
+        held = f"holds {WORD_BITS // self.bits} codes of {self.bits} bits"
+        words = _stored(f"{self.name}.codes", self.words, 4, "a 16-byte vector, the widest load", held)
         words.packing = Packing(self.bits, self.code_moves)
 
         def of_block(name: str, numbers: Array) -> Expr:
-            run = 1 + (numbers.ndim > 2)  # in fragments, the numbers of two columns are read together
-            value = _stored(f"{self.name}.{name}", numbers, run)
+            run, why_run = (2, "two columns are read together") if numbers.ndim > 2 else (1, "read one at a time")
+            value = _stored(f"{self.name}.{name}", numbers, run, why_run, f"one for each block of {self.block} codes")
             value.packing = Packing(value.dtype.bits, self.block_moves)
             return value[block].cast(self.dtype)
 
@@ -197,7 +198,7 @@ def _padded(rows: Array, multiple: int) -> Array:
     return np.pad(rows, [(0, 0), (0, extra)]) if (extra := -rows.shape[1] % multiple) else rows
 
 
-def _stored(name: str, data: Array, elempack: int) -> Value:
-    value = Value.constant(name, _dense(data))
-    value.layout = Layout(value.dtype, value.dtype.bits, data.ndim - 1, elempack, reason="quantised weights")
+def _stored(name: str, data: Array, elempack: int, why_pack: str, why_format: str) -> Value:
+    value, why = Value.constant(name, _dense(data)), Why("quantised weights", why_pack, format=why_format)
+    value.layout = Layout(value.dtype, value.dtype.bits, data.ndim - 1, elempack, why=why)
     return value

@@ -88,7 +88,8 @@ class _Assembler:
         self._swizzled: dict[Span, Primitive] = {}  # and a node that reads each
         self._unswizzled: set[Span] = set()
         self._dispatches = 0
-        self._uses: dict[Value, tuple[int, int]] = {}
+        self._readers: defaultdict[Value, list[int]] = defaultdict(list)
+        self._writers: defaultdict[Value, list[int]] = defaultdict(list)
 
     def span(self, value: Value) -> Span:
         place = self.memory.places[value]
@@ -113,6 +114,7 @@ class _Assembler:
 
     def tensor_info(self, value: Value) -> TensorInfo:
         layout, place = value.stored, self.memory.places[value]
+        readers, writers = tuple(self._readers[value]), tuple(self._writers[value])
         return TensorInfo(
             name=value.name,
             shape=tuple(map(self.formula, value.shape)),
@@ -125,7 +127,10 @@ class _Assembler:
             reason=layout.reason,
             nbytes=layout.nbytes(value.shape),
             span=place if isinstance(place, Span) else None,
-            lifetime=self._uses.get(value, (0, 0)),
+            lifetime=(min(readers + writers, default=0), max(readers + writers, default=0)),
+            readers=readers,
+            writers=writers,
+            image=place if isinstance(place, int) else None,
         )
 
     def steps(self, items: Sequence[Item]) -> Iterator[Step]:
@@ -160,9 +165,7 @@ class _Assembler:
     def launch(self, node: Primitive, variant: Variant, kernel: Kernel) -> tuple[list[Step], Binder]:
         """A dispatch, between copies if its operands have to be gathered."""
         operands = node.inputs + node.outputs + kernel.scratch
-        for value in operands:
-            self._uses[value] = self._uses.get(value, (self._dispatches,))[0], self._dispatches
-        self._dispatches += 1
+        self.note_uses(node, kernel, operands)
         if Capability.ROWS_IN_QUADS in kernel.capabilities:
             self._needing_quads = node
         places = {number: self.place(number, operands) for number, _ in sorted(kernel.accesses)}
@@ -191,6 +194,14 @@ class _Assembler:
         work: list[Step] = [fence, *before, fence, dispatch, fence]
         return [*work, *after, fence] if after else work, binder
 
+    def note_uses(self, node: Primitive, kernel: Kernel, operands: Sequence[Value]) -> None:
+        """A variant may do without some of its node's inputs."""
+        reached = {operands[number] for number, _ in kernel.accesses if number != STATUS}
+        for users, values in ((self._readers, node.inputs), (self._writers, node.outputs + kernel.scratch)):
+            for value in reached.intersection(values):
+                users[value].append(self._dispatches)
+        self._dispatches += 1
+
     def place(self, number: int, operands: Sequence[Value]) -> Span | int:
         if number != STATUS:
             return self.memory.places[operands[number]]
@@ -213,6 +224,8 @@ class _Assembler:
             flops=self.formula(_flops(node)),
             nbytes=self.formula(bits // 8),
             slice_multiple=kernel.slice_multiple,
+            formats=kernel.formats,
+            estimated_registers=kernel.registers,
         )
 
     def grid(self, workgroups: Dim) -> tuple[Formula, Formula, Formula]:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 from vkplan.compiler.codegen.kernel import Kernel
-from vkplan.compiler.codegen.schedule import Schedules, Variant
+from vkplan.compiler.codegen.operand_formats import operand_formats
+from vkplan.compiler.codegen.register_estimates import estimated_registers
+from vkplan.compiler.codegen.schedule import Schedule, Schedules, Variant
 from vkplan.compiler.codegen.selector import candidates, usual_sizes
 from vkplan.compiler.codegen.signature import signature_of
 from vkplan.compiler.ir.control import If, Loop, When
@@ -32,6 +35,7 @@ class Launch:
 
     node: Primitive
     kernels: tuple[tuple[Variant, Kernel], ...]
+    source: Node | None = None  # of the graph: that whose work this is, or the loop or branch that it serves
 
     @property
     def writes(self) -> tuple[Value, ...]:
@@ -71,9 +75,9 @@ class Program:
     def launches(self) -> Iterator[Launch]:
         return (item for item in flattened(self.items) if isinstance(item, Launch))
 
-    def dispatched_nodes(self) -> list[Primitive]:
-        """Whose work each of the plan's dispatches does, in their order."""
-        return [launch.node for launch in self.launches() for _ in launch.kernels]
+    def dispatched(self) -> list[Launch]:
+        """That of each of the plan's dispatches, in their order."""
+        return [launch for launch in self.launches() for _ in launch.kernels]
 
     def __str__(self) -> str:
         return "\n".join(_lines(self.items)) + "\n"
@@ -123,24 +127,29 @@ class _Lineariser:
         yield from self.clear_peaks([node for node in nodes.values() if isinstance(node, Primitive)])
         for scheduled, node in nodes.items():
             variants = self.schedules.get(scheduled, ()) if isinstance(scheduled, Primitive) else ()
-            match node:
-                case Scatter():
-                    yield from self.launch(node.initialiser())
-                    yield from self.launch(node, variants)
-                case Primitive():
-                    yield from self.launch(node, variants)
-                case Require():
-                    yield node
-                case Bind():
-                    flag = self.flag("bound size")
-                    yield from self.assign(flag, node.source[()], node.origin)
-                    yield Control("bind", flag, bind=node)
-                case If():
-                    yield from self.branch(node)
-                case When():
-                    yield Control("branch", node.condition, (list(self.items(node.body)), []))
-                case Loop():
-                    yield from self.loop(node)
+            items = self.items_for(node, variants)
+            is_in_graph = variants or not isinstance(node, Primitive)
+            yield from _serving(scheduled, items) if is_in_graph else items
+
+    def items_for(self, node: Node, variants: tuple[Variant, ...]) -> Iterator[Item]:
+        match node:
+            case Scatter():
+                yield from self.launch(node.initialiser())
+                yield from self.launch(node, variants)
+            case Primitive():
+                yield from self.launch(node, variants)
+            case Require():
+                yield node
+            case Bind():
+                flag = self.flag("bound size")
+                yield from self.assign(flag, node.source[()], node.origin)
+                yield Control("bind", flag, bind=node)
+            case If():
+                yield from self.branch(node)
+            case When():
+                yield Control("branch", node.condition, (list(self.items(node.body)), []))
+            case Loop():
+                yield from self.loop(node)
 
     def clear_peaks(self, nodes: Sequence[Primitive]) -> Iterator[Launch]:
         """All at the start, so that none needs a barrier of its own."""
@@ -160,15 +169,12 @@ class _Lineariser:
 
     def kernel(self, node: Primitive, variant: Variant, signature: str) -> Kernel:
         if (key := (signature, variant.schedule)) not in self.generated:
-            try:
-                self.generated[key] = variant.schedule.generate(node, self.options.target)
-            except NotImplementedError as error:
-                raise ModelError(f"{describe(node)}: {error}") from error
+            self.generated[key] = _generated(node, variant.schedule, self.options)
         kernel = self.generated[key]
         return replace(kernel, scratch=tuple(replace(value) for value in kernel.scratch))
 
     def flag(self, name: str) -> Value:
-        self.program.flags.append(Value(name, (), I32, layout=Layout(I32, 32, 0, reason="read by the host")))
+        self.program.flags.append(Value(name, (), I32, layout=Layout.of_scalar(I32, "the host reads it")))
         return self.program.flags[-1]
 
     def assign(self, scalar: Value, body: Expr, origin: tuple[str, ...]) -> Iterator[Launch]:
@@ -232,6 +238,24 @@ class _Lineariser:
             assert node.count is not None
             yield Control("repeat", lift(node.count), (body,))
         yield from self.copy(node.results[: len(state)], state, node.origin)
+
+
+def _serving(source: Node, items: Iterable[Item]) -> Iterator[Item]:
+    """The launches that have no source yet get this one."""
+    for item in items:
+        if isinstance(item, Control):
+            yield replace(item, bodies=tuple(list(_serving(source, body)) for body in item.bodies))
+        else:
+            yield replace(item, source=source) if isinstance(item, Launch) and not item.source else item
+
+
+def _generated(node: Primitive, schedule: Schedule, options: Options) -> Kernel:
+    try:
+        kernel = schedule.generate(node, options.target)
+    except NotImplementedError as error:
+        raise ModelError(f"{describe(node)}: {error}") from error
+    registers = estimated_registers(schedule, node, options.target, usual_sizes(node, options))
+    return replace(kernel, registers=math.ceil(registers) if registers else None, formats=operand_formats(node, kernel))
 
 
 def _only_element(value: Value) -> Expr:

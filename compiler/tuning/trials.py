@@ -128,7 +128,7 @@ class _Rig:
         choose_layouts(self._graph, replace(options, precision="fp32", storage="buffer", elempack="auto"))
         program = linearise(self._graph, self._schedules, options)
         # Made-up data may fail the model's checks. A checked value is safe even so, and the host need not hear of it.
-        return replace(build_plan(program, options), status=None), program.dispatched_nodes()
+        return replace(build_plan(program, options), status=None), [each.node for each in program.dispatched()]
 
     def _add_copy(self, node: Primitive, schedule: Schedule) -> Primitive:
         def from_stand_in(part: Expr) -> Expr | None:

@@ -167,6 +167,9 @@ class Dispatch:
     # If not 0, the grid may run as slices of a multiple of this many workgroups, counted row by row.
     # Its shader then adds the push constant to its workgroup's number.
     slice_multiple: int = 0
+    # For people too.
+    formats: str = ""  # of a product's factors, and of its multiplications
+    estimated_registers: int | None = None  # of an invocation
 
 
 @dataclass(frozen=True)
@@ -254,7 +257,10 @@ class TensorInfo:
     reason: str
     nbytes: int
     span: Span | None
-    lifetime: tuple[int, int]  # the first and last dispatch that need it
+    lifetime: tuple[int, int]  # the first and last dispatch that use it
+    readers: tuple[int, ...] = ()  # dispatches
+    writers: tuple[int, ...] = ()
+    image: int | None = None  # its place, if that is not a span
 
 
 @dataclass(frozen=True)

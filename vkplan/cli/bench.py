@@ -12,7 +12,7 @@ from vkplan import samples
 from vkplan.cli.files.images import ImageOptions
 from vkplan.cli.inputs import read_inputs
 from vkplan.cli.options import PATH, device_option, image_options, input_option, size_option, variant_option
-from vkplan.cli.terminal import json_option, nodes_text, say, say_json, say_table, shape_text
+from vkplan.cli.terminal import json_option, names_text, say, say_json, say_table, shape_text
 from vkplan.reports.timing import chrome_trace, describe_profile, time_runs
 from vkplan.request.checks import destination
 from vkplan.runtime.format.atomic_write import atomic_write
@@ -92,7 +92,7 @@ def _say_profile(profile: dict[str, Any]) -> None:
             rate(each["gb_per_s"], 1),
             *("-" if each[key] is None else each[key] for key in reported),
             each["kernel"],
-            nodes_text(each["nodes"]),
+            names_text(each["nodes"]),
         ]
         for each in profile["dispatches"]
         if each["ms"]

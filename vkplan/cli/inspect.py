@@ -20,7 +20,7 @@ from vkplan.request.checks import among, destination
 from vkplan.request.dumps import SUFFIX as DUMP_SUFFIX
 from vkplan.runtime.format.atomic_write import atomic_write
 from vkplan.runtime.format.errors import Error
-from vkplan.runtime.plan import Plan, read_plan
+from vkplan.runtime.plan import Plan, number_of_variant, read_plan
 from vkplan.runtime.statistics import dispatch_statistics
 
 _BINDINGS = ("shapes", "dims", "constants", "state", "seed")  # the options that matter before the first pass
@@ -49,7 +49,7 @@ def command(
 ) -> None:
     """Show a model's IR, a plan's dispatches and tensors, or what --dump-ir wrote."""
     kind = _kind_of(path)
-    _refuse_misplaced(kind, html is not None, options)
+    _refuse_misplaced(kind, html is not None, profile, options)
     if html:
         _write_page(path, kind, destination(html, sources=[path]), profile, options, device, variant)
     elif kind == "plan":
@@ -72,12 +72,12 @@ def _kind_of(path: Path) -> str:
     return "plan" if path.suffix == ".vkplan" else "model"
 
 
-def _refuse_misplaced(kind: str, html: bool, options: dict[str, Any]) -> None:
+def _refuse_misplaced(kind: str, html: bool, profile: bool, options: dict[str, Any]) -> None:
     """An option that would have no effect is a misunderstanding."""
     if html:
         usable = {
             "dump": set(),
-            "plan": {"html", "profile", "device", "variant"},
+            "plan": {"html", "profile", "device", "variant", *["dims"] * profile},
             "model": {"html", "profile", "device", "variant", *options} - {"sample", "strip"},
         }
     else:
@@ -90,7 +90,9 @@ def _refuse_misplaced(kind: str, html: bool, options: dict[str, Any]) -> None:
     for option in context.command.params:
         given = context.get_parameter_source(option.name or "") is click.core.ParameterSource.COMMANDLINE
         if given and option.name not in {"path", *usable[kind]}:
-            raise click.UsageError(f"{option.opts[0]} does not apply to a {kind} with{'' if html else 'out'} --html")
+            mode = "with --html" if html else "without --html"
+            mode += " and without --profile" * (html and (kind, option.name) == ("plan", "dims"))
+            raise click.UsageError(f"{option.opts[0]} does not apply to a {kind} {mode}")
 
 
 def _plan_report(whole: Plan, variant: str | None, chosen: Sequence[int], glsl: bool) -> dict[str, Any]:
@@ -109,29 +111,35 @@ def _plan_report(whole: Plan, variant: str | None, chosen: Sequence[int], glsl: 
 def _write_page(
     path: Path, kind: str, html: Path, profile: bool, options: dict[str, Any], device: str | None, variant: str | None
 ) -> None:
-    compilation = {}
-    if kind == "plan":
-        plan = read_plan(path)
-    else:
-        from vkplan.reports.passes import PassRecorder
-        from vkplan.request.variants import requests_for
-
-        recorder = PassRecorder()
-        with progress_line() as progress:
-            requests = {each.options.target.name: each for each in requests_for(**options, progress=progress)}
-            variant = next(iter(requests)) if variant is None else variant
-            among([variant], requests, "variant")
-            plan = requests[variant].compile(path, observe=recorder)
-        compilation = {"passes": recorder.passes, "nodes": recorder.nodes}
+    plan, histories = (read_plan(path), []) if kind == "plan" else _compiled(path, options, variant)
     timings = None
     if profile:
-        inputs = samples.completed(plan, {}, samples.sizes_for(plan, {}, options["tune_for"]))
-        with api.load(plan, device, variant) as session:
-            plan = plan.variant(session.variant)
-            profiled = session.profile(samples.with_state_set(session, inputs))
-            timings = describe_profile(plan, profiled, dispatch_statistics(plan, device))
-    elif variant is not None:
-        plan = plan.variant(variant)
+        usual = {each.name: options["tune_for"][each.name] for each in plan.symbols if each.name in options["tune_for"]}
+        variant, timings = _profiled(plan, options["dims"] if kind == "plan" else usual, device, variant)
+    shown = 0 if variant is None else number_of_variant(plan.targets, variant)
     with atomic_write(html) as file:
-        file.write(page.render(path.name, plan, **compilation, profile=timings).encode())
+        file.write(page.render(path.name, plan, shown, histories, timings).encode())
     say(f"wrote {html}")
+
+
+def _compiled(path: Path, options: dict[str, Any], variant: str | None) -> tuple[Plan, list[dict[str, Any]]]:
+    from vkplan.reports.compilation import compile_watched
+    from vkplan.request.variants import requests_for
+
+    with progress_line() as progress:
+        requests = requests_for(**options, progress=progress)
+        if variant is not None:
+            among([variant], [each.options.target.name for each in requests], "variant")
+        return compile_watched(path, requests)
+
+
+def _profiled(
+    whole: Plan, sizes: dict[str, Any], device: str | None, variant: str | None
+) -> tuple[str, dict[str, Any]]:
+    """The variant that the device took, and its timings."""
+    if ranges := [name for name, size in sizes.items() if not isinstance(size, int)]:
+        raise Error(f"a plan is timed at one size, so give '{ranges[0]}' a number and not a range")
+    inputs = samples.completed(whole, {}, samples.sizes_for(whole, {}, sizes))
+    with api.load(whole, device, variant) as session:
+        plan, measured = whole.variant(session.variant), session.profile(samples.with_state_set(session, inputs))
+        return session.variant, describe_profile(plan, measured, dispatch_statistics(plan, device))

@@ -73,8 +73,8 @@ def shape_text(shape: Iterable[object]) -> str:
     return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
-def nodes_text(nodes: Sequence[str], most: int = 4) -> str:
-    return ", ".join(nodes[:most]) + (f" and {len(nodes) - most} more" if len(nodes) > most else "")
+def names_text(names: Sequence[str], most: int = 4) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 class WarningHandler(logging.Handler):

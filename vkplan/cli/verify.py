@@ -13,7 +13,7 @@ from vkplan import api
 from vkplan.cli.files.images import ImageOptions
 from vkplan.cli.inputs import read_inputs
 from vkplan.cli.options import PATH, compile_options, device_option, image_options, input_option
-from vkplan.cli.terminal import json_option, nodes_text, say, say_json, say_table, shape_text, shell_word
+from vkplan.cli.terminal import json_option, names_text, say, say_json, say_table, shape_text, shell_word
 from vkplan.progress import progress_line
 
 if TYPE_CHECKING:
@@ -84,4 +84,4 @@ def _say_divergence(found: Divergence) -> None:
         say(f"\nThe first node seen to diverge is {node}; one fused before it may be at fault.")
     say(f"Tensor {found.tensor!r} has an error of {found.error:.2e}, and its sources are within tolerance.")
     if len(found.group) > 1:
-        say(f"It is computed by {nodes_text(found.group, most=12)}.")
+        say(f"It is computed by {names_text(found.group, most=12)}.")

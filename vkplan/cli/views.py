@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import islice, pairwise
 from typing import Any
 
-from vkplan.cli.terminal import bytes_text, counted, say, say_table, shape_text
+from vkplan.cli.terminal import bytes_text, counted, names_text, say, say_table, shape_text
 from vkplan.progress import printable
 from vkplan.reports.plan import STRIPPED
 
@@ -63,6 +63,9 @@ def say_memory(report: dict[str, Any]) -> None:
     memory = report["memory_bytes"]
     parts = (f"{bytes_text(nbytes)} of {part}" for part, nbytes in memory.items() if nbytes and part != "total")
     say(f"a load takes up to {bytes_text(memory['total'])}: {', '.join(parts)}")
+    if peak := report["peak"]:
+        place = f"dispatch {peak['dispatch']}" + f" ({names_text(peak['nodes'])})" * bool(peak["nodes"])
+        say(printable(f"activations peak at {bytes_text(peak['bytes'])}, in {place}: {names_text(peak['tensors'])}"))
 
 
 def say_variants(report: dict[str, Any]) -> None:
@@ -127,7 +130,12 @@ def _say_dispatch(dispatch: dict[str, Any]) -> None:
         "algorithm": dispatch["algorithm"],
         "schedule": dispatch["schedule"],
         "why": dispatch["reason"],
+        "runs": ", ".join(dispatch["within"]),
         "runs if": dispatch["when"],
+        "reads": ", ".join(dispatch["reads"]),
+        "writes": ", ".join(dispatch["writes"]),
+        "formats": dispatch["formats"],
+        "registers": dispatch["estimated_registers"] and f"about {dispatch['estimated_registers']}",
         "constants": "glsl" in dispatch and ", ".join(map(str, dispatch["constants"])),
     }
     for label, text in facts.items():

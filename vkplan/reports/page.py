@@ -8,30 +8,49 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from vkplan.reports.plan import STRIPPED, describe
+from vkplan.reports.plan import STRIPPED, describe, described_sample
+from vkplan.reports.uses import alive_bytes, uses_of
 from vkplan.runtime.plan import Plan
 
-_SCRIPTS = ("dom.js", "graph.js", "memory.js", "page.js")
+# They run as one script, in this order.
+_SCRIPTS = (
+    *("dom", "place", "variant", "search", "lists", "links", "difference", "details", "overview"),
+    *("layout", "graph", "passes", "tables", "memory", "main"),
+)
 
 
 def render(
-    title: str,
-    plan: Plan,
-    passes: Sequence[Mapping[str, Any]] = (),
-    nodes: Sequence[Mapping[str, Any]] = (),
-    profile: Mapping[str, Any] | None = None,
+    title: str, plan: Plan, shown: int, histories: Sequence[Mapping[str, Any]], profile: Mapping[str, Any] | None
 ) -> str:
-    """All the user's text travels as JSON, and the scripts only ever put it in text nodes."""
-    shaders = [shader.glsl or STRIPPED for shader in plan.shaders]
-    data = {"title": title, "plan": describe(plan), "shaders": shaders, "passes": passes, "nodes": nodes}
-    script = "\n".join(map(_resource, _SCRIPTS))
+    """The page opens at the variant `shown`, which the profile is of. Each variant has a history, or none has.
+
+    All the user's text travels as JSON, and the scripts only ever put it in text nodes.
+    """
+    variants = [
+        {
+            "plan": describe(variant),
+            "alive": alive_bytes(uses_of(variant), len(variant.dispatches)),
+            "registers": variant.target.registers,
+            "shaders": [shader.glsl or STRIPPED for shader in variant.shaders],
+            "history": histories[number] if histories else None,
+            "profile": profile if number == shown else None,
+        }
+        for number, variant in enumerate(plan.variants)
+    ]
+    data = {
+        "title": title,
+        "shown": shown,
+        "variants": variants,
+        "sample": plan.sample and described_sample(plan.sample),
+    }
+    script = "\n".join(_resource(f"{name}.js") for name in _SCRIPTS)
     return Template(_resource("page.html")).substitute(
         style=_resource("page.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        data=json.dumps({**data, "profile": profile}, separators=(",", ":")).replace("<", "\\u003c"),
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     )
 
 
 def _resource(name: str) -> str:
-    return files("vkplan.reports").joinpath(name).read_text(encoding="utf-8")
+    return files("vkplan.reports").joinpath("web", name).read_text(encoding="utf-8")

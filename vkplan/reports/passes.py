@@ -1,26 +1,89 @@
-"""The graph after each pass, as data. A node that several passes leave alone is held once."""
+"""The graph after each pass, and what the pass changed, as data. What several passes leave alone is held once."""
 
-from collections import Counter
-from dataclasses import asdict
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from vkplan.compiler.api import Snapshot
+from vkplan.compiler.api import NodeView, Snapshot
+
+_MOST_COMPARED = 16  # earlier nodes that one change shows; an unrolled loop gives thousands one origin
+
+
+class _Graph(NamedTuple):
+    nodes: list[int]  # here and below, places in the recorder's `nodes`
+    sources: list[list[int]]  # of each: places in this graph
+
+
+class _Change(NamedTuple):
+    after: int | None  # None if nothing took the place of the node before
+    before: list[int]
+
+
+class _Pass(NamedTuple):
+    name: str
+    graph: int
+    changes: list[_Change]
 
 
 class PassRecorder:
-    """An observer of compilation."""
+    """An observer of one variant's compilation."""
 
     def __init__(self) -> None:
-        self.nodes: list[dict[str, Any]] = []
-        self.passes: list[dict[str, Any]] = []
-        self._ids: dict[tuple[str, int], int] = {}
+        self._start()
 
-    def __call__(self, snapshot: Snapshot) -> None:
-        twins: Counter[str] = Counter()  # names need not be unique, so two nodes can read the same
-        ids = []
-        for node in snapshot.nodes:
-            twins[node.text] += 1
-            ids.append(self._ids.setdefault((node.text, twins[node.text]), len(self.nodes)))
-            if ids[-1] == len(self.nodes):
-                self.nodes.append(asdict(node))
-        self.passes.append({"name": snapshot.name, "nodes": ids, "edges": snapshot.edges})
+    def _start(self) -> None:
+        self.nodes: list[NodeView] = []
+        self._numbers: dict[tuple[NodeView, int], int] = {}
+        self._graphs: list[_Graph] = []
+        self._passes: list[_Pass] = []
+        self._dispatched: list[int | None] = []
+
+    def passed(self, snapshot: Snapshot) -> None:
+        if snapshot.name == "import":
+            self._start()
+        graph = _Graph(list(self._numbered(snapshot.nodes)), snapshot.sources)
+        changes = list(self._changes(self._graphs[-1].nodes, graph.nodes)) if self._graphs else []
+        if graph not in self._graphs[-1:]:
+            self._graphs.append(graph)
+        self._passes.append(_Pass(snapshot.name, len(self._graphs) - 1, changes))
+
+    def dispatched(self, places: Sequence[int | None]) -> None:
+        self._dispatched = [None if place is None else self._graphs[-1].nodes[place] for place in places]
+
+    def last_passes(self) -> dict[str, int]:
+        """For each ONNX node that the import left work of, the last pass after which there is any."""
+        last_of_graph = {each.graph: number for number, each in enumerate(self._passes)}
+        graphs = ((self._graphs[graph].nodes, number) for graph, number in last_of_graph.items())
+        return {name: number for nodes, number in graphs for node in nodes for name in self.nodes[node].origin}
+
+    def described(self) -> dict[str, Any]:
+        return {
+            "nodes": [node._asdict() for node in self.nodes],
+            "graphs": [graph._asdict() for graph in self._graphs],
+            "passes": [each._asdict() for each in self._passes],
+            "dispatched": self._dispatched,
+        }
+
+    def _numbered(self, nodes: Sequence[NodeView]) -> Iterator[int]:
+        twins: Counter[NodeView] = Counter()  # names need not be unique, so two nodes can read the same
+        for node in nodes:
+            twins[node] += 1
+            if (number := self._numbers.setdefault((node, twins[node]), len(self.nodes))) == len(self.nodes):
+                self.nodes.append(node)
+            yield number
+
+    def _changes(self, before: Sequence[int], after: Sequence[int]) -> Iterator[_Change]:
+        """A node follows the one whose result it now makes, and those that are gone and whose work it does."""
+        kept = set(before) & set(after)
+        gone, made = ([number for number in nodes if number not in kept] for nodes in (before, after))
+        by_result: defaultdict[str, list[int]] = defaultdict(list)
+        for number in reversed(gone):
+            by_result[self.nodes[number].name].append(number)
+        earlier = {number: [same.pop()] if (same := by_result[self.nodes[number].name]) else [] for number in made}
+        heirs = {name: number for number in reversed(made) for name in self.nodes[number].origin}
+        removed: list[int] = []
+        for number in sorted(number for numbers in by_result.values() for number in numbers):
+            heir = next((heirs[name] for name in self.nodes[number].origin if name in heirs), None)
+            (removed if heir is None or len(earlier[heir]) == _MOST_COMPARED else earlier[heir]).append(number)
+        yield from (_Change(number, earlier[number]) for number in made)
+        yield from (_Change(None, [number]) for number in removed)

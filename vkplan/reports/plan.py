@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import count
 from typing import Any
 
+from vkplan.reports.control import Region, regions_around
+from vkplan.reports.uses import Use, alive_bytes, uses_of
 from vkplan.runtime.format.formulas import Formula, Sizes, evaluate, show
-from vkplan.runtime.format.records import Barrier, Dispatch, Port, Sample, State, TensorInfo, walk
+from vkplan.runtime.format.records import Barrier, Dispatch, Port, Sample, State, walk
 from vkplan.runtime.memory_needs import memory_needs
 from vkplan.runtime.plan import Plan
 
@@ -31,17 +34,31 @@ def summary(plan: Plan) -> dict[str, Any]:
         "arena_bytes": plan.arena_bytes,
         "weight_bytes": memory.weights,
         "memory_bytes": {**asdict(memory), "total": memory.total},
+        "peak": _peak(plan),
     }
+
+
+def _peak(plan: Plan) -> dict[str, Any] | None:
+    """The first dispatch at which the most bytes of activations are alive, at the largest sizes."""
+    uses, dispatches = uses_of(plan), plan.dispatches
+    alive = alive_bytes(uses, len(dispatches))
+    if not any(alive):
+        return None
+    at = alive.index(max(alive))
+    held = sorted(
+        (use.tensor for use in uses if use.tensor.role == "arena" and at in use.life), key=lambda t: -t.nbytes
+    )
+    return {"bytes": alive[at], "dispatch": at, "nodes": dispatches[at].nodes, "tensors": [each.name for each in held]}
 
 
 def overview(plan: Plan) -> dict[str, Any]:
     """What holds of a whole plan, whichever variant is being shown."""
     kept = ("target", "features", "dispatch_count", "arena_bytes", "weight_bytes", "memory_bytes")
     variants = [{key: report[key] for key in kept} for report in map(summary, plan.variants)]
-    return {"variants": variants, "sample": plan.sample and _sample(plan.sample)}
+    return {"variants": variants, "sample": plan.sample and described_sample(plan.sample)}
 
 
-def _sample(sample: Sample) -> dict[str, Any]:
+def described_sample(sample: Sample) -> dict[str, Any]:
     outputs = [
         {"name": each.name, "shape": each.shape, "compared": len(each.data) // 8, "allowance": each.allowance}
         for each in sample.outputs
@@ -54,8 +71,13 @@ def _sample(sample: Sample) -> dict[str, Any]:
 
 
 def describe(plan: Plan) -> dict[str, Any]:
-    dispatches = [_dispatch(index, dispatch, plan.largest_sizes) for index, dispatch in enumerate(plan.dispatches)]
-    return {**summary(plan), "dispatches": dispatches, "tensors": [_tensor(tensor) for tensor in plan.tensors]}
+    uses, places = uses_of(plan), zip(count(), plan.dispatches, regions_around(plan.steps))
+    dispatches = [_dispatch(index, dispatch, regions, plan.largest_sizes) for index, dispatch, regions in places]
+    for use in uses:
+        for key, users in (("reads", use.readers), ("writes", use.writers)):
+            for index in users:
+                dispatches[index][key].append(use.tensor.name)
+    return {**summary(plan), "dispatches": dispatches, "tensors": list(map(_tensor, uses))}
 
 
 def _sizes(formulas: Iterable[Formula]) -> list[int | str]:
@@ -75,7 +97,7 @@ def described_state(past: str, present: str, shape: list[int | str], in_place: b
     return {"input": past, "output": present, "shape": shape, "update": "in place" if in_place else "copied"}
 
 
-def _dispatch(index: int, dispatch: Dispatch, largest: Sizes) -> dict[str, Any]:
+def _dispatch(index: int, dispatch: Dispatch, regions: Iterable[Region], largest: Sizes) -> dict[str, Any]:
     return {
         "index": index,
         "kernel": dispatch.kernel,
@@ -83,16 +105,22 @@ def _dispatch(index: int, dispatch: Dispatch, largest: Sizes) -> dict[str, Any]:
         "algorithm": dispatch.algorithm,
         "schedule": dispatch.schedule,
         "reason": dispatch.reason,
+        "formats": dispatch.formats,
+        "estimated_registers": dispatch.estimated_registers,
+        "reads": [],
+        "writes": [],
         "shader": dispatch.shader,
         "constants": dispatch.constants,
         "grid": _sizes(dispatch.grid),
         "when": None if dispatch.when == 1 else show(dispatch.when),
+        "within": [region.text for region in regions],
         "flops": evaluate(dispatch.flops, largest),
         "bytes": evaluate(dispatch.nbytes, largest),
     }
 
 
-def _tensor(tensor: TensorInfo) -> dict[str, Any]:
+def _tensor(use: Use) -> dict[str, Any]:
+    tensor = use.tensor
     return {
         "name": tensor.name,
         "role": tensor.role,
@@ -106,5 +134,8 @@ def _tensor(tensor: TensorInfo) -> dict[str, Any]:
         "bytes": tensor.nbytes,
         "block": tensor.span and tensor.span.block,
         "offset": tensor.span and tensor.span.offset,
-        "lifetime": tensor.lifetime,
+        "image": tensor.image,
+        "lifetime": (use.life[0], use.life[-1]) if use.life else (0, 0),
+        "writers": use.writers,
+        "readers": use.readers,
     }

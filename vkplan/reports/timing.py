@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from vkplan.reports.control import regions_around
 from vkplan.runtime.format.formulas import evaluate
-from vkplan.runtime.format.records import Repeat, While, walk
 from vkplan.runtime.plan import Plan
 from vkplan.runtime.profile import Profile
 from vkplan.runtime.session import Session
@@ -37,32 +37,31 @@ def time_runs(session: Session, inputs: Mapping[str, Any], runs: int | None, war
 
 
 def describe_profile(plan: Plan, profile: Profile, statistics: Sequence[Statistics]) -> dict[str, Any]:
-    total = sum(profile.dispatches)
-    timed = zip(plan.dispatches, profile.dispatches, _runs_once(plan), statistics, strict=True)
-    dispatches = [
-        {
-            "index": index,
+    total, dispatches = sum(profile.dispatches), list[dict[str, Any]]()
+    timed = zip(plan.dispatches, profile.dispatches, regions_around(plan.steps), statistics, strict=True)
+    for dispatch, seconds, regions, reported in timed:
+        flops, nbytes = (evaluate(work, profile.sizes) for work in (dispatch.flops, dispatch.nbytes))
+        # Its time is summed over the iterations of a loop and its work is not, which gives no true rate.
+        repeats = any(region.is_loop for region in regions)
+        described = {
+            "index": len(dispatches),
             "kernel": dispatch.kernel,
             "nodes": dispatch.nodes,
             "ms": seconds * 1e3,
             "share": seconds / total if total else 0.0,
-            "tflops": evaluate(dispatch.flops, profile.sizes) / seconds / 1e12 if seconds and once else None,
-            "gb_per_s": evaluate(dispatch.nbytes, profile.sizes) / seconds / 1e9 if seconds and once else None,
+            "flops": flops,
+            "bytes": nbytes,
+            "repeats": repeats,
+            "tflops": flops / seconds / 1e12 if seconds and not repeats else None,
+            "gb_per_s": nbytes / seconds / 1e9 if seconds and not repeats else None,
             "registers": reported.registers,
             "spills": reported.spills,
             "statistics": dict(reported.raw),
         }
-        for index, (dispatch, seconds, once, reported) in enumerate(timed)
-    ]
+        dispatches.append(described)
     host = {f"{phase}_ms": getattr(profile, phase) * 1e3 for phase in HOST_PHASES}
-    return {"device_ms": profile.device * 1e3, "host": host, "dispatches": dispatches}
-
-
-def _runs_once(plan: Plan) -> list[bool]:
-    """A dispatch's time is summed over the iterations of a loop and its work is not, which gives no true rate."""
-    loops = (step for step in walk(plan.steps) if isinstance(step, Repeat | While))
-    repeated = {id(step) for loop in loops for step in walk(loop.body)}
-    return [id(dispatch) not in repeated for dispatch in plan.dispatches]
+    sizes = {symbol.name: profile.sizes[symbol.name] for symbol in plan.symbols}
+    return {"sizes": sizes, "device_ms": profile.device * 1e3, "host": host, "dispatches": dispatches}
 
 
 def chrome_trace(profile: Mapping[str, Any]) -> dict[str, Any]:

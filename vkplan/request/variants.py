@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, zip_longest
 from typing import Any
 
-from vkplan.compiler.api import Model
+from vkplan.compiler.api import Model, Observer
 from vkplan.request import targets
 from vkplan.request.compilation import Request
 from vkplan.runtime import advice
@@ -41,10 +41,10 @@ def requests_for(target: Any = "auto", **options: Any) -> list[Request]:
     return [_for_variant(request, number, each, tuned) for number, each in enumerate(chosen)]
 
 
-def compile_each(requests: Sequence[Request], model: Model) -> Iterator[Plan]:
-    for request in requests:
+def compile_each(requests: Sequence[Request], model: Model, observers: Sequence[Observer] = ()) -> Iterator[Plan]:
+    for request, observe in zip_longest(requests, observers):
         try:
-            yield request.compile(model)
+            yield request.compile(model, observe=observe)
         except ModelError as error:
             if len(requests) == 1:
                 raise

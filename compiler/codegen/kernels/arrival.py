@@ -5,7 +5,7 @@ import numpy as np
 from vkplan.compiler.codegen.accessors import KernelBuilder
 from vkplan.compiler.codegen.kernel import Access
 from vkplan.compiler.ir.dtypes import U32
-from vkplan.compiler.ir.values import Layout, Value
+from vkplan.compiler.ir.values import Layout, Value, Why
 
 
 def add_exchange(builder: KernelBuilder, name: str, words: int, pieces: int, neighbours: int) -> None:
@@ -27,5 +27,5 @@ def _words(name: str, count: int, zeroed: bool = False) -> Value:
         (count,),
         U32,
         np.zeros(count, np.uint32) if zeroed else None,
-        layout=Layout(U32, 32, 0, reason="a kernel's own scratch"),
+        layout=Layout(U32, 32, 0, why=Why("scratch, through which workgroups share a result", "read a word at a time")),
     )

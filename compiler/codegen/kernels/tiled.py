@@ -95,7 +95,11 @@ class Tiled(Schedule):
         tile = self.tile
         return tile.k * (tile.m + tile.n)
 
-    def registers(self, reads: Reads, target: Target) -> Registers:
+    def registers(self, node: Primitive, target: Target) -> Registers:
+        assert isinstance(node, Contract)
+        return self.loop_registers(Reads.of(node, self.own.lanes, target), target)
+
+    def loop_registers(self, reads: Reads, target: Target) -> Registers:
         """32-bit registers that one invocation keeps live in the main loop."""
         tile, own = self.tile, self.own
         needed = {"addresses": ADDRESS_REGISTERS} | own.registers(target)
@@ -175,7 +179,7 @@ def _priced(
         work = Work(
             tile=tile,
             steps=ceil_div(problem.k, tile.k),
-            registers=schedule.registers(reads, target),
+            registers=schedule.loop_registers(reads, target),
             products=tile.threads * own.instructions(schedule.depth),
             staged=schedule.staged,
             gathered=gathers * tile.k * tile.m,

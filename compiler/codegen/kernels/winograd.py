@@ -72,6 +72,10 @@ def _channels(node: Contract) -> Traversal:
     return Traversal(node.k[-1:], QUAD, QUAD)
 
 
+def _pixel_words(node: Contract) -> int:
+    return QUAD // 2 if is_narrow(node.left, node.k) and is_narrow(node.right, node.n) else QUAD
+
+
 @dataclass(frozen=True)
 class Winograd(Schedule):
     kernel = "winograd"
@@ -97,7 +101,11 @@ class Winograd(Schedule):
         band, n = outputs * self.threads_m, self.own.columns * self.threads_n
         return Tile(self.rows * band, n, self.depth, threads, TERMS // outputs, band, TERMS * self.stagers)
 
-    def registers(self, words: int, target: Target) -> Registers:
+    def registers(self, node: Primitive, target: Target) -> Registers:
+        assert isinstance(node, Contract)
+        return self.loop_registers(_pixel_words(node), target)
+
+    def loop_registers(self, words: int, target: Target) -> Registers:
         """The next patch waits as it was loaded, in so many words a pixel."""
         return Registers(addresses=ADDRESS_REGISTERS, patch=TERMS * words, **self.own.registers(target))
 
@@ -139,7 +147,7 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
     target, window = options.target, find_window(node)
     assert window
     problem = Problem.of(Squares.of(node, window).node, columns_of(node, QUAD), _channels(node), sizes)
-    words = QUAD // 2 if is_narrow(node.left, node.k) and is_narrow(node.right, node.n) else QUAD
+    words = _pixel_words(node)
     for schedule in _SCHEDULES:
         tile, own = schedule.tile, schedule.own
         if not tile.fits(target) or schedule.stagers > tile.threads or problem.is_dwarfed_by(tile):
@@ -147,7 +155,7 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
         work = Work(
             tile=tile,
             steps=ceil_div(problem.k, tile.k),
-            registers=schedule.registers(words, target),
+            registers=schedule.loop_registers(words, target),
             products=tile.threads * own.instructions(tile.k),
             staged=TERMS * QUAD * schedule.stagers,
             gathered=TERMS * tile.k * schedule.rows * schedule.threads_m,

@@ -1,6 +1,7 @@
 """Choose the number format, inner axis, elempack and storage of each tensor that reaches memory."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from vkplan.compiler.codegen.images import image_size
 from vkplan.compiler.codegen.selector import TILING
@@ -13,9 +14,11 @@ from vkplan.compiler.ir.graph import Graph
 from vkplan.compiler.ir.indexing import Index, capacity
 from vkplan.compiler.ir.nodes import Attention, Contract, Map, Primitive, Reduce, Scatter, Store
 from vkplan.compiler.ir.rewriting import find, walk
-from vkplan.compiler.ir.values import Layout, Load, Value
+from vkplan.compiler.ir.values import Layout, Load, Value, Why
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.target import STORAGE_16BIT
+
+_UNPADDED = "the widest vector that needs no padding"
 
 
 def choose_layouts(graph: Graph, options: Options) -> None:
@@ -25,14 +28,14 @@ def choose_layouts(graph: Graph, options: Options) -> None:
         for value in node.inputs:
             readers[value].append(node)
     for value in graph.inputs + graph.outputs:
-        value.layout = dense_layout(value, "dense, as the host sees it")
+        value.layout = dense_layout(value, "the host sees it dense")
     for state in graph.states:
         if state.is_in_place:
             state.past.layout = state.present.layout = _cache_layout(state.past, state.present, options)
     for outer in (node for region in graph.nested() for node in region if not isinstance(node, Primitive)):
         edges = outer.body.inputs + outer.body.outputs if isinstance(outer, Loop) else []
         for value in [*outer.outputs, *edges]:
-            value.layout = value.layout or dense_layout(value, "dense, at the edge of a loop or branch")
+            value.layout = value.layout or dense_layout(value, "dense at the edge of a loop or branch")
     products = {value for node in nodes if isinstance(node, Contract) for value in node.outputs}
     for node in nodes:
         for store in node.all_stores:
@@ -47,14 +50,12 @@ def choose_layouts(graph: Graph, options: Options) -> None:
                     load.tensor, inner, "along its reader's vectors", None, readers[load.tensor], options
                 )
     for value in (value for region in graph.nested() for node in region for value in node.inputs):
-        value.layout = value.layout or dense_layout(value, "dense")
+        value.layout = value.layout or dense_layout(value, "dense, as only a loop or branch reads it")
 
 
-def dense_layout(value: Value, reason: str) -> Layout:
-    inner = _last_axis(value)
-    return Layout(
-        value.dtype, max(value.dtype.bits, 8), inner, _dividing_pack(value, inner, value.dtype), reason=reason
-    )
+def dense_layout(value: Value, why_buffer: str) -> Layout:
+    inner, why = _last_axis(value), Why(why_buffer, _UNPADDED)
+    return Layout(value.dtype, max(value.dtype.bits, 8), inner, _dividing_pack(value, inner, value.dtype), why=why)
 
 
 def _cache_layout(past: Value, present: Value, options: Options) -> Layout:
@@ -62,12 +63,16 @@ def _cache_layout(past: Value, present: Value, options: Options) -> Layout:
     number_format, inner = _format(present, options), _last_axis(present)
     room = tuple(max(map(capacity, sizes)) for sizes in zip(past.shape, present.shape, strict=True))
     elempack = min(_dividing_pack(value, inner, number_format) for value in (past, present))
-    reason = "dense at its largest size, so that appending moves nothing"
-    return Layout(number_format, max(number_format.bits, 8), inner, elempack, reason=reason, room=room)
+    why = Why("dense at its largest size, so that appending moves nothing", _UNPADDED, format=_why_fp32(present))
+    return Layout(number_format, max(number_format.bits, 8), inner, elempack, why=why, room=room)
 
 
 def _format(value: Value, options: Options) -> DType:
     return F16 if value.dtype is F32 and options.precision == "fp16" and not value.fp32_reason else value.dtype
+
+
+def _why_fp32(value: Value) -> str:
+    return value.fp32_reason if value.dtype is F32 else ""
 
 
 def _last_axis(value: Value) -> int:
@@ -139,36 +144,59 @@ def _dividing_pack(value: Value, inner: int, number_format: DType) -> int:
 
 
 def _layout(
-    value: Value, inner: int, reason: str, writer: Primitive | None, readers: list[Primitive], options: Options
+    value: Value, inner: int, why_inner: str, writer: Primitive | None, readers: list[Primitive], options: Options
 ) -> Layout:
     number_format = _format(value, options)
-    if value.fp32_reason and value.dtype is F32:
-        reason += f"; fp32: {value.fp32_reason}"
     if not value.shape:
-        return Layout(number_format, max(number_format.bits, 8), 0, reason="a scalar")
-    if options.elempack != "auto":
-        elempack, reason = int(options.elempack), f"{reason}; elempack by request"
-    elif (length := capacity(value.shape[inner])) >= MIN_PADDED:
-        elempack = 8 if number_format.bits <= 16 else 4
-    else:
-        elempack = 4 if length >= 3 else 1
+        return Layout.of_scalar(number_format, "one number needs no image", _why_fp32(value))
+    elempack, why_pack = _elempack(capacity(value.shape[inner]), number_format, options)
     bits = number_format.bits if writer is None and number_format.bits in (2, 4) else max(number_format.bits, 8)
-    buffer = Layout(number_format, bits, inner, elempack, reason=reason)
-
-    target = options.target
-    prefers_images = options.storage == "auto" and target.prefers_images
-    if not (options.storage == "image" or prefers_images) or number_format not in (F16, F32):
-        return buffer
-    reason += "; image by request" if options.storage == "image" else "; images suit this GPU"
-    if isinstance(writer, Scatter) or any(len(reader.inputs) > target.max_sampled_images for reader in readers):
-        return Layout(number_format, bits, inner, elempack, reason=f"{buffer.reason}; its kernels need a buffer")
-    if elempack > 1 and writer and (not writes_vectors(writer, value, inner) or _tiles_one_column(writer, options)):
-        return Layout(number_format, bits, inner, elempack, reason=f"{buffer.reason}; not written a texel at a time")
-    # A one-channel half format is optional in Vulkan.
-    image = Layout(*((F32, 32) if elempack == 1 else (number_format, bits)), inner, elempack, "image", reason)
-    if max(image_size(value.shape, image)) > target.max_image_extent:
-        return Layout(number_format, bits, inner, elempack, reason=f"{buffer.reason}; too large for an image")
+    why_image = "by request" if options.storage == "image" else "this target prefers images"
+    why = Why(why_image, why_pack, why_inner, _why_fp32(value))
+    image = Layout(number_format, bits, inner, elempack, "image", why=why)
+    if why_buffer := _against_image(value, image, writer, readers, options):
+        return replace(image, storage="buffer", why=why._replace(storage=why_buffer))
+    if elempack == 1 and number_format is F16:
+        return replace(
+            image, format=F32, bits=32, why=why._replace(format="Vulkan need not store one channel of halves")
+        )
     return image
+
+
+def _elempack(length: int, number_format: DType, options: Options) -> tuple[int, str]:
+    if options.elempack != "auto":
+        return int(options.elempack), "by request"
+    if length >= MIN_PADDED:
+        return 8 if number_format.bits <= 16 else 4, "the widest vector of such numbers, for the fewest loads"
+    if length >= 3:
+        return 4, f"the narrowest vector, as the inner axis has only {length}"
+    return 1, f"the inner axis has only {length}, so a vector would be mostly padding"
+
+
+def _against_image(
+    value: Value, image: Layout, writer: Primitive | None, readers: list[Primitive], options: Options
+) -> str | None:
+    """Why the tensor is in a buffer, if it is."""
+    target = options.target
+    if options.storage == "buffer":
+        return "by request"
+    if options.storage == "auto" and not target.prefers_images:
+        return "this target does not prefer images"
+    if image.format not in (F16, F32):
+        return "images hold only float16 and float32"
+    if isinstance(writer, Scatter):
+        return "a scatter writes it"
+    if any(len(reader.inputs) > target.max_sampled_images for reader in readers):
+        return f"a reader has more operands than the {target.max_sampled_images} images that it could bind"
+    if image.elempack > 1 and writer and not _writes_texels(writer, value, image.inner, options):
+        return "its writer does not fill a texel at a time"
+    if max(image_size(value.shape, image)) > target.max_image_extent:
+        return f"too large for an image, whose sides end at {target.max_image_extent}"
+    return None
+
+
+def _writes_texels(writer: Primitive, value: Value, inner: int, options: Options) -> bool:
+    return writes_vectors(writer, value, inner) and not _tiles_one_column(writer, options)
 
 
 def _tiles_one_column(node: Primitive, options: Options) -> bool:

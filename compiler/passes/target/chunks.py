@@ -12,7 +12,7 @@ from vkplan.compiler.ir.indexing import Index, capacity, ceil_div, extent, exten
 from vkplan.compiler.ir.nodes import Reduce, Stage, Store
 from vkplan.compiler.ir.regridding import coordinate, digit_pair, digits_of, with_axes_joined
 from vkplan.compiler.ir.rewriting import substitution
-from vkplan.compiler.ir.values import Layout, Load, Value
+from vkplan.compiler.ir.values import Layout, Load, Value, Why
 from vkplan.runtime.format.target import Target
 
 SHORT_RUN = 64  # elements; a row that lies in shorter runs is read together with its neighbours
@@ -124,6 +124,9 @@ def _vector_length(length: Dim, load: Load) -> int:
 def between_parts(name: str, axes: Index, dtype: DType) -> Value:
     """A tensor that carries numbers, unrounded, from one part of a reduction to the next."""
     shape = extents(axes)
-    elempack = 4 if shape and capacity(shape[-1]) >= MIN_PADDED else 1
-    layout = Layout(dtype, max(dtype.bits, 8), max(len(shape) - 1, 0), elempack, reason="within a split reduction")
-    return Value(name, shape, dtype, layout=layout)
+    is_long = shape and capacity(shape[-1]) >= MIN_PADDED
+    elempack, why_pack = (4, "vectors of four sums") if is_long else (1, "the inner axis is too short to pad")
+    why = Why("between the parts of a split reduction", why_pack, format="partial results are not rounded")
+    return Value(
+        name, shape, dtype, layout=Layout(dtype, max(dtype.bits, 8), max(len(shape) - 1, 0), elempack, why=why)
+    )

@@ -30,7 +30,8 @@ def narrow_integers(graph: Graph, options: Options) -> None:
     _narrow_region(graph, spans)
     for value in spans.keys() - {*graph.inputs, *graph.outputs}:
         if value.dtype in _WIDE and holds(I32, spans[value]):
-            value.layout = replace(value.stored, format=I32, bits=32, reason=f"{value.stored.reason}; fits 32 bits")
+            why = value.stored.why._replace(format="its values fit, and the target has no 64-bit integers")
+            value.layout = replace(value.stored, format=I32, bits=32, why=why)
 
 
 def _narrow_region(graph: Graph, spans: dict[Value, Span]) -> None:

@@ -29,7 +29,7 @@ from vkplan.compiler.ir.moves import moved, moves_of_load, padding, transposing
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.ir.quantised import WORD_BITS
 from vkplan.compiler.ir.rewriting import find
-from vkplan.compiler.ir.values import Layout, Load, Value
+from vkplan.compiler.ir.values import Layout, Load, Value, Why
 from vkplan.compiler.passes.options import Options
 from vkplan.compiler.passes.weights import Codes, Numbers, is_layer, peak_of, weights_of
 from vkplan.runtime.format.packing import Move, Packing
@@ -90,7 +90,8 @@ def _halves_in_shares(weights: Numbers, by_column: tuple[Move, ...], n: Expr, k:
     depth = int(extent(k))
     rows = _whole_panels(dense_copy(weights.numbers.T, F16.numpy), round_up(depth, SIDE))
     value = Value.constant(f"{weights.name}.shares", _fragments(rows.view("<u4"), F16.bits, depth).view(np.float16))
-    value.layout = Layout(F16, F16.bits, 2, HALVES, reason="prepacked as invocations hold matrix fragments")
+    why = Why("prepacked as invocations hold matrix fragments", "an invocation's share is one 16-byte vector")
+    value.layout = Layout(F16, F16.bits, 2, HALVES, why=why)
     value.packing = Packing(F16.bits, (*by_column, *moves_into_shares(int(extent(n)), depth, F16.bits)))
     word, position = place_in_fragment(n, k, F16.bits)
     return value[n // SIDE, k // SIDE, 2 * word + position]

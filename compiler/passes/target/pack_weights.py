@@ -19,7 +19,7 @@ from vkplan.compiler.ir.indexing import extents
 from vkplan.compiler.ir.moves import moved, moves_of_load, padding, transposing
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.ir.rewriting import find
-from vkplan.compiler.ir.values import Layout, Load, Value
+from vkplan.compiler.ir.values import Layout, Load, Value, Why
 from vkplan.compiler.passes.fusion import is_constant
 from vkplan.compiler.passes.options import Options
 from vkplan.runtime.format.packing import Move, Packing
@@ -69,9 +69,9 @@ def _packed(node: Contract, options: Options) -> Expr | None:
         data = np.ascontiguousarray(moved(data, move))
     data = data.reshape(shape)
     weights = Value.constant(f"{find(Load, [node.right])[0].tensor.name}.fragments", data)
-    bits, reason = weights.dtype.bits, "prepacked as matrix fragments"
+    bits, why = weights.dtype.bits, Why("prepacked as matrix fragments", "a 16-byte vector, the widest load")
     elempack = VECTOR_BITS // bits
-    weights.layout = Layout(weights.dtype, bits, data.ndim - 1, elempack, reason=reason, in_fragments=not in_pieces)
+    weights.layout = Layout(weights.dtype, bits, data.ndim - 1, elempack, why=why, in_fragments=not in_pieces)
     load = largest_load([node.right])
     assert load is not None
     weights.packing = Packing(bits, (*moves_of_load(load, axes), *moves))

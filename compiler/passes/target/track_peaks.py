@@ -52,7 +52,7 @@ def _track(graph: Graph, node: Reduce, options: Options) -> tuple[Value, Value] 
     """Give the reduction to its tensor's writer, and leave the node its stores. Returns the peak and the tensor."""
     if (load := _whole_tensor_of(node)) is None or not _can_track(host := graph.producer(load.tensor), options):
         return None
-    peak = Value(f"{node.outputs[0].name}.peak", (), I32, layout=Layout(I32, 32, 0, reason="a peak"))
+    peak = Value(f"{node.outputs[0].name}.peak", (), I32, layout=Layout.of_scalar(I32, "raised atomically"))
     done = node.rewritten(replacing(maximum(TOTAL, 0), peak[()]))
     parts = ((), done.stores), (done.row, done.row_stores)
     rest = [Map(axes=axes, stores=stores, origin=node.origin) for axes, stores in parts if stores]
@@ -111,7 +111,7 @@ def _with_scale_loaded(x: Expr) -> Expr | None:
     match x:
         case Apply(op=Op.MUL, args=(own, Const() as scale)) if x.dtype is F32 and own.reads and not own.variables:
             stored = Value.constant("a scale of weights", scale.array())
-            stored.layout = Layout(F32, 32, 0, reason="a scalar")
+            stored.layout = Layout.of_scalar(F32, "loaded, so that like layers share a shader")
             return own * stored[()]
     return None
 

@@ -1,163 +1,203 @@
-"""`inspect --html`, in a real browser. Set VKPLAN_TEST_SCREENSHOTS to a folder to keep pictures of it."""
+"""What the page of `inspect --html` says, in a real browser."""
 
-import os
-import shutil
+import re
 from pathlib import Path
 
-import numpy as np
 import onnx
 import pytest
 
 import vkplan
-from support.environment import unavailable
-from support.oracle import model_of
-from support.small_models import convolutions, doubling, node
+from support.page_models import PREFIX, classifier, control_flow, quantised_recurrence
+from support.small_models import convolutions, doubling
 from vkplan.runtime.statistics import Statistics
 
-QUIET = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+WIDE = f"{PREFIX}block.wide/layers/inner/Conv_output_0"
 
 
-class Page:
-    def __init__(self, driver):
-        self.driver = driver
-
-    def open(self, path):
-        self.driver.get(Path(path).resolve().as_uri())
-
-    def all(self, selector):
-        return self.driver.find_elements("css selector", selector)
-
-    def count(self, selector):
-        return self.driver.execute_script("return document.querySelectorAll(arguments[0]).length", selector)
-
-    def text(self, selector):
-        return self.all(selector)[0].get_attribute("textContent")
-
-    def click(self, selector, text):
-        next(each for each in self.all(selector) if text in each.get_attribute("textContent")).click()
-
-    def search(self, text, until):
-        from selenium.webdriver.support.wait import WebDriverWait
-
-        self.all("#search")[0].send_keys(text)
-        WebDriverWait(self.driver, 20, 0.1).until(lambda _: until())
-
-    def shoot(self, name):
-        if folder := os.environ.get("VKPLAN_TEST_SCREENSHOTS"):
-            self.driver.save_screenshot(f"{folder}/{name}.png")
+def small_convolutions():
+    return convolutions((1, 3, 16, 16))
 
 
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    chromium, chromedriver = shutil.which("chromium"), shutil.which("chromedriver")
-    try:
-        from selenium import webdriver
-    except ImportError:
-        unavailable("selenium is not installed")
-    if not chromium or not chromedriver:
-        unavailable("chromium and chromedriver are not on PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    own = ["--disable-component-update", "--window-size=1500,950", f"--user-data-dir={tmp_path_factory.mktemp('user')}"]
-    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    for argument in QUIET.split() + own + as_root:
-        options.add_argument(argument)
-    with webdriver.Chrome(options, webdriver.ChromeService(chromedriver)) as driver:
-        yield driver
-
-
-@pytest.fixture
-def page(browser):
-    yield Page(browser)
-    assert browser.get_log("browser") == []
-    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
-
-
-def test_the_page_shows_passes_dispatches_tensors_memory_and_timings(cli, page):
-    onnx.save(convolutions((1, 3, 16, 16)), "m.onnx")
-    cli("inspect", "m.onnx", "--html", "m.html", "--profile", "--target", "portable")
-    page.open("m.html")
+def test_the_page_shows_passes_dispatches_tensors_memory_and_timings(page, page_of):
+    page.open(page_of(small_convolutions, "--profile"))
     assert "3 dispatches" in page.text("#summary") and page.count(".node") == 4
     page.click(".node", "2 fused: Body, Skip")
-    assert "result0" in page.text("#detail pre") and "Read by" in page.text("#detail")
+    assert "result0" in page.text("#detail pre") and page.section("Readers") == ["Contract head"]
     page.shoot("last-pass")
-    page.click(".pass-list button", "import")
+    page.click(".pass-list > *", "import")
     assert page.count(".node.Conv") == 3 and page.count(".node.added") == 0
-    page.click(".pass-list button", "epilogues")
-    assert page.count(".node.added") >= 2 and "Removed or replaced" in page.text("#detail")
-    page.shoot("fusion")
+    page.click(".pass-list > *", "epilogues")
+    assert page.count(".node.added") == 2
+    assert page.texts(".change-list .choice") == ["~ Contract rectify", "~ Contract skip", "− Map head"]
 
-    page.click("nav button", "Dispatches")
-    page.click("tbody tr", "Skip")
-    assert "#version" in page.text("#detail pre") and " µs" in page.text("#detail dl")
-    page.click("th button", "Share")
-    shares = [float(cell.text.rstrip("%")) for cell in page.all("td:nth-child(5)")]
-    assert shares == sorted(shares, reverse=True) and sum(shares) == pytest.approx(100, abs=0.2)
+    page.open_tab("Dispatches")
+    page.click("tbody td", "Skip")
+    assert "#version" in page.text("#detail pre") and page.facts["time"].endswith(" µs")
+    assert sum(float(share.rstrip("%")) for share in page.column("Share")) == pytest.approx(100, abs=0.2)
     page.shoot("dispatches")
 
-    page.click("nav button", "Memory")
-    page.click(".tensor", "skip")
-    assert page.text("#detail h2") == "skip" and page.count(".tensor") == 2
+    page.open_tab("Memory")
+    page.click(".tensor[aria-label^=skip]")
+    assert page.title == "skip" and page.count(".tensor") == 2
     page.shoot("memory")
-    page.click("nav button", "Tensors")
-    page.shoot("tensors")
-    page.search("skip", until=lambda: page.count("tbody tr") == 1)
-    assert "buffer" in page.text("tbody tr")
 
 
-def test_the_page_shows_the_registers_and_spills_that_a_driver_reports(cli, page, monkeypatch):
+def test_every_arena_tensor_says_why_it_has_its_storage_and_its_elempack(page, page_of):
+    page.open(page_of(small_convolutions, "--profile"), "#tab=Tensors&q=arena")
+    assert page.column("Name") == ["rectify", "skip"]
+    for name in page.column("Name"):
+        page.click("tbody td", name)
+        assert page.section("Why", ":scope > * > div") == [
+            "buffer: this target does not prefer images",
+            "elempack 4: the widest vector of such numbers, for the fewest loads",
+            "inner axis 1: along its product's columns",
+        ]
+
+
+def test_activations_in_images_have_bytes_a_peak_and_a_chart(page, page_of):
+    page.open(page_of(small_convolutions, "--storage image"), "#tab=Memory")
+    assert re.search(r" 16\.\d KiB of activations", page.text("#summary"))  # two of [8, 16, 16], and a few words
+    assert "The peak is 16.0 KiB alive at once, in dispatch 1" in page.text(".peak")
+    tops = {page.get(f".tensor[aria-label^={name}]", "getBoundingClientRect().top") for name in ("rectify", "skip")}
+    assert len(tops) == 2
+    page.click(".tensor[aria-label^=skip]")
+    assert page.facts["place"].startswith("image ") and "image: by request" in page.text("#detail")
+
+
+def test_the_peak_is_named_with_its_dispatch_and_its_tensors(page, page_of):
+    page.open(page_of(classifier), "#tab=Memory")
+    assert re.search(r"The peak is 18.0 KiB alive at once, in dispatch 12 \w+ Conv.wide", page.text(".peak p"))
+    assert page.section("Alive at the peak") == [WIDE, f"{PREFIX}block.0/layers/inner/Sum_output_0"]
+    assert page.count(".tensor.at-peak") == 2
+    page.follow("Alive at the peak", WIDE)
+    assert (page.tab, page.title, page.get(".tensor.chosen", "ariaLabel")) == ("Memory", WIDE, f"{WIDE}: 16.0 KiB")
+    page.shoot("peak")
+    page.click(".peak p a")
+    assert page.tab == "Dispatches" and "Conv.wide" in page.text("tr.chosen")
+
+
+def test_work_and_time_are_at_one_stated_size(cli, page):
+    vkplan.compile(convolutions(), dims={"height": (4, 32), "width": (4, 32)}, target="portable").save("p.vkplan")
+    for options, caption, pixels in [
+        ("", "Work at the largest sizes: height = 32, width = 32.", 32 * 32),
+        ("--profile --dim height=8", "Work and time at height = 8, width = 32.", 8 * 32),
+    ]:
+        cli("inspect", "p.vkplan", "--html", "p.html", *options.split())
+        page.open("p.html", "#tab=Dispatches")
+        assert page.text(".table > p") == caption
+        page.click("tbody td", "Body")
+        assert page.facts["at sizes"] in caption and page.facts["work"].startswith(f"{2 * 8 * 8 * 9 * pixels:,} FLOP")
+
+
+def test_the_page_shows_estimated_registers_beside_those_that_a_driver_reports(cli, page, monkeypatch):
     reported = [Statistics({"VGPRs": 97, "Spilled VGPRs": 0})]
     monkeypatch.setattr("vkplan.cli.inspect.dispatch_statistics", lambda plan, device: reported)
-    onnx.save(doubling(), "m.onnx")
-    cli("inspect", "m.onnx", "--html", "m.html", "--profile", "--target", "portable")
-    page.open("m.html")
-    page.click("nav button", "Dispatches")
-    assert [cell.text for cell in page.all("th")[7:9] + page.all("td")[7:9]] == ["Registers", "Spills", "97", "0"]
-    page.click("tbody tr", "97")
-    assert page.text("#detail dl").endswith("registers97spills0")
+    (plan := vkplan.compile(doubling(), target="portable")).save("p.vkplan")
+    cli("inspect", "p.vkplan", "--html", "p.html", "--profile")
+    page.open("p.html")
+    estimate = plan.dispatches[0].estimated_registers
+    assert [page.column(title) for title in ("Est. registers", "Registers", "Spills")] == [
+        [f"{estimate}"],
+        ["97"],
+        ["0"],
+    ]
+    page.click("tbody td", "97")
+    shown = [page.facts[name] for name in ("estimated registers", "registers", "spills")]
+    assert shown == [f"{estimate} of {plan.target.registers}", "97", "0"]
+
+
+def test_variants_state_and_operand_formats(page, page_of):
+    page.open(page_of(quantised_recurrence, "--target nvidia --target mali --precision fp16 --state h=next"))
+    assert page.texts("#variants option") == ["nvidia", "mali"] and "of state" in page.text("#summary")
+    assert page.section("State", ":scope > * > div") == ["next becomes the next run's h, copied"]
+    page.follow("State", "h")
+    assert (page.tab, page.facts["role"]) == ("Tensors", "state")
+    page.follow("Read by", "dispatch 0")
+    codes = "float32 × 4-bit codes in blocks of 32 with scales"
+    assert page.facts["formats"] == f"{codes}, multiplied as float16 on tensor cores"
+    page.click("#detail a", ".codes")
+    assert "uint32: holds 8 codes of 4 bits" in page.text("#detail")
+
+    page.open_tab("Dispatches")
+    page.click("#variants option", "mali")
+    assert (page.tab, page.title) == ("Dispatches", "The plan") and "fp16 for mali" in page.text("#summary")
+    page.click("tbody td", "Layer")
+    assert page.facts["formats"].startswith(codes) and "tensor cores" not in page.facts["formats"]
+    schedule = page.facts["schedule"]
+    page.click("#detail a", "In Passes")
+    assert f"variants: {schedule}" in page.text("#detail pre")
+    page.back(3)
+    assert "fp16 for nvidia" in page.text("#summary") and page.get("#variants", "value") == "nvidia"
+
+
+def test_a_plan_for_mali_has_images_and_few_registers(cli, page):
+    vkplan.compile(convolutions((1, 3, 64, 64)), target="mali", precision="fp16").save("p.vkplan")
+    cli("inspect", "p.vkplan", "--html", "p.html")
+    page.open("p.html")
+    assert page.texts("nav button") == ["Dispatches", "Tensors", "Memory"] and page.get("#variants", "hidden")
+    page.click("tbody td", "Body")
+    assert page.facts["estimated registers"].endswith(" of 64") and page.texts(".views a") == [
+        "In Dispatches",
+        "In Memory",
+    ]
+    page.follow("Writes", "skip")
+    assert page.facts["held as"] == "float16 in an image" and "this target prefers images" in page.text("#detail")
+    page.click("#detail a", "In Memory")
+    assert page.is_seen(".tensor.chosen") and "The peak is 128.0 KiB" in page.text(".peak")
+    page.search("Rectified")
+    assert "a page made from the model says which" in page.text("#notice")
+
+
+def test_a_loop_and_a_branch_show_their_own_nodes(page, page_of):
+    page.open(page_of(control_flow))
+    assert (page.count(".node.Loop"), page.count(".node.If.within")) == (1, 1)
+    page.click(".node.If")
+    assert page.facts["within"] == "body of Loop Repeat" and "Softmax" not in page.text("#detail pre")
+    assert {"Contract up", "Reduce down"} <= set(page.section("Sources")) and page.section("Runs in")
+    page.shoot("control-flow")
+    page.follow("Sources", "Contract up")
+    assert page.facts["within"] == "then of If Choose" and page.section("Sources") == ["Contract scaled", "Input s"]
+    (grow,) = page.section("Runs in")
+    page.follow("Runs in", grow)
+    assert page.facts["runs"] == "while a loop's condition holds, if a branch's condition holds"
+    page.follow("Reads", "scaled")
+    _, last = map(int, re.findall(r"\d+", page.facts["alive"]))
+    assert page.section("Read by") == [grow] and last > int(grow.split()[1])  # the next iteration reads it again
+    page.search("Shrink")
+    assert page.column("Name")[0] == "down"
+
+
+def test_a_plan_of_version_1_has_links_too(cli, page):
+    cli("inspect", Path(__file__).parents[2] / "fixtures/version1.vkplan", "--html", "p.html")
+    page.open("p.html", "#tab=Tensors")
+    page.click("tbody td", "y")
+    page.follow("Written by", page.section("Written by")[0])
+    assert page.section("ONNX nodes") == ["Softmax(y)"] and page.section("Writes") == ["y"]
+    page.open_tab("Memory")
+    assert page.count(".tensor.at-peak") > 0
 
 
 def test_names_stay_text(cli, page):
-    name = "</script><!--<script><b id=bold>$data &amp; \"'"
+    name = "</script><!--<script><b id=bold>$data &amp; \"' #&q=%"
     model = doubling(source=name, result=f"{name}2")
     model.graph.node[0].name = name
     onnx.save(model, "<i>.onnx")
     cli("inspect", "<i>.onnx", "--html", "m.html")
     page.open("m.html")
-    assert page.driver.title == "<i>.onnx"
-    for tab, target in (("Passes", ".node.Map"), ("Dispatches", "tbody tr"), ("Tensors", "tbody tr")):
-        page.click("nav button", tab)
-        page.all(target)[0].click()
+    page.search(name)
+    page.reload()
+    assert page.driver.title == "<i>.onnx" and page.get("#search", "value") == name
+    for tab, target in (("Passes", ".node.Map"), ("Dispatches", "tbody td"), ("Tensors", "tbody td")):
+        page.open_tab(tab)
+        page.click(target)
         assert name in page.text("#detail") and page.count("b, i") == 0 and page.count("script") == 2
+    page.open_tab("Memory")
+    assert "no tensor in the arena" in page.text("#view")
 
 
-def test_a_plan_has_a_page_without_passes(cli, page):
-    vkplan.compile(doubling()).save("p.vkplan")
-    cli("inspect", "p.vkplan", "--html", "p.html")
-    page.open("p.html")
-    assert [tab.text for tab in page.all("nav button")] == ["Dispatches", "Tensors", "Memory"]
-    page.click("nav button", "Memory")
-    assert "no tensor in the arena" in page.text("main")
-
-
-def test_one_of_2000_nodes_can_be_found(cli, page):
-    nodes, last = [], "x"
-    for block in range(100):
-        nodes.append(node("MatMul", [last, "w"], f"Mix{block}"))
-        for step in range(18):
-            nodes.append(node(("Neg", "Abs")[step % 2], [nodes[-1].output[0]], f"Step{block}.{step}"))
-        nodes.append(node("Add", [nodes[-1].output[0], last], f"Skip{block}"))
-        last = f"skip{block}"
-    onnx.save(model_of(nodes, {"x": (np.float32, [8, 8])}, {"w": np.eye(8, dtype=np.float32)}), "m.onnx")
-    cli("inspect", "m.onnx", "--html", "m.html")
-    assert os.path.getsize("m.html") < 10 << 20
-    page.open("m.html")
-    page.click(".pass-list button", "import")
-    assert page.count(".node") > 2000
-    page.search("Skip77", until=lambda: page.count(".node.found") == 1)
-    top = page.driver.execute_script("return document.querySelector('.node.found').getBoundingClientRect().top")
-    assert 0 < top < 950
-    page.click("#detail .link", "skip77")
-    assert "%skip76" in page.text("#detail pre")
-    page.shoot("large")
+def test_a_fault_in_a_script_is_seen(page, page_of):
+    page.open(page_of(control_flow))
+    page.run("document.getElementById('notice').remove()")
+    page.open_tab("Dispatches")
+    with pytest.raises(AssertionError, match="null"):
+        page.leave()

@@ -7,7 +7,7 @@ from typing import Any
 
 from vkplan.cli.inputs import Frame
 from vkplan.cli.running.jobs import Job
-from vkplan.cli.terminal import complain, counted, nodes_text, say, say_json, say_table, shape_text
+from vkplan.cli.terminal import complain, counted, names_text, say, say_json, say_table, shape_text
 from vkplan.request.types import Progress
 
 _log = logging.getLogger("vkplan")
@@ -50,7 +50,7 @@ def say_failure(job: Job) -> None:
 
 def say_passed_over(others: Sequence[Path]) -> None:
     if others:
-        names = nodes_text([f"'{path}'" for path in others])
+        names = names_text([f"'{path}'" for path in others])
         _log.warning(f"passing over what is not a picture, a video or an array: {names}")
 
 

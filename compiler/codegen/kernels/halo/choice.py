@@ -10,10 +10,11 @@ from vkplan.compiler.codegen.kernels.cost_model import with_splits
 from vkplan.compiler.codegen.kernels.fragments import Arrangement, arrangements
 from vkplan.compiler.codegen.kernels.halo.patches import Patch
 from vkplan.compiler.codegen.kernels.halo.schedule import Halo, window_of
-from vkplan.compiler.codegen.kernels.halo.work import work_of
+from vkplan.compiler.codegen.kernels.halo.work import loop_registers, work_of
 from vkplan.compiler.codegen.kernels.matrix.work import Operands
 from vkplan.compiler.codegen.kernels.tensor_cores import as_seen_by, depth_of, fragment_of
 from vkplan.compiler.codegen.kernels.windows import every_tap_moves
+from vkplan.compiler.codegen.registers import Registers
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.search import search
 from vkplan.compiler.codegen.traversal import MIN_PADDED, Traversal
@@ -23,6 +24,7 @@ from vkplan.compiler.ir.indexing import capacity, ceil_div, extents
 from vkplan.compiler.ir.nodes import Contract
 from vkplan.compiler.ir.opcodes import Op
 from vkplan.compiler.passes.options import Options
+from vkplan.runtime.format.target import Target
 
 MAX_UNROLLED = 576  # multiplications of fragments
 MANY_TAPS = 25  # more are too long to unroll in a large tile
@@ -43,6 +45,13 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
         yield from _candidates(node, 1, options, sizes)
     if window.x.taps > 1 and window.y.dilation > 1:
         yield from _candidates(node, 0, options, sizes)
+
+
+def registers_of(schedule: Halo, node: Contract, target: Target) -> Registers:
+    target, window = as_seen_by(node, target), window_of(node, schedule.sliding)
+    assert window
+    patch, operands = Patch(window, schedule.height, fragment_of(target).m), Operands.of(node, target)
+    return loop_registers(schedule, patch, schedule.tile(patch, operands.pieces, target), operands, target)
 
 
 class _Tiling(NamedTuple):

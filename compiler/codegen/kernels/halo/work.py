@@ -26,7 +26,7 @@ def work_of(schedule: Halo, patch: Patch, tile: Tile, steps: int, operands: Oper
     return Work(
         tile=tile,
         steps=steps,
-        registers=_registers(schedule, patch, tile, operands, target),
+        registers=loop_registers(schedule, patch, tile, operands, target),
         products=products_of(pieces) * tile.m * tile.n * tile.k * taps,
         staged=pieces * patch.pixels * tile.k,
         gathered=0,
@@ -49,7 +49,7 @@ def _instructions(schedule: Halo, patch: Patch, tile: Tile, pieces: int) -> int:
     return 2 * (products_of(pieces) * schedule.fragments_m * weights + words)
 
 
-def _registers(schedule: Halo, patch: Patch, tile: Tile, operands: Operands, target: Target) -> Registers:
+def loop_registers(schedule: Halo, patch: Patch, tile: Tile, operands: Operands, target: Target) -> Registers:
     """32-bit registers that one invocation keeps live."""
     shares, staged, pieces = Shares.of(target), patch.pixels * tile.k, operands.pieces
     sums = schedule.fragments_m * schedule.fragments_n * shares.sums

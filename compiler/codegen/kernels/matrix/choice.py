@@ -10,6 +10,7 @@ from vkplan.compiler.codegen.kernels.matrix.schedule import Matrix
 from vkplan.compiler.codegen.kernels.matrix.work import SHARED_PER_CORE, MainLoop, Operands
 from vkplan.compiler.codegen.kernels.swizzle import can_swizzle
 from vkplan.compiler.codegen.kernels.tensor_cores import as_seen_by, depth_of, elements_per_half, fragment_of
+from vkplan.compiler.codegen.registers import Registers
 from vkplan.compiler.codegen.schedule import Candidate, Sizes
 from vkplan.compiler.codegen.search import search
 from vkplan.compiler.ir.nodes import Contract
@@ -39,6 +40,14 @@ def candidates(node: Contract, options: Options, sizes: Sizes) -> Iterator[Candi
             yield from with_splits(loop.schedule, loop.work(), *problem.tiles(loop.tile), target)
 
     return search(arrangements(height, width, depth, target), price, options)
+
+
+def registers_of(schedule: Matrix, node: Contract, target: Target, sizes: Sizes) -> Registers:
+    target = as_seen_by(node, target)
+    operands = Operands.of(node, target)
+    tile = schedule.tile(operands.right, operands.pieces, target)
+    steps = ceil_div(sizes(depth_of(node, target).elements), tile.k * elements_per_half(node))
+    return MainLoop(schedule, tile, steps, operands, target).registers
 
 
 def _mostly_waits(arrangement: Arrangement, steps: int) -> bool:
