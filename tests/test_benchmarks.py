@@ -1,4 +1,4 @@
-"""The device-to-device comparison and its report, on workloads that are already exported and so need no PyTorch."""
+"""Benchmarks that can run without PyTorch: the device-to-device comparison on exported workloads, and the page's."""
 
 import json
 import os
@@ -9,6 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+
+from support import browsers
+from support.environment import unavailable
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 RELU = '<ir_version: 10, opset_import: ["": 17]> relu (float[1, 3] x) => (float[1, 3] y) { y = Relu(x) }'
@@ -61,3 +64,13 @@ def test_a_decoder_is_checked_and_timed_and_a_missing_peer_costs_only_its_row(tm
     assert 0 < ours["error"] < 5e-3
     assert f"| tiny-q4 | {ours['decode']:,.0f} / none |" in table
     assert "failed" in theirs
+
+
+@pytest.mark.slow
+def test_the_pages_benchmark_times_each_kind_of_step(tmp_path):
+    if missing := browsers.missing_for("chromium"):
+        unavailable(f"{missing[0]} is not on PATH")
+    row = json.loads(
+        run("page.py", "deep", "--nodes=100", "--visits=1", "-o", tmp_path / "page.jsonl", folder=tmp_path)
+    )
+    assert row["nodes"] >= 100 and all(f"{kind}_ms" in row for kind in ("open", "tab", "search", "choose", "pass"))

@@ -15,7 +15,7 @@ from vkplan.runtime.plan import Plan
 # They run as one script, in this order.
 _SCRIPTS = (
     *("dom", "place", "variant", "search", "lists", "links", "difference", "details", "overview"),
-    *("layout", "graph", "passes", "tables", "memory", "main"),
+    *("layout", "graph", "passes", "tables", "chart", "memory", "main"),
 )
 
 

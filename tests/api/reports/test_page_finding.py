@@ -1,12 +1,28 @@
 """Searching the page, and following its links."""
 
+import random
+
 import numpy as np
+import pytest
 
 from support.oracle import model_of
-from support.page_models import PREFIX, classifier
+from support.page_models import PREFIX, classifier, control_flow
 from support.small_models import node
 
 READ, WRITTEN = (f"{PREFIX}block.{number}/layers/inner/Relu_output_0" for number in (5, 4))
+
+# Clicks something that each pair of numbers picks. Gives the links to a tab after which nothing is chosen there.
+_WANDER = """
+const pick = (items, part) => items[Math.floor(part * items.length)], astray = [];
+for (const [kind, which] of arguments[0]) {
+    const kinds = ["#detail a", "#detail a", "#detail a", "main a", "#view .choice", ".pass-list > *", "nav button"];
+    const target = pick(document.querySelectorAll(pick(kinds, kind)), which), address = target?.hash ?? "";
+    target?.dispatchEvent(new MouseEvent("click", { bubbles: true, cancelable: true }));
+    const marked = /shown=dispatch.*tab=Memory/.test(address) ? ".cursor[width='1']" : "#view :not(.pass-list) > .choice.chosen";
+    if (address.includes("tab=") && !document.querySelector(marked)) astray.push(address);
+}
+return astray;
+"""
 
 
 def long_chain():
@@ -59,7 +75,9 @@ def test_tensors_and_memory_find_a_nodes_operands_under_its_name(page, page_of):
     first, *others = page.column("Name")
     assert first == WRITTEN and {READ, "w4"} < set(others) and len(others) == 3
     page.open_tab("Memory")
-    assert page.count(".tensor.found") == 2 and page.text("#notice").startswith("2 activations found.")
+    assert page.get(".chart .found", "getAttribute('d')").count("Z") == 2 and page.text("#notice").startswith(
+        "2 activations found."
+    )
 
 
 def test_the_exact_match_comes_first_and_spaces_around_a_name_do_not_count(page, page_of):
@@ -92,6 +110,14 @@ def test_a_search_says_what_became_of_a_node_that_is_gone(page, page_of):
     page.shoot("removed")
     page.search("no such name")
     assert page.text("#notice") == "No node matches “no such name”."
+
+
+@pytest.mark.parametrize(("make", "text"), [(control_flow, ""), (classifier, ".1")])
+def test_wherever_a_reader_wanders_each_link_leads_to_its_thing(page, page_of, make, text):
+    draw = random.Random(0).random
+    page.open(page_of(make), f"#q={text}")
+    assert page.run(_WANDER, [(draw(), draw()) for _ in range(120)]) == []
+    assert page.run("return location.hash").count("&") > 3
 
 
 def test_one_of_2000_nodes_can_be_found_and_only_what_is_in_view_is_built(page, page_of):

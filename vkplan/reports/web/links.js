@@ -2,6 +2,8 @@
 
 const chosen = (kind, item) => ({ shown: kind, [kind]: item.index });
 const dispatchLabel = (dispatch) => `dispatch ${dispatch.index}`;
+// A copy to an output is the work of no ONNX node.
+const workText = ({ nodes, writes }) => (nodes.length ? nodesText(nodes) : `(writes ${nodesText(namesOf(writes))})`);
 const nodeLabel = (node) => `${node.kind} ${node.name}`;
 
 function link(text, changes) {
@@ -33,7 +35,7 @@ const tensorLine = (tensor) => [
   tensorLink(tensor),
   faint(` ${tensor.format}${shapeText(tensor.shape)}, ${bytesText(tensor.bytes)}`),
 ];
-const dispatchLine = (dispatch) => [dispatchLink(dispatch), faint(` ${dispatch.kernel} ${nodesText(dispatch.nodes)}`)];
+const dispatchLine = (dispatch) => [dispatchLink(dispatch), faint(` ${dispatch.kernel} ${workText(dispatch)}`)];
 
 // What became of an ONNX node, as the rest of a sentence.
 function fateOf(node) {

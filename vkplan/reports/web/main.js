@@ -4,7 +4,7 @@ const TABS = new Map([
   ...(data.variants[0].history ? [["Passes", (shown) => new PassesView(shown)]] : []),
   ["Dispatches", dispatchesView],
   ["Tensors", tensorsView],
-  ["Memory", (shown) => new MemoryView(shown)],
+  ["Memory", memoryView],
 ]);
 const tabName = () => (TABS.has(place.text("tab")) ? place.text("tab") : [...TABS.keys()][0]);
 
@@ -18,8 +18,8 @@ const scrollPositions = new WeakMap();
 
 const attach = remembering(({ element }) => {
   byId("view").replaceChildren(element);
-  for (const pane of [element, ...element.querySelectorAll(".canvas, .lists > *")])
-    pane.scrollTo(...(scrollPositions.get(pane) ?? [0, 0]));
+  const panes = [element, ...element.querySelectorAll(".canvas, .chart, .lists > *")];
+  for (const pane of panes) pane.scrollTo(...(scrollPositions.get(pane) ?? [0, 0]));
 });
 
 const drawHeader = remembering((shown, tab) => {

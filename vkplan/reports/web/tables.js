@@ -86,7 +86,7 @@ function dispatchesView({ dispatches, profile, sizes }) {
       dispatch.timing?.[key] ? dispatch.timing[key] * factor : null;
   const columns = [
     { title: "#", value: (d) => d.index, format: String, width: 3.6 },
-    { title: "ONNX nodes", value: (d) => d.nodes[0], text: (d) => nodesText(d.nodes) },
+    { title: "ONNX nodes", value: (d) => d.nodes[0] ?? d.writes[0]?.name, text: workText },
     { title: "Kernel", value: (d) => d.kernel, width: 6.5 },
     { title: "µs", value: timed("ms", 1e3), format: fixed(1), width: 5 },
     { title: "Share", value: timed("share", 100), format: fixed(1, "%"), width: 4.8 },
