@@ -18,7 +18,8 @@ for (const [kind, which] of arguments[0]) {
     const kinds = ["#detail a", "#detail a", "#detail a", "main a", "#view .choice", ".pass-list > *", "nav button"];
     const target = pick(document.querySelectorAll(pick(kinds, kind)), which), address = target?.hash ?? "";
     target?.dispatchEvent(new MouseEvent("click", { bubbles: true, cancelable: true }));
-    const marked = /shown=dispatch.*tab=Memory/.test(address) ? ".cursor[width='1']" : "#view :not(.pass-list) > .choice.chosen";
+    const isCursor = /shown=dispatch.*tab=Memory/.test(address);
+    const marked = isCursor ? ".cursor[width='1']" : "#view :not(.pass-list) > .choice.chosen";
     if (address.includes("tab=") && !document.querySelector(marked)) astray.push(address);
 }
 return astray;
