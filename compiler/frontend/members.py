@@ -1,6 +1,6 @@
 """Every node of a model, by the title that the IR's origins give it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import onnx
@@ -22,9 +22,10 @@ def members_of(model: Model) -> list[Member]:
     """Of a model that has been imported, so that the calls that it needs are known to end."""
 
     def members(
-        nodes: Sequence[onnx.NodeProto], outputs: Iterable[str], prefix: str, holder: str | None
+        nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], prefix: str, holder: str | None
     ) -> Iterator[Member]:
-        needed = {name for node in needed_nodes(nodes, outputs) for name in node.output if name}
+        used = needed_nodes(nodes, outputs) if outputs else []  # a graph that nothing needs may be malformed
+        needed = {name for node in used for name in node.output if name}
         for node in nodes:
             title, is_needed = prefix + title_of(node), not needed.isdisjoint(node.output)
             yield Member(title, node.op_type, tuple(prefix + name for name in node.output if name), is_needed, holder)

@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 from vkplan.compiler.api import NodeView, Snapshot
 
-_MOST_COMPARED = 16  # earlier nodes that one change shows; an unrolled loop gives thousands one origin
-
 
 class _Graph(NamedTuple):
     nodes: list[int]  # here and below, places in the recorder's `nodes`
@@ -76,14 +74,25 @@ class PassRecorder:
         """A node follows the one whose result it now makes, and those that are gone and whose work it does."""
         kept = set(before) & set(after)
         gone, made = ([number for number in nodes if number not in kept] for nodes in (before, after))
-        by_result: defaultdict[str, list[int]] = defaultdict(list)
+        earlier: dict[int, list[int]] = {number: [] for number in made}
+        successors, removed = self._successors(gone, made), list[int]()
+        heirs = {name: number for number in made for name in self.nodes[number].origin}
+        for number in reversed(gone):  # an unrolled loop repeats its origins, and the heir is the next to have one
+            if (heir := successors.get(number)) is not None:
+                heirs |= dict.fromkeys(self.nodes[heir].origin, heir)
+            else:
+                heir = next((heirs[name] for name in self.nodes[number].origin if name in heirs), None)
+            (removed if heir is None else earlier[heir]).append(number)
+        yield from (_Change(number, earlier[number][::-1]) for number in made)
+        yield from (_Change(None, [number]) for number in reversed(removed))
+
+    def _successors(self, gone: Sequence[int], made: Sequence[int]) -> dict[int, int]:
+        """Pairs that have one result. A check has none, and goes by its origin."""
+
+        def result_of(number: int) -> object:
+            return self.nodes[number].name or self.nodes[number].origin
+
+        waiting: defaultdict[object, list[int]] = defaultdict(list)
         for number in reversed(gone):
-            by_result[self.nodes[number].name].append(number)
-        earlier = {number: [same.pop()] if (same := by_result[self.nodes[number].name]) else [] for number in made}
-        heirs = {name: number for number in reversed(made) for name in self.nodes[number].origin}
-        removed: list[int] = []
-        for number in sorted(number for numbers in by_result.values() for number in numbers):
-            heir = next((heirs[name] for name in self.nodes[number].origin if name in heirs), None)
-            (removed if heir is None or len(earlier[heir]) == _MOST_COMPARED else earlier[heir]).append(number)
-        yield from (_Change(number, earlier[number]) for number in made)
-        yield from (_Change(None, [number]) for number in removed)
+            waiting[result_of(number)].append(number)
+        return {waiting[result_of(number)].pop(): number for number in made if waiting[result_of(number)]}

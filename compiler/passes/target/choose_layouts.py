@@ -157,9 +157,8 @@ def _layout(
     if why_buffer := _against_image(value, image, writer, readers, options):
         return replace(image, storage="buffer", why=why._replace(storage=why_buffer))
     if elempack == 1 and number_format is F16:
-        return replace(
-            image, format=F32, bits=32, why=why._replace(format="Vulkan need not store one channel of halves")
-        )
+        why = why._replace(format="an image of one channel of halves is optional in Vulkan")
+        return replace(image, format=F32, bits=32, why=why)
     return image
 
 

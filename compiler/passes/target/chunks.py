@@ -127,6 +127,5 @@ def between_parts(name: str, axes: Index, dtype: DType) -> Value:
     is_long = shape and capacity(shape[-1]) >= MIN_PADDED
     elempack, why_pack = (4, "vectors of four sums") if is_long else (1, "the inner axis is too short to pad")
     why = Why("between the parts of a split reduction", why_pack, format="partial results are not rounded")
-    return Value(
-        name, shape, dtype, layout=Layout(dtype, max(dtype.bits, 8), max(len(shape) - 1, 0), elempack, why=why)
-    )
+    layout = Layout(dtype, max(dtype.bits, 8), max(len(shape) - 1, 0), elempack, why=why)
+    return Value(name, shape, dtype, layout=layout)

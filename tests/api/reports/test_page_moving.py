@@ -38,7 +38,7 @@ def test_the_boxes_of_memory_and_of_the_graph_take_the_focus(page, page_of):
     assert is_focused(page, "#detail")
     page.open_tab("Passes")
     page.click(".node.Input")
-    page.press(Keys.END)
+    page.press(Keys.ENTER, Keys.ESCAPE, Keys.END)
     assert page.title == "Reduce y" and is_focused(page, ".node.chosen") and page.is_seen(".node.chosen")
 
 

@@ -94,6 +94,16 @@ def test_a_plan_that_records_no_uses_has_the_same_from_its_bindings():
         assert (found.readers, found.writers, found.life) == (only_reading, recorded.writers, recorded.life)
 
 
+def test_a_fused_node_is_compared_with_its_own_parts_where_names_repeat(tmp_path):
+    layers = (f"[Mix] m{n} = MatMul(r{n}, r0)  [Rectify] r{n + 1} = Relu(m{n})" for n in range(3))
+    _, history = watched(
+        parse("(float[4, 4] r0) => (y)", "\n".join(layers) + " y = Softmax(r3)"), tmp_path, target="portable"
+    )
+    fusion = next(each for each in history["passes"] if each["name"] == "attach_epilogues")
+    parts = [[history["nodes"][number]["name"] for number in change.before] for change in fusion["changes"]]
+    assert parts[:3] == [["m0", "r1"], ["m1", "r2"], ["m2", "r3"]]
+
+
 def test_a_node_within_a_function_is_known_by_its_call(tmp_path):
     function = """<domain: "own", opset_import: ["" : 21]>
         twice (a) => (b) { [Same] c = Identity(a)  [Sum] b = Add(c, c)  [Spare] d = Neg(a) }"""

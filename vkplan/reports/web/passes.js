@@ -65,7 +65,9 @@ class PassesView {
   });
 
   get chooser() {
-    return this.#list(variant().pass, query()).length ? this.#listed : this.#graph.chooser;
+    const [nodes, node] = [this.#list(variant().pass, query()), selection("node")];
+    const isListed = query() || (node ? nodes.includes(node) : nodes.length);
+    return isListed ? this.#listed : this.#graph.chooser;
   }
 
   update(reveals) {

@@ -63,7 +63,7 @@ FOR_IMAGES = replace(LARGE_GPU, prefers_images=True)
         (between_products(), {"storage": "buffer", "elempack": 1}, ["buffer: by request", "elempack 1: by request"]),
         (between_products(), {"storage": "image"}, ["image: by request"]),
         (between_products(), {"target": FOR_IMAGES}, ["image: this target prefers images"]),
-        (between_products(2), {"target": FOR_IMAGES, "precision": "fp16"}, ["float32: Vulkan need not store"]),
+        (between_products(2), {"target": FOR_IMAGES, "precision": "fp16"}, ["float32: an image of one channel"]),
         (between_products(dtype=np.int32), {"target": FOR_IMAGES}, ["buffer: images hold only float16 and float32"]),
         (between_products(), {"target": replace(FOR_IMAGES, max_image_extent=8)}, ["buffer: too large for an image"]),
         (between_products(), {"target": replace(FOR_IMAGES, max_sampled_images=1)}, ["buffer: a reader has more"]),
