@@ -23,6 +23,7 @@ def test_the_page_shows_passes_dispatches_tensors_memory_and_timings(page, page_
     assert "3 dispatches" in page.text("#summary") and page.count(".node") == 4
     page.click(".node", "2 fused: Body, Skip")
     assert "result0" in page.text("#detail pre") and page.section("Readers") == ["Contract head"]
+    assert page.get(".edges.chosen", "getAttribute('d')").count("M") == 2  # from its source, and to that reader
     page.shoot("last-pass")
     page.click(".pass-list > *", "import")
     assert page.count(".node.Conv") == 3 and page.count(".node.added") == 0

@@ -69,6 +69,11 @@ def test_the_sort_the_selection_and_the_tab_stay(page, page_of):
     assert page.texts("th[aria-sort=ascending]") == ["µs"] and page.is_seen("tbody tr")
 
 
+def test_the_notice_of_a_search_does_not_push_the_selection_out_of_view(page, page_of):
+    page.open(page_of(classifier), "#tab=Dispatches&q=e&shown=dispatch&dispatch=11", height=500)
+    assert page.count("#notice a") > 4 and page.is_seen("tr.chosen")
+
+
 def test_a_tab_has_a_scroll_position_of_its_own(page, page_of):
     page.open(page_of(classifier), "#tab=Tensors", height=500)
     page.driver.execute_async_script("view.firstChild.onscrollend = arguments[0]; view.firstChild.scrollTop = 300")

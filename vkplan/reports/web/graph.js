@@ -55,12 +55,17 @@ class GraphDrawing {
     this.chooser.offer(nodes, this.boxOf);
   });
 
-  update(pass, node, zoom, reveals) {
-    this.#drawBoxes(pass, query());
+  #markEdges = remembering((pass, node) => {
     const { places } = this.#laidOut(pass);
     const own = places[pass.places().get(node)];
-    const edges = (to) => to.sources.filter((from) => from === own || to === own).map((from) => edgePath(from, to));
-    this.#chosenEdges.setAttribute("d", own ? places.flatMap(edges).join("") : "");
+    const inward = own?.sources.map((from) => edgePath(from, own)) ?? [];
+    const outward = places.filter((to) => to.sources.includes(own)).map((to) => edgePath(own, to));
+    this.#chosenEdges.setAttribute("d", [...inward, ...outward].join(""));
+  });
+
+  update(pass, node, zoom, reveals) {
+    this.#drawBoxes(pass, query());
+    this.#markEdges(pass, node);
     this.#sheet.style.zoom = zoom;
     this.chooser.mark(node, reveals);
   }

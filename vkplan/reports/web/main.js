@@ -45,6 +45,7 @@ function draw(reveals) {
   attach(view);
   const { count, noun } = view.update(reveals);
   drawNotice(count, noun, shown, query());
+  if (reveals && query()) view.update(true); // in the room that the notice has left
   drawDetails(kind, DETAILS.has(kind) && selection(kind), shown, shown.pass, view, query());
   buildBandsInView();
   if (!focused.isConnected) view.chooser.focus();
