@@ -12,6 +12,7 @@ from vkplan.cli.terminal import counted, json_option, say, say_json
 from vkplan.cli.views import say_memory, say_sample, say_state, say_variants
 from vkplan.progress import progress_line
 from vkplan.reports.plan import overview, summary
+from vkplan.reports.uses import uses_of
 from vkplan.request.checks import destination
 
 
@@ -27,7 +28,7 @@ def command(model: Path, output: Path | None, options: dict[str, Any], as_json: 
     with progress_line() as progress:
         plan = api.compile(model, **options, progress=progress)
         plan.save(output)
-    report = {"plan": str(output), "seconds": perf_counter() - start, **summary(plan), **overview(plan)}
+    report = {"plan": str(output), "seconds": perf_counter() - start, **summary(plan, uses_of(plan)), **overview(plan)}
     if as_json:
         say_json(report)
         return

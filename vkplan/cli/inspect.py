@@ -16,6 +16,7 @@ from vkplan.progress import progress_line
 from vkplan.reports import dumps, page
 from vkplan.reports.plan import describe, overview
 from vkplan.reports.timing import describe_profile
+from vkplan.reports.uses import uses_of
 from vkplan.request.checks import among, destination
 from vkplan.request.dumps import SUFFIX as DUMP_SUFFIX
 from vkplan.runtime.format.atomic_write import atomic_write
@@ -97,7 +98,7 @@ def _refuse_misplaced(kind: str, html: bool, profile: bool, options: dict[str, A
 
 def _plan_report(whole: Plan, variant: str | None, chosen: Sequence[int], glsl: bool) -> dict[str, Any]:
     plan = whole if variant is None else whole.variant(variant)
-    report = describe(plan) | overview(whole)
+    report = describe(plan, uses_of(plan)) | overview(whole)
     if missing := [index for index in chosen if not 0 <= index < report["dispatch_count"]]:
         raise Error(f"there is no dispatch {missing[0]}; the plan has {report['dispatch_count']}, numbered from 0")
     if chosen:

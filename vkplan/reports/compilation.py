@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vkplan.compiler.api import Model, link, load_model, members_of
+from vkplan.compiler.api import link, load_model, members_of
 from vkplan.reports.passes import PassRecorder
 from vkplan.request.compilation import Request
 from vkplan.request.variants import compile_each
@@ -15,9 +15,10 @@ def compile_watched(path: Path, requests: Sequence[Request]) -> tuple[Plan, list
     """The plan, and the history of each of its variants."""
     model, recorders = load_model(path), [PassRecorder() for _ in requests]
     plan = link(list(compile_each(requests, model, recorders)))
-    return plan, [recorder.described() | {"onnx": _onnx_nodes(model, recorder)} for recorder in recorders]
+    members = [member._asdict() for member in members_of(model)]
+    return plan, [_history(recorder, members) for recorder in recorders]
 
 
-def _onnx_nodes(model: Model, recorder: PassRecorder) -> list[dict[str, Any]]:
+def _history(recorder: PassRecorder, members: Sequence[dict[str, Any]]) -> dict[str, Any]:
     last_passes = recorder.last_passes()
-    return [member._asdict() | {"last_pass": last_passes.get(member.title)} for member in members_of(model)]
+    return recorder.described() | {"onnx": [each | {"last_pass": last_passes.get(each["title"])} for each in members]}

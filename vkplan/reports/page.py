@@ -27,14 +27,7 @@ def render(
     All the user's text travels as JSON, and the scripts only ever put it in text nodes.
     """
     variants = [
-        {
-            "plan": describe(variant),
-            "alive": alive_bytes(uses_of(variant), len(variant.dispatches)),
-            "registers": variant.target.registers,
-            "shaders": [shader.glsl or STRIPPED for shader in variant.shaders],
-            "history": histories[number] if histories else None,
-            "profile": profile if number == shown else None,
-        }
+        _variant(variant, histories[number] if histories else None, profile if number == shown else None)
         for number, variant in enumerate(plan.variants)
     ]
     data = {
@@ -50,6 +43,18 @@ def render(
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     )
+
+
+def _variant(plan: Plan, history: Mapping[str, Any] | None, profile: Mapping[str, Any] | None) -> dict[str, Any]:
+    uses = uses_of(plan)
+    return {
+        "plan": describe(plan, uses),
+        "alive": alive_bytes(uses, len(plan.dispatches)),
+        "registers": plan.target.registers,
+        "shaders": [shader.glsl or STRIPPED for shader in plan.shaders],
+        "history": history,
+        "profile": profile,
+    }
 
 
 def _resource(name: str) -> str:

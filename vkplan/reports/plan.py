@@ -1,12 +1,12 @@
 """A plan, described."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from itertools import count
 from typing import Any
 
 from vkplan.reports.control import Region, regions_around
-from vkplan.reports.uses import Use, alive_bytes, uses_of
+from vkplan.reports.uses import Use, alive_bytes
 from vkplan.runtime.format.formulas import Formula, Sizes, evaluate, show
 from vkplan.runtime.format.records import Barrier, Dispatch, Port, Sample, State, walk
 from vkplan.runtime.memory_needs import memory_needs
@@ -15,7 +15,11 @@ from vkplan.runtime.plan import Plan
 STRIPPED = "// The plan was compiled with --strip, so it holds no GLSL."
 
 
-def summary(plan: Plan) -> dict[str, Any]:
+def summary(plan: Plan, uses: Sequence[Use]) -> dict[str, Any]:
+    return {**_totals(plan), "peak": _peak(plan, uses)}
+
+
+def _totals(plan: Plan) -> dict[str, Any]:
     memory = memory_needs(plan)
     return {
         "target": plan.target.name,
@@ -34,13 +38,12 @@ def summary(plan: Plan) -> dict[str, Any]:
         "arena_bytes": plan.arena_bytes,
         "weight_bytes": memory.weights,
         "memory_bytes": {**asdict(memory), "total": memory.total},
-        "peak": _peak(plan),
     }
 
 
-def _peak(plan: Plan) -> dict[str, Any] | None:
+def _peak(plan: Plan, uses: Sequence[Use]) -> dict[str, Any] | None:
     """The first dispatch at which the most bytes of activations are alive, at the largest sizes."""
-    uses, dispatches = uses_of(plan), plan.dispatches
+    dispatches = plan.dispatches
     alive = alive_bytes(uses, len(dispatches))
     if not any(alive):
         return None
@@ -54,7 +57,7 @@ def _peak(plan: Plan) -> dict[str, Any] | None:
 def overview(plan: Plan) -> dict[str, Any]:
     """What holds of a whole plan, whichever variant is being shown."""
     kept = ("target", "features", "dispatch_count", "arena_bytes", "weight_bytes", "memory_bytes")
-    variants = [{key: report[key] for key in kept} for report in map(summary, plan.variants)]
+    variants = [{key: report[key] for key in kept} for report in map(_totals, plan.variants)]
     return {"variants": variants, "sample": plan.sample and described_sample(plan.sample)}
 
 
@@ -70,14 +73,14 @@ def described_sample(sample: Sample) -> dict[str, Any]:
     }
 
 
-def describe(plan: Plan) -> dict[str, Any]:
-    uses, places = uses_of(plan), zip(count(), plan.dispatches, regions_around(plan.steps))
+def describe(plan: Plan, uses: Sequence[Use]) -> dict[str, Any]:
+    places = zip(count(), plan.dispatches, regions_around(plan.steps))
     dispatches = [_dispatch(index, dispatch, regions, plan.largest_sizes) for index, dispatch, regions in places]
     for use in uses:
         for key, users in (("reads", use.readers), ("writes", use.writers)):
             for index in users:
                 dispatches[index][key].append(use.tensor.name)
-    return {**summary(plan), "dispatches": dispatches, "tensors": list(map(_tensor, uses))}
+    return {**summary(plan, uses), "dispatches": dispatches, "tensors": list(map(_tensor, uses))}
 
 
 def _sizes(formulas: Iterable[Formula]) -> list[int | str]:

@@ -57,8 +57,8 @@ def test_a_dispatch_binds_just_the_tensors_that_name_it(drawn):
 
 
 def test_activations_that_are_alive_together_lie_apart_and_make_the_peak(drawn):
-    plan, report = drawn[0], describe(drawn[0])
-    held = [use for use in uses_of(plan) if use.tensor.role == "arena"]
+    plan, uses = drawn[0], uses_of(drawn[0])
+    report, held = describe(plan, uses), [use for use in uses if use.tensor.role == "arena"]
     for one, other in combinations(held, 2):
         a, b = one.tensor, other.tensor
         shares = a.span.overlaps(b.span) if a.span and b.span else place_of(a) == place_of(b)
